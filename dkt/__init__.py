@@ -1,0 +1,1 @@
+"""Kernel hypothesis tests that stream chunked data through Dask."""

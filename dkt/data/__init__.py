@@ -1,0 +1,1 @@
+"""Turn anything that users bring into a source of numeric rows."""

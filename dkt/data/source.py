@@ -1,0 +1,107 @@
+"""What the rest of dkt sees of an input: numbered rows of numbers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Rows(NamedTuple):
+    """A picklable recipe for consecutive rows, followed inside a task.
+
+    ``read(*values)`` yields the rows in order, as 2-D C-contiguous blocks of native float32,
+    float64 or uint8, with NaN for a gap. A block may be read-only, and may be overwritten once
+    the next is asked for. ``values`` are the results of ``inputs``: keyed Dask tasks, which may
+    depend on the source's ``graph()``. A source that reads for itself has no inputs.
+    """
+
+    read: Callable[..., Iterator[NDArray[Any]]]
+    inputs: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """One named part of a row: a table's column, or an array's cells in C order.
+
+    Each cell takes ``span`` adjacent numeric columns: one for a number, and several for a
+    category, whose level is hashed to a code of +1s and -1s.
+    """
+
+    name: str
+    dims: tuple[str, ...] = ()
+    shape: tuple[int, ...] = ()
+    coords: Mapping[str, tuple[tuple[str, ...], NDArray[Any]]] = field(default_factory=dict)
+    span: int = 1
+
+    @property
+    def width(self) -> int:
+        return int(np.prod(self.shape, dtype=np.int64)) * self.span
+
+
+class Source(ABC):
+    """An opened input. It lives on the client; only its `Rows` go to the workers."""
+
+    name: str
+    """How messages and results refer to the input. It never holds a credential."""
+    n_rows: int
+    variables: tuple[Variable, ...]
+    itemsize: int
+    """Bytes for each number in the blocks."""
+    in_memory: bool = False
+    """Whether the rows are in this process already, so that any of them is cheap to reach."""
+
+    @property
+    def width(self) -> int:
+        return sum(variable.width for variable in self.variables)
+
+    @abstractmethod
+    def cuts(self) -> Sequence[int]:
+        """The rows at which a read can start with no waste, ascending from 0.
+
+        Regular chunks give a ``range``, which stays small however large the store is.
+        """
+
+    @abstractmethod
+    def rows(self, start: int, stop: int) -> Rows:
+        """The recipe for rows ``start`` to ``stop``. Making it reads nothing."""
+
+    def graph(self) -> Mapping[Any, Any]:
+        """The Dask tasks on which the inputs of `rows` depend."""
+        return {}
+
+
+class Groups(NamedTuple):
+    """The user's labels, as one single-column source of codes below ``count`` for each input.
+
+    A label has the same code in every input. Labels share codes only when there are too many.
+    """
+
+    codes: tuple[Source, ...]
+    count: int
+
+
+class Inputs(NamedTuple):
+    """The inputs of one call, opened and matched to each other."""
+
+    sources: tuple[Source, ...]
+    groups: Groups | None = None
+    set_aside: tuple[tuple[str, str], ...] = ()
+    """The name of each column left out, with the reason."""
+    notes: tuple[str, ...] = ()
+    """Sentences for the result, such as how many rows were omitted."""
+
+
+@dataclass(frozen=True, eq=False)
+class DataOptions:
+    """The options that say how to read the inputs."""
+
+    dim: str | Sequence[str] | None = None
+    variables: str | Sequence[str] | None = None
+    exclude: str | Sequence[str] | None = None
+    groups: Any = None
+    nan_policy: str = "auto"
+    absent_chunks: str = "auto"
+    storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
