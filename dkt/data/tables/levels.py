@@ -1,0 +1,93 @@
+"""Hash the levels of a category to short codes, so that no list of levels is ever needed."""
+
+import datetime
+import numbers
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+SPAN = 16
+"""The numeric columns that one category takes. Two levels share a code once in 65,536 pairs."""
+
+MISSING = np.uint64(0x9E3779B97F4A7C15)
+"""The hash of a gap."""
+
+
+def hash_levels(values: Any) -> NDArray[np.uint64]:
+    """Hash each value, in the same way in every process and container.
+
+    Parameters
+    ----------
+    values : 1-D NumPy, pandas or Arrow array, or list
+        Text, numbers or dates. Whole floats equal integers, and a date equals its midnight.
+
+    Examples
+    --------
+    >>> bool(hash_levels([7])[0] == hash_levels(np.array([7.0], "float32"))[0])
+    True
+    """
+    import pandas as pd
+
+    if hasattr(values, "to_pandas"):
+        values = values.to_pandas(integer_object_nulls=True)
+    elif isinstance(values, np.ndarray):
+        values = values.astype(values.dtype.newbyteorder("="), copy=False)
+    elif not hasattr(values, "dtype"):
+        values = pd.Series(values, dtype=object)
+    positions, levels = pd.factorize(values)
+    # A gap has position -1, which picks the last hash.
+    return np.append(_hash_distinct(np.asarray(levels)), MISSING)[positions]
+
+
+def encode_levels(values: Any) -> NDArray[np.float32]:
+    """Give each value a code of `SPAN` signs. A gap is a level like any other.
+
+    Examples
+    --------
+    >>> codes = encode_levels(["JFK", "LGA", None, "JFK"])
+    >>> codes.shape, len(np.unique(codes, axis=0))
+    ((4, 16), 3)
+    """
+    return signs(hash_levels(values))
+
+
+def signs(hashes: NDArray[np.uint64]) -> NDArray[np.float32]:
+    """Spell the low `SPAN` bits of each hash as +1 and -1."""
+    bits = np.unpackbits(hashes.astype("<u2").view(np.uint8)).reshape(-1, SPAN)
+    return bits * np.float32(2) - np.float32(1)
+
+
+def _hash_distinct(levels: NDArray[Any]) -> NDArray[np.uint64]:
+    from pandas.api.types import infer_dtype
+    from pandas.util import hash_array
+
+    kind = levels.dtype.kind
+    if kind in "biu":
+        return hash_array(levels.astype(np.int64))
+    if kind == "f":
+        floats = levels.astype(np.float64)
+        whole = (floats == np.rint(floats)) & (np.abs(floats) < 2.0**63)
+        integers = np.where(whole, floats, 0).astype(np.int64)
+        return hash_array(np.where(whole, integers, floats.view(np.int64)))
+    if kind in "mM":
+        seconds = levels.astype(f"{kind}8[s]")
+        nanoseconds = (levels - seconds).astype("m8[ns]")
+        return hash_array(hash_array(seconds.view(np.int64)) ^ nanoseconds.view(np.uint64))
+    objects = levels.astype(object, copy=False)
+    if infer_dtype(objects) in ("string", "bytes"):
+        return hash_array(objects, categorize=False)
+    return np.array([_hash_distinct(_typed(level))[0] for level in objects], np.uint64)
+
+
+def _typed(level: Any) -> NDArray[Any]:
+    """One Python object, in the array that a typed container would hold it in."""
+    import pandas as pd
+
+    if isinstance(level, datetime.date | np.datetime64):
+        return np.array([pd.Timestamp(level).to_datetime64()])
+    if isinstance(level, datetime.timedelta | np.timedelta64):
+        return np.array([pd.Timedelta(level).to_timedelta64()])
+    if isinstance(level, numbers.Real | np.bool_) and np.array(level).dtype != object:
+        return np.array([level])
+    return np.array([level if isinstance(level, bytes) else str(level)], object)
