@@ -4,10 +4,13 @@ import os
 import re
 import sys
 import zipfile
+from collections.abc import Mapping
+from glob import has_magic
 from typing import Any
 
 _PARQUET = re.compile(r"\.(parquet|parq|pq)$", re.IGNORECASE)
-_CSV = re.compile(r"\.(csv|tsv|tab|txt)(\.(gz|bz2|xz|zip))?$", re.IGNORECASE)
+_CSV = re.compile(r"\.(csv|tsv|tab|txt)(\.(gz|bz2|xz|zst|zip))?$", re.IGNORECASE)
+_ARRAYS = re.compile(r"\.(zarr(\.zip)?|nc4?|h5|npy|icechunk)(/|$)", re.IGNORECASE)
 _ZARR_METADATA = {"zarr.json", ".zarray", ".zgroup"}
 
 
@@ -29,10 +32,50 @@ def is_frame(obj: Any) -> bool:
     return any(isinstance(obj, module.DataFrame | module.Series) for module in modules)
 
 
-def is_table(obj: Any) -> bool:
-    """Whether this is a DataFrame or Series, or names Parquet or CSV files."""
+def is_table(obj: Any, storage_options: Mapping[str, Any] | None = None) -> bool:
+    """Whether this is a DataFrame or Series, or names Parquet or CSV files.
+
+    A folder or archive whose name does not tell is looked into. A remote one is looked into only
+    if ``storage_options`` is given, even as an empty mapping.
+    """
     if isinstance(obj, list | tuple):
-        return bool(obj) and all(isinstance(o, str | os.PathLike) and is_table(o) for o in obj)
+        return bool(obj) and all(
+            isinstance(path, str | os.PathLike) and is_table(path, storage_options) for path in obj
+        )
     if not isinstance(obj, str | os.PathLike):
         return is_frame(obj)
-    return file_format(os.fspath(obj)) is not None
+    url = os.fspath(obj)
+    if file_format(url):
+        return True
+    is_remote = "://" in url and not url.startswith("file://")
+    if _ARRAYS.search(url) or (is_remote and storage_options is None):
+        return False
+    try:
+        return _holds_table(url, storage_options if is_remote else None)
+    except Exception:
+        # Whoever opens the path next meets the same failure, and reports it.
+        return False
+
+
+def _holds_table(url: str, storage_options: Mapping[str, Any] | None) -> bool:
+    from fsspec.core import url_to_fs
+
+    fs, path = url_to_fs(url, **(storage_options or {}))
+    if has_magic(path) and not fs.exists(path):
+        path = fs.glob(path)[0]
+    if fs.isfile(path):
+        if not path.lower().endswith(".zip"):
+            return file_format(path) is not None or fs.cat_file(path, 0, 4) == b"PAR1"
+        with fs.open(path) as stream, zipfile.ZipFile(stream) as archive:
+            return all(file_format(m) == "csv" for m in archive.namelist() if not is_hidden(m))
+    if any(fs.exists(f"{path}/{name}") for name in _ZARR_METADATA):
+        return False
+    for folder, folders, files in fs.walk(path):
+        names = [name for name in files if not is_hidden(name)]
+        if any(map(_ARRAYS.search, names + folders)) or not _ZARR_METADATA.isdisjoint(files):
+            return False
+        if any(file_format(name) and not name.lower().endswith(".txt") for name in names):
+            return True
+        if names and not folders and not is_hidden(folder[len(path) :]):
+            return _holds_table(fs.unstrip_protocol(f"{folder}/{names[0]}"), storage_options)
+    return False

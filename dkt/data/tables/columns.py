@@ -1,0 +1,182 @@
+"""Decide what each column holds, from its type and its first values."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from dkt.data.tables.spelling import fits
+from dkt.data.tables.table import Table
+from dkt.data.tables.values import family, to_numbers, to_text
+from dkt.errors import InputError
+
+_KEY_WORDS = {"id", "uid", "uuid", "key", "pk", "idx", "rowid", "unnamed", "serial", "seq"}
+_DATE_WORDS = {"date", "datetime", "timestamp", "stamp", "datum"}
+_TIME_WORDS = {"time", "ts", "epoch", "at", "day", "created", "updated"}
+
+
+class Column(NamedTuple):
+    """One column of one table."""
+
+    name: str
+    holds: str
+    """``"numbers"``, ``"text"``, ``"dates"``, or ``"gaps"`` if no value was seen."""
+    sample: pa.Array
+    spelling: str = "point"
+    """How to read it as numbers, if it is stored as text."""
+
+
+def describe(table: Table, samples: Mapping[str, pa.Array]) -> dict[str, Column]:
+    """Judge each column of a table by its sample, which may be empty."""
+    distinct = {
+        name: to_text(sample).drop_null().unique()
+        for name, sample in samples.items()
+        if family(sample.type) == "text" and len(sample)
+    }
+    mark = _decimal_mark(list(distinct.values())) if table.separator else "point"
+    columns = {}
+    for name, sample in samples.items():
+        holds, spelling = family(sample.type), "point"
+        if holds == "compound values":
+            raise InputError(
+                f"Column {name!r} of {table.name} holds compound values ({sample.type}). "
+                f"Give each part a column of its own, or pass exclude={name!r}."
+            )
+        if name in distinct:
+            holds, spelling = _read_text(table, name, distinct[name], mark)
+        if holds == "numbers" and len(sample):
+            numbers = to_numbers(sample, spelling)
+            numbers = numbers[~np.isnan(numbers)]
+            holds = "gaps" if not len(numbers) else "dates" if _are_dates(name, numbers) else holds
+        columns[name] = Column(name, holds, sample, spelling)
+    return columns
+
+
+def is_identifier(columns: Sequence[Column]) -> bool:
+    """Whether a column, given once for each input, names its rows instead of measuring them.
+
+    No value may repeat within an input, and some input must show more than chance would.
+    """
+    if any(column.holds == "text" for column in columns):
+        texts = [to_text(column.sample).drop_null() for column in columns]
+        enough = 2 if _words(columns[0].name)[-1] in _KEY_WORDS else 20
+        return all(len(t.unique()) == len(t) > 0 for t in texts) and max(map(len, texts)) >= enough
+    if not all(_is_countable(column) for column in columns):
+        return False
+    numbers = [to_numbers(column.sample, column.spelling) for column in columns]
+    if not all(np.isfinite(n).all() and (n == np.rint(n)).all() for n in numbers):
+        return False
+    # Past 2**53, neighbouring integers are the same float.
+    if not all(len(np.unique(n)) == len(n) or n.min() > 2**53 for n in numbers):
+        return False
+    named = any(_KEY_WORDS & {(w := _words(column.name))[0], w[-1]} for column in columns)
+    return named or any(map(_counts, numbers))
+
+
+def _is_countable(column: Column) -> bool:
+    dtype = column.sample.type
+    is_time = pa.types.is_temporal(dtype) or column.spelling == "duration"
+    return column.holds == "numbers" and len(column.sample) > 0 and not is_time
+
+
+def _counts(distinct: NDArray[np.float64]) -> bool:
+    """Whether distinct integers are too regular, or too crowded, to be measurements."""
+    steps = np.diff(distinct)
+    if len(steps) >= 9 and steps[0] != 0 and (steps == steps[0]).all():
+        return True
+    # Among measurements, a tie is at least half as likely as a step of 1 between neighbours.
+    return int((np.diff(np.sort(distinct)) == 1).sum()) >= 30
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)] or [""]
+
+
+def _are_dates(name: str, numbers: NDArray[np.float64]) -> bool:
+    """Whether both name and range say that these are dates: 20240131, Unix or spreadsheet time."""
+    word, low, high = _words(name)[-1], numbers.min(), numbers.max()
+    ranges = [(6e8 * unit, 4e9 * unit) for unit in (1, 1e3, 1e6, 1e9)]
+    if (numbers % 100 <= 31).all() if np.isfinite(high - low) else False:
+        ranges.append((19000101, 21001231))
+    if word in _DATE_WORDS:
+        ranges.append((20_000, 70_000))
+    return word in _DATE_WORDS | _TIME_WORDS and any(a <= low and high <= b for a, b in ranges)
+
+
+def _count(text: pa.Array, spelling: str) -> int:
+    return int(fits(text, spelling).true_count)
+
+
+def _marks(text: pa.Array) -> list[str]:
+    """The decimal marks with which every value is a number."""
+    return [mark for mark in ("point", "comma") if _count(text, mark) == len(text)]
+
+
+def _decimal_mark(columns: Sequence[pa.Array]) -> str | None:
+    """The mark that a file's unambiguous columns agree on."""
+    settled = {marks[0] for marks in map(_marks, columns) if len(marks) == 1}
+    return settled.pop() if len(settled) == 1 else None
+
+
+def _having(text: pa.Array, pattern: str) -> pa.Array:
+    return text.filter(pc.match_substring_regex(text, pattern))
+
+
+def _read_text(table: Table, name: str, text: pa.Array, mark: str | None) -> tuple[str, str]:
+    """What distinct values of text stand for, and their spelling."""
+    if not len(text):
+        return "gaps", "point"
+    marks = _marks(text)
+    if marks and len(_having(text, r"^0\d+$")):
+        return "text", "point"
+    if marks and table.separator:
+        return "numbers", marks[0] if len(marks) == 1 else mark or _guess_mark(table, name, text)
+    # Whoever stored whole numbers as text meant codes. Dask stores decimals as text unasked.
+    if "point" in marks and len(_having(text, r"\.")):
+        return "numbers", "point"
+    for spelling in ("boolean", "duration"):
+        if _count(text, spelling) == len(text):
+            return "numbers", spelling
+    if _count(text, "date") > len(text) / 2:
+        return "dates", "date"
+    _refuse_spoilt_numbers(table, name, text)
+    return "text", "point"
+
+
+def _guess_mark(table: Table, name: str, text: pa.Array) -> str:
+    doubtful = _having(text, "[.,]" if table.separator == ";" else ",")
+    if len(doubtful):
+        raise InputError(
+            f"In column {name!r} of {table.name}, the mark in {doubtful[0].as_py()!r} could "
+            "separate decimals or thousands. Save the file with commas between fields, decimal "
+            "points and no thousands separators, or pass it as a DataFrame."
+        )
+    return "point"
+
+
+def _refuse_spoilt_numbers(table: Table, name: str, text: pa.Array) -> None:
+    """Refuse measurements with stray text among them, which as levels would lose their order."""
+    plain = max((fits(text, mark) for mark in ("point", "comma")), key=lambda f: f.true_count)
+    strays = text.filter(pc.invert(plain))
+    fractions = len(_having(text.filter(plain), "[.,]"))
+    if table.separator:
+        alike = pc.or_(plain, fits(text, "dressed")).true_count
+        spoilt = alike >= max(10, 0.8 * len(text)) or fractions > max(1, len(text) / 2)
+    else:
+        spoilt = fractions >= 10 and len(strays) <= 2
+    if spoilt and len(strays):
+        raise not_a_number(table.name, name, strays[0].as_py())
+
+
+def not_a_number(table: str, column: str, value: str | None) -> InputError:
+    """The error for text in a column of numbers. Without a value, none is shown."""
+    shown = "text" if value is None else repr(value[:60])
+    return InputError(
+        f"Column {column!r} of {table} seems to hold numbers, but {shown} is not a plain number. "
+        "Correct it (leave a gap empty, and remove units, rows of units and totals), "
+        f"or pass exclude={column!r}."
+    )

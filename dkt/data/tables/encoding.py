@@ -1,0 +1,157 @@
+"""Encode a table's batches as rows of numbers, inside the task."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from dkt.data.source import Rows, Source, Variable
+from dkt.data.tables.columns import not_a_number
+from dkt.data.tables.levels import MISSING, SPAN, hash_levels, signs
+from dkt.data.tables.spelling import MisspeltError, parse
+from dkt.data.tables.table import Batch, Selection, Table
+from dkt.data.tables.values import decoded, family, to_numbers, to_text
+from dkt.errors import InputError
+
+_BLOCK_BYTES = 2**19
+
+
+class Field(NamedTuple):
+    """How one column is encoded: as ``"levels"``, or as numbers in some spelling."""
+
+    name: str
+    spelling: str
+
+    @property
+    def span(self) -> int:
+        return SPAN if self.spelling == "levels" else 1
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Turns batches into blocks. It holds nothing that grows with the data."""
+
+    table: str
+    fields: tuple[Field, ...]
+    public: bool = False
+    gaps_are_levels: bool = True
+
+    def blocks(self, batch: Batch) -> Iterator[NDArray[np.float64]]:
+        """The batch's rows, in blocks that fit the cache and share one buffer."""
+        starts = np.cumsum([0, *(field.span for field in self.fields)]).tolist()
+        numbers, levels = [], []
+        for field, array, start in zip(self.fields, batch, starts, strict=False):
+            if field.spelling == "levels":
+                levels.append((slice(start, start + SPAN), *self._codes(field, array)))
+            else:
+                numbers.append((start, self._numbers(field, array)))
+        n_rows, width = len(batch[0]), starts[-1]
+        buffer = np.empty((min(n_rows, max(1024, _BLOCK_BYTES // (8 * width))), width))
+        for first in range(0, n_rows, len(buffer)):
+            rows, block = slice(first, first + len(buffer)), buffer[: n_rows - first]
+            for start, values in numbers:
+                block[:, start] = values[rows]
+            for span, codes, positions in levels:
+                block[:, span] = codes.take(positions[rows], axis=0)
+            yield block
+
+    def _numbers(self, field: Field, array: pa.Array) -> NDArray[np.float64]:
+        try:
+            return to_numbers(array, field.spelling)
+        except MisspeltError as error:
+            value = None if self.public else error.args[0]
+        if field.spelling == "date":
+            raise InputError(
+                f"Column {field.name!r} of {self.table} holds dates such as {value!r}. To test "
+                "them, write them all as 2024-01-31 or as 2024-01-31T12:00:00."
+            )
+        raise not_a_number(self.table, field.name, value)
+
+    def _codes(self, field: Field, array: pa.Array) -> tuple[NDArray[np.float64], NDArray[Any]]:
+        """The code of each level in the batch, and each row's position among them."""
+        if family(array.type) != "text":
+            if not decoded(array).is_null(nan_is_null=True).true_count == len(array):
+                raise InputError(
+                    f"Column {field.name!r} of {self.table} holds {family(array.type)} in some "
+                    f"rows, where text was expected. Give it one type, or exclude it."
+                )
+            array = pa.nulls(len(array), pa.string())
+        if not pa.types.is_dictionary(array.type) or len(array.dictionary) > len(array):
+            array = decoded(array)
+            is_extension = isinstance(array, pa.ExtensionArray)
+            array = (to_text(array) if is_extension else array).dictionary_encode()
+        hashes = np.append(hash_levels(to_text(array.dictionary)), MISSING)
+        codes = signs(hashes).astype(np.float64)
+        if not self.gaps_are_levels:
+            codes[hashes == MISSING] = np.nan
+        return codes, np.asarray(array.indices.cast(pa.int64()).fill_null(len(hashes) - 1))
+
+
+class Labeller(Encoder):
+    """Encodes one column of group labels, as the top 52 bits of their hashes."""
+
+    def blocks(self, batch: Batch) -> Iterator[NDArray[np.float64]]:
+        (field,), labels = self.fields, decoded(batch[0])
+        if family(labels.type) == "text":
+            labels = self._as_typed(field, to_text(labels))
+        yield (hash_levels(labels) >> np.uint64(12)).astype(np.float64)[:, None]
+
+    def _as_typed(self, field: Field, text: pa.Array) -> Any:
+        """Labels as a typed table would hold them, so that they match across containers."""
+        if field.spelling == "text":
+            return text
+        try:
+            return text.cast(pa.int64())
+        except pa.ArrowInvalid:
+            pass
+        try:
+            return parse(text, field.spelling)
+        except MisspeltError:
+            if len(levels := text.drop_null().unique()) == 1:
+                return text
+        # Each label is judged alone, or its hash would depend on its neighbours in the batch.
+        typed = {v.as_py(): self._as_typed(field, pa.array([v]))[0].as_py() for v in levels}
+        return [typed.get(label) for label in text.to_pylist()]
+
+
+class TableSource(Source):
+    """Some columns of a table, as rows of numbers."""
+
+    itemsize = 8
+
+    def __init__(self, table: Table, encoder: Encoder, names: Sequence[str]) -> None:
+        self._table, self._encoder = table, encoder
+        self.name, self.n_rows, self.in_memory = table.name, table.edges[-1], table.in_memory
+        self.variables = tuple(
+            Variable(name, span=field.span)
+            for name, field in zip(names, encoder.fields, strict=True)
+        )
+
+    @cached_property
+    def _selection(self) -> Selection:
+        fields = self._encoder.fields
+        levels = frozenset(f.name for f in fields if f.spelling in ("levels", "text"))
+        return Selection(tuple(field.name for field in fields), levels)
+
+    def cuts(self) -> Sequence[int]:
+        if self.in_memory:
+            return range(self.n_rows)
+        return sorted(set(self._table.edges) - {self.n_rows})
+
+    def rows(self, start: int, stop: int) -> Rows:
+        read, inputs = self._table.batches(self._selection, start, stop)
+        return Rows(partial(_encode, self._encoder, read), inputs)
+
+    def graph(self) -> Mapping[Any, Any]:
+        return self._table.graph(self._selection)
+
+
+def _encode(
+    encoder: Encoder, read: Callable[..., Iterator[Batch]], *inputs: Any
+) -> Iterator[NDArray[np.float64]]:
+    for batch in read(*inputs):
+        yield from encoder.blocks(batch)

@@ -1,0 +1,151 @@
+"""pandas and Dask DataFrames and Series."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import accumulate
+from typing import Any
+from uuid import uuid4
+
+import dask
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from dask.task_spec import DataNode, Task, TaskRef
+
+from dkt.data.tables.table import Batch, Batches, Selection, Table, batch_rows, distinct_names
+from dkt.errors import InputError
+
+
+class _Frame(Table):
+    def __init__(self, name: str, data: Any) -> None:
+        self.name, self.is_series = name, data.ndim == 1
+        if self.is_series:
+            data = data.to_frame(name if data.name is None else data.name)
+        self._frame = data
+        self.columns = distinct_names(name, data.columns)
+        self._labels = dict(zip(self.columns, data.columns, strict=True))
+
+    def types(self, names: Sequence[str]) -> list[pa.DataType]:
+        dtypes = self._frame.dtypes
+        empty = [pd.Series([], dtype=_plain(dtypes[self._labels[name]])) for name in names]
+        return [_to_arrow(series, as_text=True).type for series in empty]
+
+    def _select(self, names: Sequence[str], frame: Any) -> Any:
+        return frame[[self._labels[name] for name in names]]
+
+
+class PandasTable(_Frame):
+    """A frame in memory. Only the rows that a task asks for are ever converted."""
+
+    in_memory = True
+
+    def measure(self, names: Sequence[str]) -> None:
+        self.edges = [0, len(self._frame)]
+
+    def batches(self, selection: Selection, start: int, stop: int) -> Batches:
+        rows = self._select(selection.names, self._frame.iloc[start:stop])
+        # A task takes along only the levels that it needs, if there are many.
+        for label, dtype in rows.dtypes.items():
+            if isinstance(dtype, pd.CategoricalDtype) and len(dtype.categories) > len(rows):
+                rows = rows.copy(deep=False)
+                rows[label] = rows[label].cat.remove_unused_categories()
+        return Batches(partial(_read, selection, rows))
+
+
+class DaskTable(_Frame):
+    """A Dask frame. Each partition is a part."""
+
+    def __init__(self, name: str, data: Any) -> None:
+        super().__init__(name, data)
+        self._projections: dict[tuple[str, ...], list[Any]] = {}
+
+    def measure(self, names: Sequence[str]) -> None:
+        counts = dask.compute(*map(dask.delayed(len), self._partitions(tuple(names[:1]))))
+        self.edges = [0, *accumulate(counts)]
+
+    def batches(self, selection: Selection, start: int, stop: int) -> Batches:
+        partitions, token = self._partitions(selection.names), uuid4().hex
+        inputs = []
+        for part, first, last in self.overlaps(start, stop):
+            count = self.edges[part + 1] - self.edges[part]
+            cut = DataNode(None, (self.name, count, first, last))
+            inputs.append(
+                Task((f"dkt-rows-{token}", part), _cut, TaskRef(partitions[part].key), cut)
+            )
+        return Batches(partial(_read, selection), tuple(inputs))
+
+    def graph(self, selection: Selection) -> Mapping[Any, Any]:
+        return dict(self._partitions(selection.names)[0].dask)
+
+    def _partitions(self, names: tuple[str, ...]) -> list[Any]:
+        # Simplifying pushes the choice of columns down to the reader. Optimising would also
+        # fuse partitions, in a way that depends on that choice.
+        if names not in self._projections:
+            frame = self._select(names, self._frame).simplify()
+            self._projections[names] = frame.to_delayed(optimize_graph=False)
+            if len({len(partitions) for partitions in self._projections.values()}) > 1:
+                raise _unstable(self.name)
+        return self._projections[names]
+
+
+def _unstable(name: str) -> InputError:
+    return InputError(
+        f"The partitions of {name} change from one computation to the next. "
+        "Call persist() on it first, or save it as Parquet."
+    )
+
+
+def _cut(partition: pd.DataFrame, cut: tuple[str, int, int, int]) -> pd.DataFrame:
+    name, count, start, stop = cut
+    if len(partition) != count:
+        raise _unstable(name)
+    return partition.iloc[start:stop]
+
+
+def _read(selection: Selection, *frames: pd.DataFrame) -> Iterator[Batch]:
+    size = batch_rows(len(selection.names))
+    for frame in frames:
+        for start in range(0, len(frame), size):
+            columns = zip(selection.names, frame.iloc[start : start + size].items(), strict=True)
+            yield [_to_arrow(s, as_text=name in selection.levels) for name, (_, s) in columns]
+
+
+def _plain(dtype: Any) -> Any:
+    """The type of the values, however they are stored."""
+    if isinstance(dtype, pd.CategoricalDtype):
+        return dtype.categories.dtype
+    return dtype.subtype if isinstance(dtype, pd.SparseDtype) else dtype
+
+
+def _to_arrow(series: pd.Series, *, as_text: bool) -> pa.Array:
+    """Convert a column. Python objects become text if asked, or if they share no other type."""
+    dtype = series.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        positions = series.cat.codes.to_numpy()
+        levels, gaps = dtype.categories, positions < 0
+        if len(levels) > len(series):
+            levels, positions = levels[positions], np.arange(len(series))
+        return pa.DictionaryArray.from_arrays(
+            positions, _to_arrow(levels.to_series(), as_text=as_text), mask=gaps
+        )
+    if isinstance(dtype, pd.SparseDtype):
+        return _to_arrow(series.sparse.to_dense(), as_text=as_text)
+    if isinstance(dtype, np.dtype) and dtype.kind == "c":
+        return pa.nulls(len(series), pa.struct({"real": pa.float64(), "imag": pa.float64()}))
+    if isinstance(dtype, np.dtype) and dtype.kind in "iuf":
+        native = np.dtype(np.float64) if dtype.itemsize > 8 else dtype.newbyteorder("=")
+        return pa.array(series.to_numpy(native))
+    try:
+        array = pa.array(
+            series,
+            pa.string() if as_text and dtype.kind == "O" and isinstance(dtype, np.dtype) else None,
+        )
+    except (pa.ArrowException, OverflowError, TypeError, ValueError):
+        text = [None if gap else _spell(v) for v, gap in zip(series, series.isna(), strict=True)]
+        return pa.array(text, pa.string())
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
+def _spell(value: Any) -> str:
+    raw = value if isinstance(value, bytes) else str(value).encode(errors="backslashreplace")
+    return raw.decode(errors="backslashreplace")
