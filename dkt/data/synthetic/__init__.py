@@ -1,0 +1,1 @@
+"""Draw synthetic rows in fixed blocks, so that their values do not depend on chunking."""
