@@ -1,43 +1,208 @@
 """Open the inputs of one call and match them to each other."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.data.source import DataOptions, Inputs, Rows, Source, Variable
+from dkt.data.arranging import check_limits
+from dkt.data.arrays import Opened, open_arrays
+from dkt.data.choosing import listed
+from dkt.data.combining import (
+    Transformed,
+    select_columns,
+    select_rows,
+    side_by_side,
+    take_columns,
+)
+from dkt.data.grouping import check_lengths, encode_groups, open_labels
+from dkt.data.omitting import Mask, complete_rows, keep_rows, rows_where
+from dkt.data.source import DataOptions, Inputs, Source
+from dkt.data.tables import is_table, open_tables
+from dkt.errors import InputError
 
+__all__ = ["open_inputs", "select_columns", "select_rows"]
 
-def _whole(block: NDArray[Any]) -> Iterator[NDArray[Any]]:
-    yield block
+Match = Literal["features", "rows", "both"]
 
-
-class _Array(Source):
-    in_memory = True
-
-    def __init__(self, name: str, values: Any) -> None:
-        values = np.asarray(values)
-        self._values = np.ascontiguousarray(values.reshape(len(values), -1))
-        self.name, self.n_rows, self.itemsize = name, len(values), values.itemsize
-        self.variables = (Variable(name, ("feature",), self._values.shape[1:]),)
-
-    def cuts(self) -> range:
-        return range(self.n_rows)
-
-    def rows(self, start: int, stop: int) -> Rows:
-        return Rows(partial(_whole, self._values[start:stop]))
+_POLICIES = {"nan_policy": ("auto", "omit", "raise"), "absent_chunks": ("auto", "fill", "omit")}
 
 
 def open_inputs(
     inputs: Mapping[str, Any],
     options: DataOptions,
     *,
-    match: Literal["features", "rows", "both"],
+    match: Match,
+    paired: bool = False,
+    public: bool = False,
 ) -> Inputs:
     """Open each input, under its argument's name.
 
-    ``match`` says what they must share: their features (MMD), their rows (HSIC), or both (KSD).
+    Parameters
+    ----------
+    inputs : mapping
+        Arrays, labelled arrays, tables, stores, paths or URLs.
+    options : DataOptions
+        How to read them.
+    match : {"features", "rows", "both"}
+        What they must share: their features (MMD), their rows (HSIC), or both (KSD).
+    paired : bool
+        Whether their rows go together, so that a row left out of one is left out of all.
+    public : bool
+        Whether decisions, notes and errors must depend on metadata alone, as privacy requires.
+
+    Examples
+    --------
+    >>> x = np.array([[1.0, 2.0], [np.nan, 4.0], [5.0, 6.0]])
+    >>> opened = open_inputs({"x": x}, DataOptions(nan_policy="omit"), match="features")
+    >>> opened.sources[0].n_rows, opened.notes
+    (2, ('Omitted 1 of the 3 rows of x, which had gaps.',))
     """
-    return Inputs(tuple(_Array(name, values) for name, values in inputs.items()))
+    _check_policies(options, public)
+    if public:
+        # A chunk that is all of the fill value is never written, so absence tells of the values.
+        options = replace(options, absent_chunks="quiet")
+    opened = _open_all(inputs, options, match, public)
+    sources = [each.source for each in opened]
+    joint = paired or match != "features"
+    _check_shapes(sources, match, joint)
+    labels = _labels(opened, options, joint)
+    notes = [note for each in opened for note in each.notes]
+
+    if "omit" in (options.absent_chunks, options.nan_policy):
+        everyone = list(range(len(sources)))
+        for team in [everyone] if joint else [[index] for index in everyone]:
+            notes += _omit(team, opened, sources, labels, options)
+    return Inputs(
+        tuple(sources),
+        encode_groups(labels, public=public) if labels else None,
+        tuple(dict.fromkeys([item for each in opened for item in each.set_aside])),
+        tuple(notes),
+    )
+
+
+def _check_policies(options: DataOptions, public: bool) -> None:
+    for option, allowed in _POLICIES.items():
+        value = getattr(options, option)
+        if value not in allowed:
+            raise InputError(f"{option} is {value!r}. Choose from: {listed(allowed)}.")
+        if public and value == "omit":
+            raise InputError(
+                f'{option}="omit" would let the number of rows depend on the private values. '
+                'Use "auto".'
+            )
+
+
+def _open_all(
+    inputs: Mapping[str, Any], options: DataOptions, match: Match, public: bool
+) -> list[Opened]:
+    remote = options.storage_options or {}
+    tables = {name: data for name, data in inputs.items() if is_table(data, remote)}
+    arrays = {name: data for name, data in inputs.items() if name not in tables}
+    opened = open_arrays(arrays, options, match=match, alone=not tables) if arrays else {}
+    if tables:
+        found = open_tables(tables, options, match=match, public=public)
+        labels = found.labels or [None] * len(tables)
+        for name, source, label in zip(tables, found.sources, labels, strict=True):
+            opened[name] = Opened(source, label, True, found.set_aside)
+    ordered = [opened[name] for name in inputs]
+    if tables and arrays and match != "rows":
+        return [ordered[0], *(_in_order_of(each, ordered[0]) for each in ordered[1:])]
+    return ordered
+
+
+def _in_order_of(opened: Opened, model: Opened) -> Opened:
+    """Match the columns of a table and the variables of a Dataset by name."""
+    ours, theirs = opened.source.variables, model.source.variables
+    names, wanted = [v.name for v in ours], [v.name for v in theirs]
+    if not (opened.named and model.named) or names == wanted or 1 in (len(ours), len(theirs)):
+        return opened
+    if set(names) != set(wanted):
+        raise InputError(
+            f"Only one of {model.source.name} and {opened.source.name} has "
+            f"{listed(sorted(set(names) ^ set(wanted)))}. "
+            "Use variables or exclude to test what they share."
+        )
+    edges = np.cumsum([0, *(variable.width for variable in ours)])
+    order = [names.index(name) for name in wanted]
+    columns = np.concatenate([np.arange(edges[i], edges[i + 1]) for i in order])
+    variables = tuple(ours[i] for i in order)
+    return opened._replace(
+        source=Transformed(opened.source, partial(take_columns, columns), variables)
+    )
+
+
+def _check_shapes(sources: Sequence[Source], match: Match, joint: bool) -> None:
+    first = sources[0]
+    for source in sources:
+        check_limits(source.name, source.n_rows, source.width)
+        if match != "rows" and source.width != first.width:
+            raise InputError(
+                f"{first.name} has {first.width:,} numeric columns and {source.name} has "
+                f"{source.width:,}. Give them the same features."
+            )
+        if joint and source.n_rows != first.n_rows:
+            raise InputError(
+                f"{first.name} has {first.n_rows:,} rows and {source.name} has "
+                f"{source.n_rows:,}. Their rows go together, so give them the same number."
+            )
+
+
+def _labels(opened: Sequence[Opened], options: DataOptions, joint: bool) -> list[Source]:
+    if options.groups is None:
+        return []
+    sources = [each.source for each in opened]
+    if not isinstance(options.groups, str):
+        return open_labels(options, sources)
+    # Inputs whose rows go together need the labels only once.
+    shared = next((each.labels for each in opened if each.labels and joint), None)
+    labels = []
+    for each in opened:
+        label = each.labels or shared
+        if label is None:
+            raise InputError(
+                f"groups names {options.groups!r}, but {each.source.name} has no such column, "
+                "coordinate or variable. Check the name, or give the labels as an array."
+            )
+        labels.append(label)
+    check_lengths(labels, sources)
+    return labels
+
+
+def _omit(
+    team: list[int],
+    opened: Sequence[Opened],
+    sources: list[Source],
+    labels: list[Source],
+    options: DataOptions,
+) -> list[str]:
+    """Leave the same rows out of the ``team`` of sources and of their labels, in place."""
+    name, notes = " and ".join(sources[index].name for index in team), []
+
+    def keep(masks: list[Mask], why: str) -> None:
+        total, kept = sum(mask.size for mask in masks), sum(mask.total for mask in masks)
+        if not kept:
+            raise InputError(f'Every row of {name} {why}, so "omit" leaves none. Use "auto".')
+        if kept < total:
+            notes.append(f"Omitted {total - kept:,} of the {total:,} rows of {name}, which {why}.")
+        for each in (sources, labels) if labels else (sources,):
+            for index in team:
+                each[index] = keep_rows(each[index], masks)
+
+    def stored(start: int, stop: int) -> NDArray[np.bool_]:
+        return np.all([opened[index].stored(start, stop) for index in team], axis=0)
+
+    if options.absent_chunks == "omit":
+        keep(rows_where(sources[team[0]], stored), "had no chunk stored")
+    if options.nan_policy == "omit":
+        masks, land = complete_rows(side_by_side(name, [sources[index] for index in team]))
+        first = 0
+        for index in team:
+            if land[first : first + sources[index].width].all():
+                raise InputError(f"{sources[index].name} holds nothing but gaps. Check the input.")
+            first += sources[index].width
+        keep(masks, "had gaps")
+    return notes

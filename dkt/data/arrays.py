@@ -1,0 +1,122 @@
+"""Open the inputs of one call that are arrays, and match them to each other."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkt.data.absent import Census, census_of, guard
+from dkt.data.arranging import Arranged, arrange, label_source
+from dkt.data.choosing import Choice, as_names, check_names, choose, listed
+from dkt.data.combining import end_to_end
+from dkt.data.containers import open_container
+from dkt.data.fields import Bundle
+from dkt.data.source import DataOptions, Source
+from dkt.errors import InputError
+
+
+class Opened(NamedTuple):
+    """One input, before any row is left out."""
+
+    source: Source
+    labels: Source | None = None
+    """The hashes of the variable, coordinate or column that ``groups`` names."""
+    named: bool = False
+    """Whether the variables have names to be matched by."""
+    set_aside: tuple[tuple[str, str], ...] = ()
+    notes: tuple[str, ...] = ()
+    censuses: tuple[tuple[int, Census | None], ...] = ()
+    """For each store in turn, its number of rows and what finds those that are absent."""
+
+    def stored(self, start: int, stop: int) -> NDArray[np.bool_]:
+        """Whether each of these rows has a chunk."""
+        flags, first = np.ones(stop - start, bool), 0
+        for size, census in self.censuses:
+            low, high = max(start, first), min(stop, first + size)
+            if census is not None and low < high:
+                flags[low - start : high - start] = census.stored(low - first, high - first)
+            first += size
+        return flags
+
+
+def open_arrays(
+    inputs: Mapping[str, Any], options: DataOptions, *, match: str, alone: bool
+) -> dict[str, Opened]:
+    """Open each input. They are ``alone`` if no table is among the call's other inputs."""
+    files = {
+        name: open_container(name, data, options.storage_options) for name, data in inputs.items()
+    }
+    firsts = [bundles[0] for bundles in files.values()]
+    if alone and (options.variables is not None or options.exclude is not None):
+        check_names(firsts, options)
+    if options.dim is not None:
+        _lend_dims(files, options, alone)
+    levels = options.nan_policy == "auto"
+    opened = {}
+    model: Arranged | None = None
+    for name, bundles in files.items():
+        choice = choose(bundles[0], options, model.choice.row_dims if model else ())
+        first = arrange(choice, None if match == "rows" else model, gaps_are_levels=levels)
+        model = model or first
+        rest = [
+            arrange(choose(bundle, options, choice.row_dims), first, gaps_are_levels=levels)
+            for bundle in bundles[1:]
+        ]
+        if rest and match != "rows":
+            # The files follow the first input's order of labels, as the first of them does.
+            rest = [arrange(file.choice, model, gaps_are_levels=levels) for file in rest]
+        opened[name] = _join(name, [first, *rest], options)
+    return opened
+
+
+def _lend_dims(files: dict[str, list[Bundle]], options: DataOptions, alone: bool) -> None:
+    """Let an array with no names of its own borrow those of another, so that ``dim`` applies."""
+    named = [f for bundles in files.values() for f in bundles[0].fields.values() if f.dims]
+    rows = as_names(options.dim)
+    if not named and alone and rows != ("0",):
+        raise InputError(
+            f"dim names {listed(rows)}, but no input has named dimensions. "
+            "Put the rows along the first axis, or wrap the array in an xarray.DataArray."
+        )
+    for bundles in files.values():
+        bundle, fields = bundles[0], list(bundles[0].fields.values())
+        if len(bundles) > 1 or bundle.several or fields[0].dims is not None:
+            continue
+        shape = fields[0].stored.shape
+        for model in named:
+            dims = model.dims or ()
+            sizes = zip(dims, model.stored.shape, shape, strict=False)
+            if len(dims) == len(shape) and all(a == b or dim in rows for dim, a, b in sizes):
+                bundles[0] = bundle._replace(fields={fields[0].name: fields[0]._replace(dims=dims)})
+                break
+
+
+def _join(name: str, files: list[Arranged], options: DataOptions) -> Opened:
+    sources, labels, censuses = [], [], []
+    notes: list[str] = []
+    for file in files:
+        source, census = file.source, census_of(file.parts)
+        if source.width != files[0].source.width:
+            raise InputError(f"{source.name} and {files[0].source.name} have different features.")
+        if census is not None:
+            source, counted = guard(source, census, options.absent_chunks)
+            notes += counted
+        notes += file.choice.bundle.notes
+        sources.append(source)
+        censuses.append((source.n_rows, census))
+        if isinstance(options.groups, str) and (field := _named(file.choice, options.groups)):
+            labels.append(label_source(file.choice, file.parts[0], field))
+    choice = files[0].choice
+    return Opened(
+        end_to_end(name, sources),
+        end_to_end("groups", labels) if labels else None,
+        choice.bundle.several,
+        choice.set_aside,
+        tuple(notes),
+        tuple(censuses),
+    )
+
+
+def _named(choice: Choice, name: str) -> Any:
+    return choice.bundle.coords.get(name) or choice.bundle.fields.get(name)

@@ -1,0 +1,168 @@
+"""The CF conventions for gaps and packing (sections 2.5.1 and 8.1), applied block by block."""
+
+import base64
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+NEVER_WRITTEN = {
+    "i2": -32767,
+    "u2": 65535,
+    "i4": -2147483647,
+    "u4": 4294967295,
+    "i8": -9223372036854775806,
+    "u8": 18446744073709551614,
+    "f4": 9.969209968386869e36,
+    "f8": 9.969209968386869e36,
+}
+"""What the NetCDF library returns for a value that was never written. Bytes have none."""
+
+
+def block_dtype(dtype: np.dtype[Any], gaps: bool = False) -> np.dtype[Any]:
+    """The narrowest type of block that holds these values."""
+    if dtype.kind in "bu" and dtype.itemsize == 1 and not gaps:
+        return np.dtype(np.uint8)
+    narrow = dtype.itemsize <= (4 if dtype.kind == "f" else 2)
+    return np.dtype(np.float32 if narrow else np.float64)
+
+
+class Packing(NamedTuple):
+    """How stored numbers become values: masked first, then scaled."""
+
+    dtype: np.dtype[Any]
+    """The type of the values."""
+    gaps: tuple[Any, ...] = ()
+    low: Any = None
+    high: Any = None
+    scale: Any = None
+    offset: Any = None
+    view: np.dtype[Any] | None = None
+    """The true type of integers that are stored with the wrong sign."""
+    zero: float | None = None
+    """The value of a stored zero, if xarray has taken the zeros for gaps."""
+    repack: tuple[float, float] | None = None
+    """The scale and offset that xarray has applied, which are undone to look for gaps."""
+
+    def decode(self, raw: NDArray[Any]) -> NDArray[Any]:
+        if self.view is not None:
+            raw = raw.astype(self.view)
+        values = raw.astype(self.dtype, order="C")
+        if self.repack is not None:
+            raw = np.rint((raw.astype(np.float64) - self.repack[1]) / self.repack[0])
+        if self.zero is not None:
+            np.copyto(values, self.zero, where=np.isnan(values))
+        for gap in self.gaps:
+            np.copyto(values, np.nan, where=raw == gap)
+        if self.low is not None:
+            np.copyto(values, np.nan, where=raw < self.low)
+        if self.high is not None:
+            np.copyto(values, np.nan, where=raw > self.high)
+        if self.scale is not None:
+            values *= self.scale
+        if self.offset is not None:
+            values += self.offset
+        return values
+
+
+def packing(dtype: np.dtype[Any], attrs: Mapping[str, Any], *, netcdf: bool) -> Packing | None:
+    """What ``attrs`` say of raw values of this type, if anything."""
+    if dtype.kind not in "iuf":
+        return None
+    kind = {"true": "u", "false": "i"}.get(str(attrs.get("_Unsigned")).lower(), dtype.kind)
+    true = dtype if dtype.kind == "f" else np.dtype(f"{kind}{dtype.itemsize}")
+    marks = [*_numbers(attrs.get("_FillValue")), *_numbers(attrs.get("missing_value"))]
+    if netcdf and "_FillValue" not in attrs:
+        marks += _numbers(NEVER_WRITTEN.get(dtype.str[1:]))
+    gaps = tuple({_as_stored(mark, dtype, true) for mark in marks if not np.isnan(mark)})
+    scale, offset = (_first(attrs.get(key)) for key in ("scale_factor", "add_offset"))
+    low, high = (
+        limit if limit is None else _as_stored(limit, dtype, true)
+        for limit in _limits(attrs, dtype, scale, offset)
+    )
+    view = true if true.kind != dtype.kind else None
+    if not gaps and all(item is None for item in (low, high, scale, offset, view)):
+        return None
+    factors = [factor.dtype for factor in (scale, offset) if factor is not None]
+    result = np.result_type(block_dtype(dtype, gaps=True), *factors)
+    return Packing(result, gaps, low, high, scale, offset, view)
+
+
+def left_by_xarray(
+    dtype: np.dtype[Any], attrs: Mapping[str, Any], encoding: Mapping[str, Any]
+) -> Packing | None:
+    """What remains to do for a variable that xarray may have decoded."""
+    undecoded = not attrs.keys().isdisjoint(
+        ("scale_factor", "add_offset", "_FillValue", "missing_value")
+    )
+    from_file = "dtype" in encoding
+    # Arithmetic keeps the attributes and drops the encoding. The valid range is then out of date.
+    if dtype.kind not in "iuf" or not (from_file or undecoded):
+        return None
+    netcdf = "source" in encoding and encoding.get("_FillValue") is None
+    zeros_lost = lost_zeros(dtype, encoding)
+    scale, offset = encoding.get("scale_factor", 1.0), encoding.get("add_offset", 0.0)
+    stored = np.dtype(encoding["dtype"]) if from_file else dtype
+    if undecoded or (stored == dtype and not zeros_lost and (scale, offset) == (1, 0)):
+        return packing(dtype, attrs, netcdf=netcdf)
+    known = {
+        key: encoding[key] for key in ("scale_factor", "add_offset", "_Unsigned") if key in encoding
+    }
+    whole = packing(stored, {**attrs, **known}, netcdf=netcdf) or Packing(dtype)
+    if not (whole.gaps or zeros_lost) and whole.low is None and whole.high is None:
+        return None
+    rest = Packing(block_dtype(dtype, gaps=True), zero=float(offset) if zeros_lost else None)
+    if stored.kind != "f":
+        repack = (float(scale), float(offset))
+        return rest._replace(gaps=whole.gaps, low=whole.low, high=whole.high, repack=repack)
+
+    def unpack(value: Any) -> Any:
+        return value if value is None else rest.dtype.type(value) * scale + offset
+
+    low, high = (unpack(whole.low), unpack(whole.high))[:: 1 if scale > 0 else -1]
+    return rest._replace(gaps=tuple(map(unpack, whole.gaps)), low=low, high=high)
+
+
+def lost_zeros(dtype: np.dtype[Any], encoding: Mapping[str, Any]) -> bool:
+    """Whether xarray took Zarr 2's default fill value, zero, to mark gaps."""
+    zarr_2 = "compressors" in encoding and "serializer" not in encoding
+    return zarr_2 and dtype.kind == "f" and bool(encoding.get("_FillValue") == 0)
+
+
+def _limits(attrs: Mapping[str, Any], dtype: np.dtype[Any], scale: Any, offset: Any) -> list[Any]:
+    limits = _numbers(attrs.get("valid_range"))
+    if len(limits) != 2:
+        limits = [_first(attrs.get("valid_min")), _first(attrs.get("valid_max"))]
+    # CF gives the range in the stored type. Some producers give packed integers a range of
+    # floats, and mean it of the unpacked values.
+    if dtype.kind == "f" or scale is None or all(v is None or v.dtype.kind != "f" for v in limits):
+        return limits
+    packed = [v if v is None else np.rint((v - (offset or 0)) / scale) for v in limits]
+    return packed if scale > 0 else packed[::-1]
+
+
+def _as_stored(number: Any, dtype: np.dtype[Any], true: np.dtype[Any]) -> Any:
+    if dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            return dtype.type(number)
+    if true.kind != dtype.kind and number.dtype.kind != "f":
+        return number.astype(true)
+    return number.item()
+
+
+def _numbers(value: Any) -> list[Any]:
+    if isinstance(value, str):
+        # xarray writes the fill value of floats to Zarr 3 as base64.
+        if len(value) == 12 and value.endswith("="):
+            return list(np.frombuffer(base64.b64decode(value), "<f8"))
+        try:
+            value = float(value)
+        except ValueError:
+            return []
+    numbers = np.ravel(value)
+    return list(numbers) if numbers.dtype.kind in "iuf" else []
+
+
+def _first(value: Any) -> Any:
+    return next(iter(_numbers(value)), None)

@@ -1,0 +1,26 @@
+"""Numbers that stand for dates, in any CF calendar."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def date_decoder(attrs: Mapping[str, Any]) -> Callable[[NDArray[Any]], NDArray[Any]] | None:
+    if " since " not in str(attrs.get("units")):
+        return None
+    return partial(_decode, {key: attrs[key] for key in ("units", "calendar") if key in attrs})
+
+
+def _decode(attrs: dict[str, Any], numbers: NDArray[Any]) -> NDArray[Any]:
+    import xarray as xr
+
+    variable = xr.Variable("time", numbers.ravel(), attrs)
+    try:
+        dates = xr.coders.CFDatetimeCoder().decode(variable).values
+    except (ValueError, OverflowError, ImportError):
+        # Units such as "months since" name no exact dates. The numbers still tell them apart.
+        return numbers
+    return np.reshape(dates, numbers.shape)

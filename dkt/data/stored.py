@@ -1,0 +1,163 @@
+"""Arrays as they are stored: raw N-D values, read one box at a time."""
+
+import mmap
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkt.data.failures import attempt
+from dkt.data.source import Rows
+
+Box = tuple[slice, ...]
+"""One slice for each axis, with its start and stop given."""
+
+BLOCK_BYTES = 2 << 20
+"""The size of a block where we are free to choose it: small enough to stay in cache."""
+
+SLAB_BYTES = 256 << 20
+"""The most that is decoded at once. A larger row of chunks is read in several parts."""
+
+
+class Stored(ABC):
+    """An array that is open but not read."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    in_memory = False
+    masked = False
+
+    @abstractmethod
+    def cuts(self, axis: int) -> Sequence[int]:
+        """The indices along ``axis`` at which chunks start."""
+
+    @abstractmethod
+    def slabs(self, box: Box, axis: int) -> Rows:
+        """A recipe that yields the raw values of ``box`` in consecutive parts along ``axis``."""
+
+    def graph(self) -> Mapping[Any, Any]:
+        return {}
+
+    def load(self) -> NDArray[Any]:
+        """All the values. This is for coordinates, which are small."""
+        whole = tuple(slice(0, size) for size in self.shape)
+        return np.concatenate([slab.copy() for slab in self.slabs(whole, 0).read()])
+
+
+def narrowed(box: Box, axis: int, start: int, stop: int) -> Box:
+    return (*box[:axis], slice(start, stop), *box[axis + 1 :])
+
+
+def extents(box: Box) -> tuple[int, ...]:
+    return tuple(part.stop - part.start for part in box)
+
+
+def steps(start: int, stop: int, step: int) -> Iterator[tuple[int, int]]:
+    """Cut ``start`` to ``stop`` at the multiples of ``step``."""
+    for edge in range(start - start % step, stop, step):
+        yield max(edge, start), min(edge + step, stop)
+
+
+def slab_boxes(box: Box, axis: int, chunk: int, itemsize: int, target: int) -> Iterator[Box]:
+    """Cut ``box`` along ``axis`` into whole chunks, about ``target`` bytes at a time."""
+    index_bytes = max(1, itemsize * prod(extents(narrowed(box, axis, 0, 1))))
+    most = max(1, SLAB_BYTES // index_bytes)
+    step = chunk * max(1, target // (chunk * index_bytes))
+    for start, stop in steps(box[axis].start, box[axis].stop, step):
+        for first in range(start, stop, most):
+            yield narrowed(box, axis, first, min(first + most, stop))
+
+
+def _only(values: Any) -> Iterator[Any]:
+    yield values
+
+
+class InMemory(Stored):
+    """A NumPy array. A recipe holds a view, so that pickling it copies those rows alone."""
+
+    in_memory = True
+
+    def __init__(self, values: NDArray[Any]) -> None:
+        self.values, self.shape, self.dtype = values, values.shape, values.dtype
+        self.masked = hasattr(values, "mask")
+
+    def cuts(self, axis: int) -> range:
+        return range(self.shape[axis])
+
+    def slabs(self, box: Box, axis: int) -> Rows:
+        return Rows(partial(_only, self.values[box]))
+
+
+class Mapped(Stored):
+    """A memory map. A recipe holds the place in the file, and the worker maps it again."""
+
+    def __init__(self, values: NDArray[Any], path: str, offset: int) -> None:
+        self.shape, self.dtype = values.shape, values.dtype
+        self._place = (path, offset, values.shape, values.dtype, values.strides)
+
+    def cuts(self, axis: int) -> range:
+        return range(self.shape[axis])
+
+    def slabs(self, box: Box, axis: int) -> Rows:
+        return Rows(partial(_read_mapped, self._place, box, axis))
+
+
+def _read_mapped(place: tuple[Any, ...], box: Box, axis: int) -> Iterator[NDArray[Any]]:
+    path, offset, shape, dtype, strides = place
+    # A fresh map for each slab gives its pages back, so that resident memory stays flat.
+    for part in slab_boxes(box, axis, 1, dtype.itemsize, 16 * BLOCK_BYTES):
+        file = attempt(partial(np.memmap, path, np.uint8, "r"), path)
+        yield np.ndarray(shape, dtype, file, offset, strides)[part]
+
+
+def from_numpy(values: NDArray[Any]) -> Stored:
+    root = values
+    while isinstance(root.base, np.ndarray):
+        root = root.base
+    # A copy-on-write map may differ from its file, and a temporary file may have no name.
+    if (
+        isinstance(root, np.memmap)
+        and isinstance(root.base, mmap.mmap)
+        and root.mode != "c"
+        and os.path.exists(root.filename or "")
+        and not hasattr(values, "mask")
+    ):
+        offset = root.offset + values.ctypes.data - root.ctypes.data
+        return Mapped(values, str(root.filename), offset)
+    return InMemory(values if hasattr(values, "mask") else np.asarray(values))
+
+
+class Lazy(Stored):
+    """Anything picklable that reads a box when asked, such as a variable of a NetCDF file."""
+
+    def __init__(
+        self,
+        name: str,
+        get: Callable[[Box], NDArray[Any]],
+        like: Any,
+        chunks: Sequence[int] | None = None,
+    ) -> None:
+        self.shape, self.dtype = tuple(like.shape), np.dtype(like.dtype)
+        self._name, self._get, self._chunks = name, get, chunks or (1,) * len(self.shape)
+
+    def cuts(self, axis: int) -> range:
+        return range(0, self.shape[axis], self._chunks[axis])
+
+    def slabs(self, box: Box, axis: int) -> Rows:
+        parts = partial(
+            slab_boxes, box, axis, self._chunks[axis], self.dtype.itemsize, 4 * BLOCK_BYTES
+        )
+        return Rows(partial(_read_lazily, self._name, self._get, parts, axis))
+
+
+def _read_lazily(
+    name: str, get: Callable[[Box], NDArray[Any]], parts: Callable[[], Iterator[Box]], axis: int
+) -> Iterator[NDArray[Any]]:
+    for part in parts():
+        where = f"rows {part[axis].start:,} to {part[axis].stop:,} of {name}"
+        yield attempt(partial(get, part), where)

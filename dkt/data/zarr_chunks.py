@@ -1,0 +1,168 @@
+"""Find and fetch the stored bytes of a Zarr array's chunks, inside shards too."""
+
+import asyncio
+import io
+import os
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, BinaryIO, TypeVar
+
+import numcodecs
+import numpy as np
+from numpy.typing import NDArray
+from zarr.abc.store import ByteRequest, RangeByteRequest, SuffixByteRequest
+from zarr.core.buffer import default_buffer_prototype
+from zarr.core.sync import sync
+from zarr.storage import LocalStore, MemoryStore, ZipStore
+
+from dkt.data.failures import Secrets, attempt
+
+T = TypeVar("T")
+Index = tuple[int, ...]
+Place = tuple[str, ByteRequest | None]
+
+REQUESTS = 32
+"""How many requests one reader has open at a remote store."""
+
+_EMPTY = 2**64 - 1
+
+
+class Chunks:
+    """Where an array's chunks are. It pickles small, and its repr shows no credential.
+
+    ``shape`` is that of the smallest chunks that can be fetched on their own.
+    """
+
+    def __init__(self, name: str, array: Any, secrets: Secrets) -> None:
+        self.name, self.secrets = name, secrets
+        self._store, self._prefix = array.store, f"{array.path}/".lstrip("/")
+        self._root = os.path.abspath(self._store.root) if type(self._store) is LocalStore else None
+        self.remote = not isinstance(self._store, LocalStore | MemoryStore | ZipStore)
+        metadata = array.metadata
+        self._encoding = getattr(metadata, "chunk_key_encoding", None)
+        self._separator = getattr(metadata, "dimension_separator", ".")
+        self.shape: Index = array.shards or array.chunks
+        self.codecs = [codec.to_dict() for codec in getattr(metadata, "codecs", ())]
+        self._per_shard: Index | None = None
+        if [codec["name"] for codec in self.codecs] == ["sharding_indexed"]:
+            self._enter_shards(self.codecs[0]["configuration"])
+
+    def _enter_shards(self, sharding: dict[str, Any]) -> None:
+        first, *rest = sharding["index_codecs"]
+        little = first.get("configuration", {}).get("endian", "little") == "little"
+        if first["name"] == "bytes" and little and rest in ([], [{"name": "crc32c"}]):
+            inner = tuple(sharding["chunk_shape"])
+            self._per_shard = tuple(a // b for a, b in zip(self.shape, inner, strict=True))
+            self.shape, self.codecs = inner, list(sharding["codecs"])
+            self._checked, self._index_last = bool(rest), sharding["index_location"] == "end"
+
+    def key(self, index: Index) -> str:
+        """The key of the object that holds this chunk."""
+        if self._per_shard:
+            index = tuple(i // n for i, n in zip(index, self._per_shard, strict=True))
+        if self._encoding is None:
+            return self._separator.join(map(str, index))
+        return str(self._encoding.encode_chunk_key(index))
+
+    def attempt(self, read: Callable[[], T], index: Index, *, retry: bool = False) -> T:
+        where = f"chunk {self.key(index)} of {self.name}"
+        return attempt(read, where, self.secrets, remote=retry and self.remote)
+
+    def exist(self, indices: Sequence[Index]) -> list[bool]:
+        if self._per_shard:
+            return [place is not None for place in self._places(indices, {})]
+        keys = [self._prefix + self.key(index) for index in indices]
+        if self._root is not None:
+            return [os.path.exists(f"{self._root}/{key}") for key in keys]
+        return self._ask([partial(self._store.exists, key) for key in keys], indices)
+
+    def fetch(self, indices: Sequence[Index], shards: dict[str, Any]) -> Iterator[BinaryIO | None]:
+        """Each chunk's bytes, or None if it is absent. ``shards`` keeps indexes between calls."""
+        if self._root is not None and not self._per_shard:
+            for index in indices:
+                file = self.attempt(partial(self._open, self.key(index)), index)
+                try:
+                    yield file
+                finally:
+                    if file is not None:
+                        file.close()
+            return
+        batch = REQUESTS if self.remote else 1
+        for start in range(0, len(indices), batch):
+            some = indices[start : start + batch]
+            for data in self._get(self._places(some, shards), some):
+                yield None if data is None else io.BytesIO(data)
+
+    def _places(self, indices: Sequence[Index], shards: dict[str, Any]) -> list[Place | None]:
+        keys = [self.key(index) for index in indices]
+        if not self._per_shard:
+            return [(key, None) for key in keys]
+        if len(shards) > 1024:
+            shards.clear()
+        new = {key: index for key, index in zip(keys, indices, strict=True) if key not in shards}
+        size = 16 * int(np.prod(self._per_shard)) + 4 * self._checked
+        part = SuffixByteRequest(size) if self._index_last else RangeByteRequest(0, size)
+        found = self._get([(key, part) for key in new], list(new.values()))
+        for (key, index), data in zip(new.items(), found, strict=True):
+            shards[key] = None if data is None else self.attempt(partial(self._table, data), index)
+        places: list[Place | None] = []
+        for key, index in zip(keys, indices, strict=True):
+            within = tuple(i % n for i, n in zip(index, self._per_shard, strict=True))
+            start, size = (_EMPTY, 0) if shards[key] is None else shards[key][within].tolist()
+            places.append(None if start == _EMPTY else (key, RangeByteRequest(start, start + size)))
+        return places
+
+    def _table(self, data: bytes) -> NDArray[np.uint64]:
+        if self._checked:
+            data = numcodecs.get_codec({"id": "crc32c"}).decode(data)
+        return np.frombuffer(data, "<u8").reshape(*self._per_shard or (), 2)
+
+    def _open(self, key: str) -> BinaryIO | None:
+        try:
+            return open(f"{self._root}/{self._prefix}{key}", "rb")
+        except FileNotFoundError:
+            return None
+
+    def _get(self, places: Sequence[Place | None], indices: Sequence[Index]) -> list[bytes | None]:
+        if self._root is None:
+            return self._ask([partial(self._download, place) for place in places], indices)
+        return [
+            self.attempt(partial(self._read, *place), index) if place else None
+            for place, index in zip(places, indices, strict=True)
+        ]
+
+    def _read(self, key: str, part: Any) -> bytes | None:
+        file = self._open(key)
+        if file is None:
+            return None
+        with file:
+            if isinstance(part, SuffixByteRequest):
+                file.seek(-part.suffix, os.SEEK_END)
+                return file.read()
+            file.seek(part.start)
+            return file.read(part.end - part.start)
+
+    async def _download(self, place: Place | None) -> bytes | None:
+        if place is None:
+            return None
+        data = await self._store.get(self._prefix + place[0], default_buffer_prototype(), place[1])
+        return None if data is None else data.to_bytes()
+
+    def _ask(self, requests: list[Callable[[], Awaitable[T]]], indices: Sequence[Index]) -> list[T]:
+        """Make the requests together, and then any that failed on its own, with retries."""
+
+        async def gather(some: list[Callable[[], Awaitable[T]]], forgive: bool) -> list[Any]:
+            return await asyncio.gather(*(ask() for ask in some), return_exceptions=forgive)
+
+        def alone(request: Callable[[], Awaitable[T]]) -> Any:
+            return sync(gather([request], False))[0]
+
+        answers = []
+        for start in range(0, len(requests), REQUESTS):
+            answers += sync(gather(requests[start : start + REQUESTS], True))
+        return [
+            self.attempt(partial(alone, request), index, retry=True)
+            if isinstance(answer, BaseException)
+            else answer
+            for answer, request, index in zip(answers, requests, indices, strict=True)
+        ]
