@@ -1,7 +1,7 @@
 """Seeded synthetic samples of any size, from the experiments of the kernel-testing papers.
 
 Each generator returns ``n`` rows of float32, and takes two options. ``rng`` is a seed or a
-Generator; ``None`` draws a seed. ``chunks`` is ``"auto"`` (about 32 MB) or a number of rows for
+Generator; ``None`` draws a seed. ``chunks`` is ``"auto"`` (about 16 MB) or a number of rows for
 a lazy Dask array, and ``None`` for a NumPy array. The values never depend on ``chunks``.
 """
 

@@ -45,7 +45,7 @@ def test_other_parameters_make_another_dask_array():
 
 def test_any_row_of_a_terabyte_can_be_made_alone():
     x = datasets.gaussian(2**32, 64, rng=0)
-    assert (x.nbytes, x.npartitions) == (2**40, 2**15)
+    assert (x.nbytes, x.npartitions) == (2**40, 2**16)
     assert_allclose(x[-5000:].compute().std(), 1, atol=0.01)
 
 

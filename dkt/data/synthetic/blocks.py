@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 _BLOCK_VALUES = 2**18
-_BLOCKS_PER_CHUNK = 32
+# From 32 MB on, glibc maps fresh pages for every chunk, which costs more than drawing them.
+_BLOCKS_PER_CHUNK = 16
 
 
 class Block(NamedTuple):
@@ -56,7 +57,7 @@ class Draw:
         return out if (first, last) == (start, stop) else out[start - first : stop - first].copy()
 
     def lazy(self, chunk_size: int | None) -> Any:
-        """A Dask array with this many rows to a chunk, or else about 32 MB."""
+        """A Dask array with this many rows to a chunk, or else about 16 MB."""
         from dask.array import Array
         from dask.array.core import normalize_chunks
         from dask.base import tokenize
