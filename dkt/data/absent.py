@@ -43,7 +43,7 @@ class _Array:
         cells, count = product(*self._across), 1
         while rows and (some := list(islice(cells, count))):
             found = self.chunks.exist([self.index(row, cell) for row in rows for cell in some])
-            stored = np.reshape(found, (len(rows), -1)).any(axis=1)
+            stored: Any = np.reshape(found, (len(rows), -1)).any(axis=1)
             rows = [row for row, any_stored in zip(rows, stored, strict=True) if not any_stored]
             count = min(2 * count, 64)
         return rows
@@ -83,6 +83,7 @@ class Census:
         inner = prod(self._shape[1:])
         for box in self._empty_boxes(start // inner, -(-stop // inner)):
             array = self._arrays[0]
+            array.chunks.require_array()
             key = array.chunks.key(array.index([span.start for span in box]))
             raise InputError(
                 f"{self._name} has no chunk stored for rows {box[0].start:,} to {box[0].stop:,} "

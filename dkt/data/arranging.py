@@ -39,7 +39,8 @@ def arrange(choice: Choice, like: Arranged | None, *, gaps_are_levels: bool) -> 
         if len(fields) > 1:
             fields = [choice.fields[key] for key in like.choice.fields]
     coords: dict[str, NDArray[Any]] = {}
-    parts, sources = [], []
+    parts: list[FieldSource] = []
+    sources = []
     for field, model in zip(fields, models, strict=True):
         part = _lay_out(choice, field, model, coords, gaps_are_levels)
         if parts and part.row_shape != parts[0].row_shape:
@@ -80,10 +81,8 @@ def label_source(choice: Choice, like: FieldSource, field: Field) -> Source:
 
 def _one_for_one(choice: Choice, model: Choice) -> bool:
     """Whether the fields pair off. A plain array may also stand for several side by side."""
-    if len(choice.fields) == len(model.fields) == 1:
-        return True
     if not (choice.bundle.several and model.bundle.several):
-        return False
+        return len(choice.fields) == len(model.fields) == 1
     for one, other in ((choice, model), (model, choice)):
         lacking = [key for key in one.fields if key not in other.fields]
         if lacking:
@@ -107,6 +106,7 @@ def _lay_out(
     cells = cells_of(field, gaps_are_levels=gaps_are_levels)
     size = prod([shape[axis] for axis in axes])
     check_limits(name, prod([shape[axis] for axis in row_axes]), size * cells.span)
+    dims: tuple[str, ...]
     if field.dims is None:
         dims, sizes = (("feature",), (size,)) if axes else ((), ())
         variable = Variable(field.name, dims, sizes, span=cells.span)
@@ -141,7 +141,7 @@ def _on_grid_of(part: FieldSource, model: FieldSource) -> Source:
             f"{part.feature_shape} in the other. Give them the same features, on the same grid."
         )
     shared = [key for key in ours.coords if key in theirs.coords]
-    orders = {}
+    orders: dict[str, NDArray[np.intp]] = {}
     for key in sorted(shared, key=lambda key: key not in ours.dims):
         (dims, values), (model_dims, wanted) = ours.coords[key], theirs.coords[key]
         if sorted(dims) != sorted(model_dims):

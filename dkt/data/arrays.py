@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 
 from dkt.data.absent import Census, census_of, guard
 from dkt.data.arranging import Arranged, arrange, label_source
-from dkt.data.choosing import Choice, as_names, check_names, choose, listed
+from dkt.data.choosing import as_names, check_names, choose, listed
 from dkt.data.combining import end_to_end
 from dkt.data.containers import open_container
-from dkt.data.fields import Bundle
+from dkt.data.dates import date_part
+from dkt.data.fields import Bundle, Field
 from dkt.data.source import DataOptions, Source
+from dkt.data.stored import InMemory
 from dkt.errors import InputError
 
 
@@ -59,13 +61,11 @@ def open_arrays(
         choice = choose(bundles[0], options, model.choice.row_dims if model else ())
         first = arrange(choice, None if match == "rows" else model, gaps_are_levels=levels)
         model = model or first
+        like = first if match == "rows" else model
         rest = [
-            arrange(choose(bundle, options, choice.row_dims), first, gaps_are_levels=levels)
+            arrange(choose(bundle, options, choice.row_dims), like, gaps_are_levels=levels)
             for bundle in bundles[1:]
         ]
-        if rest and match != "rows":
-            # The files follow the first input's order of labels, as the first of them does.
-            rest = [arrange(file.choice, model, gaps_are_levels=levels) for file in rest]
         opened[name] = _join(name, [first, *rest], options)
     return opened
 
@@ -102,10 +102,12 @@ def _join(name: str, files: list[Arranged], options: DataOptions) -> Opened:
         if census is not None:
             source, counted = guard(source, census, options.absent_chunks)
             notes += counted
+        elif options.absent_chunks == "omit" and not source.in_memory:
+            notes.append(f"dkt cannot see the chunks of {name}, so none was omitted as absent.")
         notes += file.choice.bundle.notes
         sources.append(source)
         censuses.append((source.n_rows, census))
-        if isinstance(options.groups, str) and (field := _named(file.choice, options.groups)):
+        if isinstance(options.groups, str) and (field := _labelling(file, options.groups)):
             labels.append(label_source(file.choice, file.parts[0], field))
     choice = files[0].choice
     return Opened(
@@ -113,10 +115,22 @@ def _join(name: str, files: list[Arranged], options: DataOptions) -> Opened:
         end_to_end("groups", labels) if labels else None,
         choice.bundle.several,
         choice.set_aside,
-        tuple(notes),
+        tuple(dict.fromkeys(notes)),
         tuple(censuses),
     )
 
 
-def _named(choice: Choice, name: str) -> Any:
-    return choice.bundle.coords.get(name) or choice.bundle.fields.get(name)
+def _labelling(file: Arranged, name: str) -> Field | None:
+    """A coordinate or variable, a row dimension, or a part of a date such as ``time.year``."""
+    bundle, row_dims = file.choice.bundle, file.choice.row_dims
+    known = {**bundle.fields, **bundle.coords}
+    if name in known:
+        return known[name]
+    if name in row_dims:
+        return Field(
+            name, InMemory(np.arange(file.parts[0].row_shape[row_dims.index(name)])), (name,)
+        )
+    whole, _, part = name.rpartition(".")
+    if whole in known and (labels := date_part(known[whole].load(), part)) is not None:
+        return Field(name, InMemory(labels), known[whole].dims)
+    return None

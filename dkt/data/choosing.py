@@ -48,7 +48,7 @@ def listed(names: Sequence[Any]) -> str:
 
 
 def choose(bundle: Bundle, options: DataOptions, usual_dims: tuple[str, ...]) -> Choice:
-    """Apply ``variables``, ``exclude`` and ``dim``. ``usual_dims`` are those of an earlier input."""
+    """Apply ``variables``, ``exclude`` and ``dim``. ``usual_dims`` are the first input's."""
     if not bundle.several:
         (field,) = bundle.fields.values()
         reason = unusable(field)
@@ -56,9 +56,10 @@ def choose(bundle: Bundle, options: DataOptions, usual_dims: tuple[str, ...]) ->
             raise InputError(f"{bundle.name} {reason}. Give real numbers or strings.")
         return Choice(bundle, {field.name: field}, _row_dims(bundle, [field], options, usual_dims))
 
-    wanted = as_names(options.variables)
+    every = {**bundle.fields, **bundle.coords}
+    asked = as_names(options.variables)
+    wanted = [key for key in (*every, *bundle.unreadable) if key in asked]
     skip = {*as_names(options.exclude), options.groups if isinstance(options.groups, str) else None}
-    every = {**bundle.coords, **bundle.fields}
     names = [key for key in wanted or (*bundle.fields, *bundle.unreadable) if key not in skip]
     reasons = {key: bundle.unreadable[key] for key in names if key in bundle.unreadable}
     fields = {key: every[key] for key in names if key in every}

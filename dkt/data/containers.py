@@ -1,8 +1,8 @@
 """Tell what kind of array an input is, and open it. A library is imported only for its own kind."""
 
 import glob
-import operator
 import os
+import re
 import sys
 from collections.abc import Mapping
 from functools import partial
@@ -14,10 +14,13 @@ from numpy.typing import NDArray
 from dkt.data.failures import Secrets, attempt, redact, require
 from dkt.data.fields import Bundle, Field
 from dkt.data.locations import enclosing_file, in_natural_order, is_url
+from dkt.data.npy import open_npy
 from dkt.data.stored import Box, Lazy, Stored, from_numpy
+from dkt.data.unwrapping import zarr_under
 from dkt.errors import InputError
 
-_NETCDF = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf")
+_NETCDF = re.compile(r"(.*://.*/.*\.(?:nc[34]?|cdf|netcdf))(?:/(.*))?", re.IGNORECASE)
+_SIGNATURES = {b"CDF": "netcdf", b"\x89HDF": "netcdf", b"\x93NUMPY": "npy", b"PK": "zarr"}
 
 
 def open_container(name: str, data: Any, storage_options: Mapping[str, Any] | None) -> list[Bundle]:
@@ -51,11 +54,11 @@ def _stored(name: str, data: Any) -> Stored:
     if _is(data, "dask.array", "Array"):
         from dkt.data.dask_arrays import DaskArray
 
-        return DaskArray(name, data)
+        return zarr_under(name, data) or DaskArray(name, data)
     if _is(data, "scipy.sparse", "sparray", "spmatrix") and data.ndim == 2:
         return Lazy(name, partial(_densify, data.tocsr()), data)
     if _is(data, "h5py", "Dataset"):
-        return Lazy(name, partial(operator.getitem, data), data, data.chunks)
+        return Lazy(name, data.__getitem__, data, data.chunks)
     try:
         return from_numpy(np.asanyarray(data))
     except ValueError:
@@ -97,29 +100,40 @@ def _expand(pattern: str, options: Mapping[str, Any] | None) -> list[str]:
 
 
 def _open_one(name: str, location: str, options: Mapping[str, Any] | None) -> Bundle:
-    file: str | None
-    if is_url(location):
-        netcdf = location.partition("?")[0].lower().endswith(_NETCDF)
-        file, inside, magic = location, "", b"CDF" if netcdf else b"PK"
-    else:
-        file, inside = enclosing_file(location)
-        if file is None and not os.path.isdir(location):
-            raise InputError(f"{name} does not exist. Check the path.")
-        magic = b"PK" if file is None else attempt(partial(_first_bytes, file), name)
-    if file is not None and magic.startswith((b"CDF", b"\x89HDF")):
+    kind, file, inside = _remote_kind(location) if is_url(location) else _local_kind(name, location)
+    if kind == "netcdf":
         from dkt.data.labelled import open_netcdf
 
         return open_netcdf(name, file, inside, options)
-    if magic.startswith(b"\x93NUMPY") and not inside:
-        values = attempt(partial(np.load, location, mmap_mode="r"), name)
-        return Bundle(name, {name: Field(name, from_numpy(values))})
-    if not magic.startswith(b"PK"):
-        raise InputError(
-            f"{name} is in no format that dkt knows. Give Zarr, NetCDF, .npy, Parquet or CSV."
-        )
+    if kind == "npy":
+        return Bundle(name, {name: Field(name, open_npy(name, location, options))})
     from dkt.data.zarr_stores import open_zarr
 
     return open_zarr(name, location, options)
+
+
+def _remote_kind(url: str) -> tuple[str, str, str]:
+    """The format by the URL's suffix, the URL of the file, and the path inside the file."""
+    plain, mark, query = url.partition("?")
+    if netcdf := _NETCDF.fullmatch(plain):
+        return "netcdf", netcdf[1] + mark + query, netcdf[2] or ""
+    return "npy" if plain.endswith(".npy") else "zarr", url, ""
+
+
+def _local_kind(name: str, path: str) -> tuple[str, str, str]:
+    """The format by the file's signature, the path of the file, and the path inside it."""
+    file, inside = enclosing_file(path)
+    if file is None:
+        if not os.path.isdir(path):
+            raise InputError(f"{name} does not exist. Check the path.")
+        return "zarr", path, ""
+    start = attempt(partial(_first_bytes, file), name)
+    for signature, kind in _SIGNATURES.items():
+        if start.startswith(signature):
+            return kind, file, inside
+    raise InputError(
+        f"{name} is in no format that dkt knows. Give Zarr, NetCDF, .npy, Parquet or CSV."
+    )
 
 
 def _first_bytes(path: str) -> bytes:

@@ -14,6 +14,14 @@ def date_decoder(attrs: Mapping[str, Any]) -> Callable[[NDArray[Any]], NDArray[A
     return partial(_decode, {key: attrs[key] for key in ("units", "calendar") if key in attrs})
 
 
+def date_part(dates: NDArray[Any], part: str) -> NDArray[Any] | None:
+    """The year, month or other ``part`` of each date, if they are dates and have one."""
+    import xarray as xr
+
+    found = getattr(getattr(xr.DataArray(dates), "dt", None), part, None)
+    return found.values if isinstance(found, xr.DataArray) else None
+
+
 def _decode(attrs: dict[str, Any], numbers: NDArray[Any]) -> NDArray[Any]:
     import xarray as xr
 

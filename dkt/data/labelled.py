@@ -3,7 +3,6 @@
 import os
 from collections.abc import Hashable, Mapping
 from functools import partial
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -16,9 +15,12 @@ from dkt.data.failures import Secrets, attempt, require
 from dkt.data.fields import Bundle, Field
 from dkt.data.locations import is_url
 from dkt.data.stored import Box, Lazy, Stored, from_numpy
+from dkt.data.unwrapping import zarr_under
 
 
-def open_xarray(name: str, data: Any, *, netcdf: bool = False) -> Bundle:
+def open_xarray(
+    name: str, data: Any, *, netcdf: bool = False, remote: Secrets | None = None
+) -> Bundle:
     """Open a DataArray or Dataset. With ``netcdf``, its numbers are as a NetCDF file holds them."""
     if isinstance(data, xr.DataTree):
         data = data.to_dataset()
@@ -33,7 +35,9 @@ def open_xarray(name: str, data: Any, *, netcdf: bool = False) -> Bundle:
         for key, variable in variables.items()
         if lost_zeros(variable.dtype, variable.encoding)
     )
-    fields, coords = (_fields(name, each, netcdf) for each in (variables, data.coords.variables))
+    fields, coords = (
+        _fields(name, each, netcdf, remote) for each in (variables, data.coords.variables)
+    )
     return Bundle(name, fields, coords, several, notes=notes)
 
 
@@ -42,8 +46,8 @@ def open_netcdf(
 ) -> Bundle:
     """Open a file, or the group or variable ``inside`` it."""
     remote = is_url(file)
-    if remote or find_spec("h5netcdf") is None:
-        require("h5netcdf" if remote else "netCDF4", "netcdf", f"{name} is a NetCDF file")
+    for module in ("h5netcdf", "h5py") if remote else ("netCDF4",):
+        require(module, "netcdf", f"{name} is a NetCDF file")
     secrets = Secrets(storage_options)
 
     def open_group(group: str) -> xr.Dataset:
@@ -67,13 +71,15 @@ def open_netcdf(
     data: Any = attempt(partial(open_group, group), name, secrets, remote=remote)
     if last:
         data = data[last] if last in data else attempt(partial(open_group, inside), name, secrets)
-    return open_xarray(name, data, netcdf=True)
+    return open_xarray(name, data, netcdf=True, remote=secrets if remote else None)
 
 
-def _fields(name: str, variables: Mapping[Hashable, Any], netcdf: bool) -> dict[str, Field]:
+def _fields(
+    name: str, variables: Mapping[Hashable, Any], netcdf: bool, remote: Secrets | None
+) -> dict[str, Field]:
     fields = {}
     for key, variable in variables.items():
-        stored, attrs = _stored(f"{key} in {name}", variable), variable.attrs
+        stored, attrs = _stored(f"{key} in {name}", variable, remote), variable.attrs
         if netcdf:
             decoding = packing(stored.dtype, attrs, netcdf=True)
         else:
@@ -83,7 +89,9 @@ def _fields(name: str, variables: Mapping[Hashable, Any], netcdf: bool) -> dict[
     return fields
 
 
-def _stored(name: str, variable: xr.Variable) -> Stored:
+def _stored(name: str, variable: xr.Variable, remote: Secrets | None) -> Stored:
+    if direct := zarr_under(name, variable._data):
+        return direct
     if variable.chunks is not None:
         from dkt.data.dask_arrays import DaskArray
 
@@ -92,7 +100,7 @@ def _stored(name: str, variable: xr.Variable) -> Stored:
         return from_numpy(variable.values)
     preferred = variable.encoding.get("preferred_chunks", {})
     chunks = [size if isinstance(size := preferred.get(dim), int) else 1 for dim in variable.dims]
-    return Lazy(name, _Slicer(variable), variable, chunks)
+    return Lazy(name, _Slicer(variable), variable, chunks, remote)
 
 
 class _Slicer:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.data.failures import attempt
+from dkt.data.failures import Secrets, attempt
 from dkt.data.source import Rows
 
 Box = tuple[slice, ...]
@@ -133,7 +133,10 @@ def from_numpy(values: NDArray[Any]) -> Stored:
 
 
 class Lazy(Stored):
-    """Anything picklable that reads a box when asked, such as a variable of a NetCDF file."""
+    """Anything picklable that reads a box when asked, such as a variable of a NetCDF file.
+
+    Reads are retried if it is ``remote``, in which case that holds the secrets to hide.
+    """
 
     def __init__(
         self,
@@ -141,23 +144,19 @@ class Lazy(Stored):
         get: Callable[[Box], NDArray[Any]],
         like: Any,
         chunks: Sequence[int] | None = None,
+        remote: Secrets | None = None,
     ) -> None:
         self.shape, self.dtype = tuple(like.shape), np.dtype(like.dtype)
-        self._name, self._get, self._chunks = name, get, chunks or (1,) * len(self.shape)
+        self._name, self._get, self._remote = name, get, remote
+        self._chunks = chunks or (1,) * len(self.shape)
 
     def cuts(self, axis: int) -> range:
         return range(0, self.shape[axis], self._chunks[axis])
 
     def slabs(self, box: Box, axis: int) -> Rows:
-        parts = partial(
-            slab_boxes, box, axis, self._chunks[axis], self.dtype.itemsize, 4 * BLOCK_BYTES
-        )
-        return Rows(partial(_read_lazily, self._name, self._get, parts, axis))
+        return Rows(partial(self._read, box, axis))
 
-
-def _read_lazily(
-    name: str, get: Callable[[Box], NDArray[Any]], parts: Callable[[], Iterator[Box]], axis: int
-) -> Iterator[NDArray[Any]]:
-    for part in parts():
-        where = f"rows {part[axis].start:,} to {part[axis].stop:,} of {name}"
-        yield attempt(partial(get, part), where)
+    def _read(self, box: Box, axis: int) -> Iterator[NDArray[Any]]:
+        for part in slab_boxes(box, axis, self._chunks[axis], self.dtype.itemsize, 4 * BLOCK_BYTES):
+            where = f"rows {part[axis].start:,} to {part[axis].stop:,} of {self._name}"
+            yield attempt(partial(self._get, part), where, self._remote, remote=bool(self._remote))

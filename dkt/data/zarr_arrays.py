@@ -21,11 +21,8 @@ from numpy.typing import NDArray
 from dkt.data.failures import Secrets, attempt
 from dkt.data.source import Rows
 from dkt.data.stored import BLOCK_BYTES, Box, Stored, extents, narrowed, slab_boxes, steps
-from dkt.data.zarr_chunks import REQUESTS, Chunks, Index
+from dkt.data.zarr_chunks import Chunks, Index
 from dkt.errors import InputError
-
-_REMOTE_BYTES = 32 << 20
-"""How much a reader asks of a remote store at once, to hide its latency."""
 
 
 class ZarrArray(Stored):
@@ -86,6 +83,7 @@ class _Stock:
 
     def read(self, box: Box, axis: int) -> Iterator[NDArray[Any]]:
         array, chunks = zarr.Array(zarr.AsyncArray(*self._place)), self._chunks
+        chunks.require_array()
         for part in slab_boxes(
             box, axis, chunks.shape[axis], array.dtype.itemsize, 4 * BLOCK_BYTES
         ):
@@ -130,7 +128,9 @@ class _Direct:
             (index,) = _indices(narrowed(box, 0, start, stop), chunks.shape)
             inside = _shifted(box, [i * n for i, n in zip(index, chunks.shape, strict=True)])
             for file in chunks.fetch([index], shards):
-                if file is not None:
+                if file is None:
+                    chunks.require_array()
+                else:
                     chunks.attempt(
                         partial(decoder.open, file, start % length * self._row_bytes), index
                     )
@@ -147,7 +147,7 @@ class _Direct:
         """Decode a row of chunks, or several small ones, into one slab."""
         chunks, shape = self._chunks, self._chunks.shape
         decoder = _Decoder(self._codec, shape[0] * self._row_bytes)
-        target = min(_REMOTE_BYTES, REQUESTS * decoder.size) if chunks.remote else BLOCK_BYTES
+        target = max(BLOCK_BYTES, chunks.batch * decoder.size)
         scratch, room = np.empty(shape, self._dtype), np.empty(0, self._dtype)
         shards: dict[str, Any] = {}
         for part in slab_boxes(box, axis, shape[axis], self._dtype.itemsize, target):
@@ -155,12 +155,12 @@ class _Direct:
             if room.size < size:
                 room = np.empty(size, self._dtype)
             slab = room[:size].reshape(extents(part))
-            indices = _indices(part, shape)
+            indices, filled = _indices(part, shape), False
             for file, index in zip(chunks.fetch(indices, shards), indices, strict=True):
                 overlap = _overlap(part, index, shape)
                 out = slab[_shifted(overlap, [span.start for span in part])]
                 if file is None:
-                    out[...] = self._fill
+                    out[...], filled = self._fill, True
                 elif out.shape == shape and out.flags.c_contiguous:
                     chunks.attempt(partial(decoder.decode, file, out, shape[0], True), index)
                 else:
@@ -170,6 +170,8 @@ class _Direct:
                         partial(decoder.decode, file, scratch, inside[0].stop, last), index
                     )
                     out[...] = scratch[inside]
+            if filled:
+                chunks.require_array()
             yield slab
 
     def _ends_chunk(self, row: int) -> bool:
@@ -193,7 +195,7 @@ class _Decoder:
             self._packed = np.empty(self.size + 64, np.uint8)
         count = file.readinto(self._packed)  # type: ignore[attr-defined]
         # Blosc trusts its header, and would read past the end of a truncated chunk.
-        size, _, packed_size = struct.unpack("<III", self._packed[4:count][:12])
+        size, _, packed_size = struct.unpack("<III", self._packed[4:count][:12].data)
         if size != self.size or packed_size > count:
             raise ValueError("it is truncated, or its header is damaged")
         blosc.decompress(self._packed[:packed_size], chunk.reshape(-1).view(np.uint8))

@@ -5,6 +5,7 @@ import io
 import os
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
+from math import prod
 from typing import Any, BinaryIO, TypeVar
 
 import numcodecs
@@ -16,6 +17,7 @@ from zarr.core.sync import sync
 from zarr.storage import LocalStore, MemoryStore, ZipStore
 
 from dkt.data.failures import Secrets, attempt
+from dkt.errors import InputError
 
 T = TypeVar("T")
 Index = tuple[int, ...]
@@ -24,6 +26,7 @@ Place = tuple[str, ByteRequest | None]
 REQUESTS = 32
 """How many requests one reader has open at a remote store."""
 
+_REMOTE_BYTES = 32 << 20
 _EMPTY = 2**64 - 1
 
 
@@ -36,13 +39,15 @@ class Chunks:
     def __init__(self, name: str, array: Any, secrets: Secrets) -> None:
         self.name, self.secrets = name, secrets
         self._store, self._prefix = array.store, f"{array.path}/".lstrip("/")
-        self._root = os.path.abspath(self._store.root) if type(self._store) is LocalStore else None
+        self._root = str(self._store.root) if type(self._store) is LocalStore else None
         self.remote = not isinstance(self._store, LocalStore | MemoryStore | ZipStore)
         metadata = array.metadata
         self._encoding = getattr(metadata, "chunk_key_encoding", None)
         self._separator = getattr(metadata, "dimension_separator", ".")
         self.shape: Index = array.shards or array.chunks
         self.codecs = [codec.to_dict() for codec in getattr(metadata, "codecs", ())]
+        self._metadata_key = "zarr.json" if metadata.zarr_format == 3 else ".zarray"
+        self._itemsize = array.dtype.itemsize
         self._per_shard: Index | None = None
         if [codec["name"] for codec in self.codecs] == ["sharding_indexed"]:
             self._enter_shards(self.codecs[0]["configuration"])
@@ -55,6 +60,12 @@ class Chunks:
             self._per_shard = tuple(a // b for a, b in zip(self.shape, inner, strict=True))
             self.shape, self.codecs = inner, list(sharding["codecs"])
             self._checked, self._index_last = bool(rest), sharding["index_location"] == "end"
+
+    @property
+    def batch(self) -> int:
+        """How many chunks to ask for at once: enough to hide a remote store's latency."""
+        fit = _REMOTE_BYTES // max(1, self._itemsize * prod(self.shape))
+        return min(REQUESTS, max(1, fit)) if self.remote else 1
 
     def key(self, index: Index) -> str:
         """The key of the object that holds this chunk."""
@@ -71,7 +82,18 @@ class Chunks:
     def exist(self, indices: Sequence[Index]) -> list[bool]:
         if self._per_shard:
             return [place is not None for place in self._places(indices, {})]
-        keys = [self._prefix + self.key(index) for index in indices]
+        return self._exist([self.key(index) for index in indices], indices)
+
+    def require_array(self) -> None:
+        """Refuse to take chunks for absent when it is the whole array that cannot be seen."""
+        if not self._exist([self._metadata_key], [(0,) * len(self.shape)])[0]:
+            raise InputError(
+                f"A worker cannot find {self.name}. Keep it in place while the test runs, on "
+                "storage that every worker can reach."
+            )
+
+    def _exist(self, names: list[str], indices: Sequence[Index]) -> list[bool]:
+        keys = [self._prefix + name for name in names]
         if self._root is not None:
             return [os.path.exists(f"{self._root}/{key}") for key in keys]
         return self._ask([partial(self._store.exists, key) for key in keys], indices)
@@ -87,7 +109,7 @@ class Chunks:
                     if file is not None:
                         file.close()
             return
-        batch = REQUESTS if self.remote else 1
+        batch = self.batch
         for start in range(0, len(indices), batch):
             some = indices[start : start + batch]
             for data in self._get(self._places(some, shards), some):
@@ -100,7 +122,7 @@ class Chunks:
         if len(shards) > 1024:
             shards.clear()
         new = {key: index for key, index in zip(keys, indices, strict=True) if key not in shards}
-        size = 16 * int(np.prod(self._per_shard)) + 4 * self._checked
+        size = 16 * prod(self._per_shard) + 4 * self._checked
         part = SuffixByteRequest(size) if self._index_last else RangeByteRequest(0, size)
         found = self._get([(key, part) for key in new], list(new.values()))
         for (key, index), data in zip(new.items(), found, strict=True):

@@ -17,7 +17,7 @@ from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, ZipSto
 
 from dkt.data.conventions import packing
 from dkt.data.dates import date_decoder
-from dkt.data.failures import Secrets, attempt, redact
+from dkt.data.failures import Secrets, attempt
 from dkt.data.fields import Bundle, Field
 from dkt.data.locations import enclosing_file, in_natural_order, is_url
 from dkt.data.stored import InMemory
@@ -29,9 +29,7 @@ _METADATA = {"zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"}
 
 def open_zarr(name: str, target: Any, storage_options: Mapping[str, Any] | None) -> Bundle:
     place = attempt(partial(_locate, target, storage_options), name, Secrets(storage_options))
-    filesystem = getattr(place.store, "fs", None)
-    secrets = Secrets(storage_options, getattr(filesystem, "storage_options", None))
-    reader = _Reader(name, place.store, secrets)
+    reader = _Reader(name, place.store, _secrets(place.store, storage_options))
     node = reader.node(place.path)
     if node is None:
         raise InputError(
@@ -39,6 +37,17 @@ def open_zarr(name: str, target: Any, storage_options: Mapping[str, Any] | None)
             "with zarr.json, .zarray or .zgroup in it, or to a NetCDF, Parquet, CSV or .npy file."
         )
     return reader.array(node) if isinstance(node, zarr.Array) else reader.group(node)
+
+
+def read_as_is(name: str, array: Any) -> ZarrArray:
+    """An array that another library has opened, with the metadata that it saw."""
+    place = attempt(partial(_locate, array, None), name)
+    array = _with_true_separator(zarr.Array(zarr.AsyncArray(array.metadata, place)))
+    return ZarrArray(name, array, _secrets(place.store, None))
+
+
+def _secrets(store: Any, storage_options: Mapping[str, Any] | None) -> Secrets:
+    return Secrets(storage_options, getattr(getattr(store, "fs", None), "storage_options", None))
 
 
 def _locate(target: Any, storage_options: Mapping[str, Any] | None) -> StorePath:
@@ -50,6 +59,9 @@ def _locate(target: Any, storage_options: Mapping[str, Any] | None) -> StorePath
     if isinstance(place.store, ZipStore):
         # A zip that is open for writing would be emptied by each worker that unpickled it.
         return StorePath(_open_zip(place.store.path), place.path)
+    if type(place.store) is LocalStore:
+        # A worker may have another working directory.
+        return StorePath(LocalStore(place.store.root.absolute(), read_only=True), place.path)
     return place
 
 
@@ -187,7 +199,7 @@ class _Reader:
             # xarray keeps _FillValue here. Zero is Zarr's default, and no sign of a gap.
             if array.fill_value and (dims or "scale_factor" in attrs or "add_offset" in attrs):
                 attrs.setdefault("_FillValue", array.fill_value)
-        stored = self._attempt(partial(ZarrArray, redact(name), array, self._secrets))
+        stored = self._attempt(partial(ZarrArray, name, array, self._secrets))
         decoding = packing(array.dtype, attrs, netcdf=False)
         return Field(key, stored, dims and tuple(dims), decoding, date_decoder(attrs))
 
@@ -199,7 +211,7 @@ def _coordinates(node: Any) -> Iterator[str]:
 
 def _with_true_separator(array: Any) -> Any:
     """Early writers nested the chunks in folders without saying so in the metadata."""
-    if array.ndim < 2 or array.metadata.dimension_separator == "/":
+    if array.ndim < 2 or getattr(array.metadata, "dimension_separator", "/") == "/":
         return array
     if isinstance(array.store, LocalStore):
         with os.scandir(array.store.root / array.path) as entries:
