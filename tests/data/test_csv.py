@@ -12,7 +12,7 @@ from dkt.data.tables.csv_layout import last_record_end
 from dkt.errors import InputError
 from tests.data.table_tools import numbers, opened, orders, rows_of
 
-csv = pytest.importorskip("dkt.data.tables.csv", exc_type=ImportError)
+csv = pytest.importorskip("dkt.data.tables.csv_records", exc_type=ImportError)
 
 
 def saved(frame=None, **options):

@@ -91,10 +91,12 @@ def test_dates_and_identifiers_are_set_aside_and_measurements_are_not(store):
         "as float": np.arange(n) * 10.0,
         "filtered": np.sort(rng.choice(3 * n, n, replace=False)),
         "shuffled": rng.permutation(n),
+        "invoice_no": np.sort(rng.choice(10**9, n, replace=False)),
         "userId": rng.choice(10**12, n, replace=False),
     }
     measurements = {
         "salary": np.sort(rng.choice(10**6, n, replace=False)),
+        "key_length": rng.choice(10**6, n, replace=False),
         "height": np.sort(rng.normal(size=n)),
         "age": np.sort(rng.integers(18, 90, n)),
         "store_id": rng.integers(0, 9, n),
@@ -245,5 +247,5 @@ def test_privacy_looks_at_types_alone(tmp_path):
 def test_a_missing_reader_names_the_install_command(monkeypatch):
     frame = orders()
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(InputError, match="pip install pyarrow"):
+    with pytest.raises(InputError, match=r"pyarrow.*pip install"):
         opened(frame)

@@ -1,12 +1,11 @@
 """Open DataFrames, Parquet and CSV as sources. Importing this needs neither pandas nor Arrow."""
 
 from collections.abc import Mapping
-from importlib.util import find_spec
 from typing import Any, Literal, NamedTuple
 
+from dkt.data.failures import require
 from dkt.data.source import DataOptions, Source
 from dkt.data.tables.formats import is_table
-from dkt.errors import InputError
 
 __all__ = ["OpenedTables", "is_table", "open_tables"]
 
@@ -27,17 +26,17 @@ def open_tables(
     *,
     match: Literal["features", "rows", "both"],
     public: bool = False,
+    alone: bool = True,
 ) -> OpenedTables:
     """Open each table under its argument's name, with one variable for each column.
 
     Columns are matched by name unless ``match`` is ``"rows"``. With ``public``, nothing that is
-    decided or reported depends on a value in the tables.
+    decided or reported depends on a value in the tables. Unless they are ``alone``, the options
+    may name what only another input has.
     """
-    if find_spec("pyarrow") is None:
-        raise InputError(
-            f"{next(iter(inputs))} is a table, and reading tables needs pyarrow. "
-            "Install it with: pip install pyarrow"
-        )
+    require("pyarrow", "tables", f"{next(iter(inputs))} is a table")
     from dkt.data.tables.matching import match_tables
 
-    return OpenedTables(*match_tables(inputs, options, by_name=match != "rows", public=public))
+    return OpenedTables(
+        *match_tables(inputs, options, by_name=match != "rows", public=public, alone=alone)
+    )

@@ -14,7 +14,8 @@ from dkt.data.tables.table import Table
 from dkt.data.tables.values import family, to_numbers, to_text
 from dkt.errors import InputError
 
-_KEY_WORDS = {"id", "uid", "uuid", "key", "pk", "idx", "rowid", "unnamed", "serial", "seq"}
+_KEY_WORDS = {"id", "uid", "uuid", "key", "pk", "idx", "rowid", "unnamed"}
+_SERIAL_WORDS = {"no", "nr", "num", "number", "index", "row", "seq", "serial", "code", "ref"}
 _DATE_WORDS = {"date", "datetime", "timestamp", "stamp", "datum"}
 _TIME_WORDS = {"time", "ts", "epoch", "at", "day", "created", "updated"}
 
@@ -37,7 +38,9 @@ def describe(table: Table, samples: Mapping[str, pa.Array]) -> dict[str, Column]
         for name, sample in samples.items()
         if family(sample.type) == "text" and len(sample)
     }
-    mark = _decimal_mark(list(distinct.values())) if table.separator else "point"
+    marks = {name: _marks(text) for name, text in distinct.items()}
+    settled = {fitting[0] for fitting in marks.values() if len(fitting) == 1}
+    usual = settled.pop() if len(settled) == 1 else None
     columns = {}
     for name, sample in samples.items():
         holds, spelling = family(sample.type), "point"
@@ -47,7 +50,7 @@ def describe(table: Table, samples: Mapping[str, pa.Array]) -> dict[str, Column]
                 f"Give each part a column of its own, or pass exclude={name!r}."
             )
         if name in distinct:
-            holds, spelling = _read_text(table, name, distinct[name], mark)
+            holds, spelling = _read_text(table, name, distinct[name], marks[name], usual)
         if holds == "numbers" and len(sample):
             numbers = to_numbers(sample, spelling)
             numbers = numbers[~np.isnan(numbers)]
@@ -73,8 +76,14 @@ def is_identifier(columns: Sequence[Column]) -> bool:
     # Past 2**53, neighbouring integers are the same float.
     if not all(len(np.unique(n)) == len(n) or n.min() > 2**53 for n in numbers):
         return False
-    named = any(_KEY_WORDS & {(w := _words(column.name))[0], w[-1]} for column in columns)
-    return named or any(map(_counts, numbers))
+    for column, values in zip(columns, numbers, strict=True):
+        words = _words(column.name)
+        if words[0] == "id" or words[-1] in _KEY_WORDS or _counts(values):
+            return True
+        # Sorted measurements increase too, so the name must agree.
+        if words[-1] in _SERIAL_WORDS and len(values) >= 10 and (np.diff(values) > 0).all():
+            return True
+    return False
 
 
 def _is_countable(column: Column) -> bool:
@@ -100,7 +109,7 @@ def _are_dates(name: str, numbers: NDArray[np.float64]) -> bool:
     """Whether both name and range say that these are dates: 20240131, Unix or spreadsheet time."""
     word, low, high = _words(name)[-1], numbers.min(), numbers.max()
     ranges = [(6e8 * unit, 4e9 * unit) for unit in (1, 1e3, 1e6, 1e9)]
-    if (numbers % 100 <= 31).all() if np.isfinite(high - low) else False:
+    if np.isfinite(numbers).all() and (numbers % 100 <= 31).all():
         ranges.append((19000101, 21001231))
     if word in _DATE_WORDS:
         ranges.append((20_000, 70_000))
@@ -113,28 +122,28 @@ def _count(text: pa.Array, spelling: str) -> int:
 
 def _marks(text: pa.Array) -> list[str]:
     """The decimal marks with which every value is a number."""
+    if len(text) > 64 and len(first := _marks(text[:64])) < 2:
+        return [mark for mark in first if _count(text, mark) == len(text)]
     return [mark for mark in ("point", "comma") if _count(text, mark) == len(text)]
-
-
-def _decimal_mark(columns: Sequence[pa.Array]) -> str | None:
-    """The mark that a file's unambiguous columns agree on."""
-    settled = {marks[0] for marks in map(_marks, columns) if len(marks) == 1}
-    return settled.pop() if len(settled) == 1 else None
 
 
 def _having(text: pa.Array, pattern: str) -> pa.Array:
     return text.filter(pc.match_substring_regex(text, pattern))
 
 
-def _read_text(table: Table, name: str, text: pa.Array, mark: str | None) -> tuple[str, str]:
-    """What distinct values of text stand for, and their spelling."""
+def _read_text(
+    table: Table, name: str, text: pa.Array, marks: list[str], usual: str | None
+) -> tuple[str, str]:
+    """What distinct values of text stand for, and their spelling.
+
+    ``marks`` are the decimal marks that fit them, and ``usual`` is the one in the other columns.
+    """
     if not len(text):
         return "gaps", "point"
-    marks = _marks(text)
     if marks and len(_having(text, r"^0\d+$")):
         return "text", "point"
     if marks and table.separator:
-        return "numbers", marks[0] if len(marks) == 1 else mark or _guess_mark(table, name, text)
+        return "numbers", marks[0] if len(marks) == 1 else usual or _guess_mark(table, name, text)
     # Whoever stored whole numbers as text meant codes. Dask stores decimals as text unasked.
     if "point" in marks and len(_having(text, r"\.")):
         return "numbers", "point"
@@ -178,5 +187,5 @@ def not_a_number(table: str, column: str, value: str | None) -> InputError:
     return InputError(
         f"Column {column!r} of {table} seems to hold numbers, but {shown} is not a plain number. "
         "Correct it (leave a gap empty, and remove units, rows of units and totals), "
-        f"or pass exclude={column!r}."
+        f"or pass exclude={column!r}. If these are codes, start each with a letter."
     )

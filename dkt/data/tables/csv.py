@@ -1,47 +1,40 @@
 """Delimited text, cut into byte ranges that are counted once and then read inside the task."""
 
 import re
-import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import accumulate
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
-from fsspec.compression import compr
-from fsspec.utils import infer_compression
 from numpy.typing import NDArray
 
-from dkt.data.tables.csv_layout import Layout, find_layout, last_record_end, not_utf8
-from dkt.data.tables.files import File, all_columns, reading, require_columns
-from dkt.data.tables.formats import is_hidden
+from dkt.data.tables.csv_layout import last_record_end
+from dkt.data.tables.csv_records import (
+    Range,
+    all_cells,
+    blocks,
+    empty_rows,
+    open_quote,
+    opened,
+    parse_block,
+    read_layout,
+    record_start,
+    rough_ranges,
+)
+from dkt.data.tables.files import File, all_columns, require_columns
 from dkt.data.tables.spelling import GAPS
 from dkt.data.tables.table import Batch, Batches, Selection, Table, in_parallel, window
 from dkt.errors import InputError
 
-RANGE_BYTES = 2**22
-RECORD_BYTES = 2**18
-"""How far back from a cut its record's start is first looked for."""
-_LONGEST_RECORD = 2**26
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
-
-
-class _Range(NamedTuple):
-    """Whole records of a file. Without a ``stop``, they run to its end."""
-
-    file: File
-    layout: Layout
-    start: int
-    stop: int | None
 
 
 class _Census(NamedTuple):
     """What counting a range found."""
 
-    span: _Range
+    span: Range
     rows: int
     empty: int
     """How many of the rows have nothing in any field."""
@@ -50,7 +43,7 @@ class _Census(NamedTuple):
 
 
 class _Part(NamedTuple):
-    span: _Range
+    span: Range
     rows: int
     drop_empty: bool
 
@@ -60,7 +53,7 @@ class CsvTable(Table):
 
     def __init__(self, name: str, files: Sequence[File]) -> None:
         self.name, self._files = name, files
-        self._layouts = in_parallel(_read_layout, files)
+        self._layouts = in_parallel(read_layout, files)
         self.columns = all_columns(files, [layout.positions for layout in self._layouts])
         self.separator = self._layouts[0].separator
         self.unnamed = ("(unnamed first column)",) if self._layouts[0].row_labels else ()
@@ -69,7 +62,7 @@ class CsvTable(Table):
         ranges = []
         for file, layout in zip(self._files, self._layouts, strict=True):
             require_columns(file, layout.positions, names)
-            ranges.append(_rough_ranges(file, layout))
+            ranges.append(rough_ranges(file, layout))
         counted = iter(in_parallel(_count, [span for spans in ranges for span in spans]))
         self._parts = [p for spans in ranges for p in _parts([next(counted) for _ in spans])]
         self.edges = [0, *accumulate(part.rows for part in self._parts)]
@@ -79,150 +72,21 @@ class CsvTable(Table):
 
     def batches(self, selection: Selection, start: int, stop: int) -> Batches:
         pieces = [(self._parts[i], first, last) for i, first, last in self.overlaps(start, stop)]
-        return Batches(partial(_read, pieces, selection.names))
+        return Batches(partial(_read, pieces, selection))
 
 
-def _compression(file: File) -> str | None:
-    return infer_compression(file.path.partition("?")[0].lower())
-
-
-@contextmanager
-def _opened(file: File) -> Iterator[IO[bytes]]:
-    with reading(file.shown, explain=file.is_local), ExitStack() as stack:
-        stream = stack.enter_context(file.fs.open(file.path))
-        if (compression := _compression(file)) == "zip":
-            archive = stack.enter_context(zipfile.ZipFile(stream))
-            members = [m for m in archive.namelist() if not (is_hidden(m) or m.endswith("/"))]
-            if len(members) != 1:
-                raise InputError(f"{file.shown} holds {len(members)} files, not one. Unzip it.")
-            stream = stack.enter_context(archive.open(members[0]))
-        elif compression:
-            stream = stack.enter_context(compr[compression](stream, mode="rb"))
-        yield stream
-
-
-def _read_layout(file: File) -> Layout:
-    with _opened(file) as stream:
-        head = stream.read(4 * RECORD_BYTES)
-        if stream.read(1):
-            head = head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1]
-    return find_layout(file.shown, head)
-
-
-def _rough_ranges(file: File, layout: Layout) -> list[_Range]:
-    """Ranges at regular offsets, which `_count` moves back to where records start."""
-    whole = file.size is None or _compression(file)
-    cuts = [] if whole else list(range(layout.start + RANGE_BYTES, file.size or 0, RANGE_BYTES))
-    edges = zip([layout.start, *cuts], [*cuts, None], strict=True)
-    return [_Range(file, layout, start, stop) for start, stop in edges]
-
-
-def _record_start(stream: IO[bytes], layout: Layout, offset: int) -> int:
-    """Where the record that holds an offset starts. `_blocks` checks the answer."""
-    while offset > layout.start:
-        first = max(layout.start, offset - RECORD_BYTES)
-        stream.seek(first)
-        # The first quotes may be the rest of a run, whose length cannot be told.
-        data = stream.read(offset - first).lstrip(b'"' if first > layout.start else b"")
-        if end := last_record_end(data, layout.separator):
-            return offset - len(data) + end
-        offset = first
-    return offset
-
-
-def _blocks(stream: IO[bytes], span: _Range) -> Iterator[bytes]:
-    """The range's bytes, in blocks of whole records."""
-    stream.seek(span.start)
-    separator, pending = span.layout.separator, b""
-    if span.stop is not None:
-        yield stream.read(span.stop - span.start)
-        return
-    while len(pending) < _LONGEST_RECORD and (fresh := stream.read(RANGE_BYTES)):
-        end = last_record_end(pending.rstrip(b"\r\n"), separator) if pending else 0
-        if end:
-            yield pending[:end]
-        pending = pending[end:] + fresh
-    if len(pending) >= _LONGEST_RECORD:
-        raise _open_quote(span.file)
-    # In a file of one column a blank line is a gap, except at the end.
-    if pending := pending.rstrip(b"\r\n"):
-        yield pending + b"\n"
-
-
-def _open_quote(file: File) -> InputError:
-    return InputError(
-        f"{file.shown} has a quote that is never closed, or a quoted cell longer than "
-        f"{RECORD_BYTES:,} bytes. Correct it, or pass the table as a DataFrame."
-    )
-
-
-def _parse(block: bytes, span: _Range, fields: Sequence[int], gaps: Sequence[str]) -> Any:
-    """Some fields of a block, as a batch of text."""
-    layout, names, ragged = span.layout, [str(field) for field in fields], []
-
-    def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
-        if not row.text.replace(layout.separator, "").strip():
-            return "skip"
-        ragged.append(row)
-        return "error"
-
-    if layout.padded:
-        block = block.replace(f'{layout.separator} "'.encode(), f'{layout.separator}"'.encode())
-    if layout.width == 1:
-        block = block.replace(b"\r\r\n", b"\n")
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(block or b"\n"),
-            pyarrow.csv.ReadOptions(
-                use_threads=False,
-                block_size=len(block) + 1,
-                column_names=[str(field) for field in range(layout.width)],
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=layout.separator,
-                newlines_in_values=True,
-                ignore_empty_lines=layout.width > 1 or not block,
-                invalid_row_handler=on_ragged,
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                include_columns=names,
-                null_values=list(gaps),
-                strings_can_be_null=True,
-            ),
-        )
-    except pa.ArrowInvalid as error:
-        if ragged:
-            raise InputError(
-                f"A row of {span.file.shown} has {ragged[0].actual_columns} fields, not "
-                f"{layout.width}: {ragged[0].text[:80]!r}. Correct or delete it. A cell that "
-                f"holds {layout.separator!r} needs quotes."
-            ) from None
-        raise not_utf8(span.file.shown) if "UTF8" in str(error) else error from None
-    return pa.record_batch([column.combine_chunks() for column in table.columns], names=names)
-
-
-def _cells(block: bytes, span: _Range) -> tuple[Any, NDArray[np.bool_]]:
-    """Every field of a block, and which cells are empty, by field and row."""
-    batch = _parse(block, span, range(span.layout.width), ("", " "))
-    return batch, np.array([np.asarray(column.is_null()) for column in batch.columns])
-
-
-def _count(rough: _Range) -> _Census:
+def _count(rough: Range) -> _Census:
     layout = rough.layout
     rows, empty, trailing, last = 0, 0, 0, b""
-    with _opened(rough.file) as stream:
+    with opened(rough.file) as stream:
         span = rough._replace(
-            start=_record_start(stream, layout, rough.start),
-            stop=rough.stop and _record_start(stream, layout, rough.stop),
+            start=record_start(stream, layout, rough.start),
+            stop=rough.stop and record_start(stream, layout, rough.stop),
         )
-        for block in _blocks(stream, span):
+        for block in blocks(stream, span):
             if last_record_end(block, layout.separator) != len(block):
-                raise _open_quote(span.file)
-            first = _parse(block, span, [0], ("", " "))[0]
-            void = np.zeros(len(first), bool)
-            if first.null_count:
-                void = _cells(block, span)[1].all(axis=0)
+                raise open_quote(span.file)
+            void = empty_rows(block, span)
             rows, empty = rows + len(void), empty + int(void.sum())
             if void.all():
                 trailing += len(void)
@@ -233,21 +97,22 @@ def _count(rough: _Range) -> _Census:
     return _Census(span, rows, empty, trailing)
 
 
-def _gappy(span: _Range) -> NDArray[np.bool_]:
+def _gappy(span: Range) -> NDArray[np.bool_]:
     """Which fields are ever empty in a row that is not."""
     gappy = np.zeros(span.layout.width, bool)
-    with _opened(span.file) as stream:
-        for block in _blocks(stream, span):
-            cells = _cells(block, span)[1]
+    with opened(span.file) as stream:
+        for block in blocks(stream, span):
+            cells = all_cells(block, span)[1]
             gappy |= cells[:, ~cells.all(axis=0)].any(axis=1)
     return gappy
 
 
-def _refuse_totals(block: bytes, span: _Range) -> None:
+def _refuse_totals(block: bytes, span: Range) -> None:
     """Refuse a last row that is called a total, unless that is a level like any other."""
-    if not re.search(rb"(?i)total|sum", block.rstrip(b"\r\n\t ,;|")[-RECORD_BYTES:]):
+    tail = block.rstrip(b"\r\n\t ,;|")[-(2**16) :].lower()
+    if b"total" not in tail and b"sum" not in tail:
         return
-    batch, cells = _cells(block, span)
+    batch, cells = all_cells(block, span)
     last = np.flatnonzero(~cells.all(axis=0))[-1]
     for column in batch.columns:
         cell = column[last].as_py() or ""
@@ -277,20 +142,26 @@ def _parts(ranges: Sequence[_Census]) -> list[_Part]:
     return [_Part(c.span, n, drop_empty=False) for c, n in zip(ranges, counts, strict=True)]
 
 
-def _read(pieces: Sequence[tuple[_Part, int, int]], names: Sequence[str]) -> Iterator[Batch]:
+def _read(pieces: Sequence[tuple[_Part, int, int]], selection: Selection) -> Iterator[Batch]:
     for part, start, stop in pieces:
-        with _opened(part.span.file) as stream:
-            yield from window(_decode(stream, part, names), start, stop)
+        with opened(part.span.file) as stream:
+            yield from window(_decode(stream, part, selection), start, stop)
 
 
-def _decode(stream: IO[bytes], part: _Part, names: Sequence[str]) -> Iterator[Batch]:
-    span = part.span
-    own = [name for name in names if name in span.layout.positions]
-    fields = [span.layout.positions[name] for name in own]
-    for block in _blocks(stream, span):
+def _decode(stream: IO[bytes], part: _Part, selection: Selection) -> Iterator[Batch]:
+    span, positions = part.span, part.span.layout.positions
+    own = [name for name in selection.names if name in positions]
+    text = dict.fromkeys([positions[name] for name in own] or [0], pa.string())
+    typed = text | {positions[name]: pa.float64() for name in own if name in selection.plain}
+    for block in blocks(stream, span):
         if part.drop_empty:
-            batch, cells = _cells(block, span)
-            batch = batch.select(fields).filter(~cells.all(axis=0))
+            batch, cells = all_cells(block, span)
+            batch = batch.select(list(text)).filter(~cells.all(axis=0))
         else:
-            batch = _parse(block, span, fields or [0], GAPS).select(range(len(fields)))
-        yield span.file.with_keys(batch.rename_columns(own) if own else batch, names)
+            try:
+                batch = parse_block(block, span, typed, GAPS)
+            except pa.ArrowInvalid:
+                # As text, the number with a thousands separator is read, or the stray is named.
+                batch = parse_block(block, span, text, GAPS)
+        named = batch.rename_columns(own) if own else batch.select([])
+        yield span.file.with_keys(named, selection.names)

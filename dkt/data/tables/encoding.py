@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from dkt.data.source import Rows, Source, Variable
 from dkt.data.tables.columns import not_a_number
-from dkt.data.tables.levels import MISSING, SPAN, hash_levels, signs
+from dkt.data.tables.levels import MISSING, SPAN, hash_levels, write_signs
 from dkt.data.tables.spelling import MisspeltError, parse
 from dkt.data.tables.table import Batch, Selection, Table
-from dkt.data.tables.values import decoded, family, to_numbers, to_text
+from dkt.data.tables.values import decoded, family, to_hashes, to_numbers, to_text
 from dkt.errors import InputError
 
 _BLOCK_BYTES = 2**19
@@ -25,6 +25,7 @@ class Field(NamedTuple):
 
     name: str
     spelling: str
+    repetitive: bool = False
 
     @property
     def span(self) -> int:
@@ -46,7 +47,7 @@ class Encoder:
         numbers, levels = [], []
         for field, array, start in zip(self.fields, batch, starts, strict=False):
             if field.spelling == "levels":
-                levels.append((slice(start, start + SPAN), *self._codes(field, array)))
+                levels.append((start, self._hashes(field, array)))
             else:
                 numbers.append((start, self._numbers(field, array)))
         n_rows, width = len(batch[0]), starts[-1]
@@ -55,8 +56,10 @@ class Encoder:
             rows, block = slice(first, first + len(buffer)), buffer[: n_rows - first]
             for start, values in numbers:
                 block[:, start] = values[rows]
-            for span, codes, positions in levels:
-                block[:, span] = codes.take(positions[rows], axis=0)
+            for start, hashes in levels:
+                write_signs(hashes[rows], block, start)
+                if not self.gaps_are_levels:
+                    block[hashes[rows] == MISSING, start : start + SPAN] = np.nan
             yield block
 
     def _numbers(self, field: Field, array: pa.Array) -> NDArray[np.float64]:
@@ -71,24 +74,16 @@ class Encoder:
             )
         raise not_a_number(self.table, field.name, value)
 
-    def _codes(self, field: Field, array: pa.Array) -> tuple[NDArray[np.float64], NDArray[Any]]:
-        """The code of each level in the batch, and each row's position among them."""
-        if family(array.type) != "text":
-            if not decoded(array).is_null(nan_is_null=True).true_count == len(array):
-                raise InputError(
-                    f"Column {field.name!r} of {self.table} holds {family(array.type)} in some "
-                    f"rows, where text was expected. Give it one type, or exclude it."
-                )
-            array = pa.nulls(len(array), pa.string())
-        if not pa.types.is_dictionary(array.type) or len(array.dictionary) > len(array):
-            array = decoded(array)
-            is_extension = isinstance(array, pa.ExtensionArray)
-            array = (to_text(array) if is_extension else array).dictionary_encode()
-        hashes = np.append(hash_levels(to_text(array.dictionary)), MISSING)
-        codes = signs(hashes).astype(np.float64)
-        if not self.gaps_are_levels:
-            codes[hashes == MISSING] = np.nan
-        return codes, np.asarray(array.indices.cast(pa.int64()).fill_null(len(hashes) - 1))
+    def _hashes(self, field: Field, array: pa.Array) -> NDArray[np.uint64]:
+        if family(array.type) == "text":
+            is_plain = array.type in (pa.string(), pa.large_string())
+            return to_hashes(array.dictionary_encode() if field.repetitive and is_plain else array)
+        if decoded(array).is_null(nan_is_null=True).false_count:
+            raise InputError(
+                f"Column {field.name!r} of {self.table} holds {family(array.type)} in some "
+                "rows, where text was expected. Give it one type, or exclude it."
+            )
+        return np.full(len(array), MISSING)
 
 
 class Labeller(Encoder):
@@ -133,9 +128,14 @@ class TableSource(Source):
 
     @cached_property
     def _selection(self) -> Selection:
-        fields = self._encoder.fields
-        levels = frozenset(f.name for f in fields if f.spelling in ("levels", "text"))
-        return Selection(tuple(field.name for field in fields), levels)
+        # A long integer label would not survive as a float.
+        fields, exact = self._encoder.fields, isinstance(self._encoder, Labeller)
+        return Selection(
+            tuple(field.name for field in fields),
+            text=frozenset(f.name for f in fields if f.spelling in ("levels", "text")),
+            repetitive=frozenset(f.name for f in fields if f.repetitive),
+            plain=frozenset(f.name for f in fields if f.spelling == "point" and not exact),
+        )
 
     def cuts(self) -> Sequence[int]:
         if self.in_memory:

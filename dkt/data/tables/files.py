@@ -13,6 +13,8 @@ import pyarrow as pa
 from fsspec import AbstractFileSystem
 from fsspec.core import url_to_fs
 
+from dkt.data.failures import Secrets, redact, require
+from dkt.data.locations import in_natural_order, is_url
 from dkt.data.tables.formats import file_format, is_hidden
 from dkt.data.tables.table import Batch
 from dkt.errors import InputError
@@ -26,6 +28,7 @@ class File:
     """How messages refer to it."""
     fs: AbstractFileSystem = field(repr=False)
     path: str = field(repr=False)
+    secrets: Secrets
     size: int | None
     keys: Mapping[str, int | str | None]
     """The columns that its folders spell out, as in ``month=7/``."""
@@ -46,40 +49,37 @@ class File:
         return [own[n] if n in own else pa.repeat(self.keys[n], len(batch)) for n in names]
 
 
-def without_secrets(url: str) -> str:
-    """A path or URL, less any user, password or query."""
-    if "://" not in url:
-        return url
-    return re.sub(r"://[^?]*@", "://", url).partition("?")[0]
-
-
 @contextmanager
-def reading(shown: str, *, explain: bool) -> Iterator[None]:
+def reading(shown: str, secrets: Secrets, *, explain: bool = True) -> Iterator[None]:
     """Turn a reader's failure into an InputError.
 
-    Only with ``explain`` are the reader's own words passed on: they may quote a URL or a value.
+    Only with ``explain`` are the reader's own words passed on, as they may quote a value.
     """
     try:
         yield
     except (InputError, MemoryError):
         raise
-    except ImportError as error:
-        raise InputError(f"Cannot read {shown}: {error} (with pip install).") from None
     except Exception as error:
         cause = f"{type(error).__name__}: {error}" if explain else type(error).__name__
-        raise InputError(
-            f"Cannot read {shown} ({cause}). Check that it is whole, that it is what its name "
-            "says, and that you may read it; credentials go in storage_options."
-        ) from None
+        refusal = InputError(
+            f"Cannot read {shown} ({secrets.hide(cause)[:300]}). Check that it is whole, that it "
+            "is what its name says, and that you may read it; credentials go in storage_options."
+        )
+        try:
+            raise refusal from None
+        finally:
+            refusal.__context__ = None  # It could hold a credential.
 
 
 def find_files(name: str, where: Any, storage_options: Mapping[str, Any] | None) -> list[File]:
     """The files that a path, folder, pattern or list of these stands for, in natural order."""
     files: list[File] = []
     for url in map(os.fspath, where if isinstance(where, list | tuple) else [where]):
-        shown, remote = f"{name} ({without_secrets(url)})", "://" in url
-        with reading(shown, explain=not remote):
-            found = _expand(name, url, storage_options if remote else None)
+        shown = f"{name} ({redact(url)})"
+        if url.startswith("s3://"):
+            require("s3fs", "s3", f"{shown} is on S3")
+        with reading(shown, Secrets(storage_options)):
+            found = _expand(name, url, storage_options if is_url(url) else None)
         if not found:
             raise InputError(f"{shown}: there is no Parquet or CSV file here. Check the path.")
         files += found
@@ -89,6 +89,7 @@ def find_files(name: str, where: Any, storage_options: Mapping[str, Any] | None)
 def _expand(name: str, url: str, storage_options: Mapping[str, Any] | None) -> list[File]:
     fs, path = url_to_fs(url, **(storage_options or {}))
     fs.invalidate_cache()
+    secrets = Secrets(storage_options)
     info = {"type": "pattern"}
     try:
         info = fs.info(path)
@@ -96,10 +97,10 @@ def _expand(name: str, url: str, storage_options: Mapping[str, Any] | None) -> l
         if url.startswith("http") or not has_magic(path):
             return []
     if info["type"] == "file":
-        return [File(f"{name} ({without_secrets(url)})", fs, path, _size(info), {})]
+        return [File(f"{name} ({redact(url)})", fs, path, secrets, _size(info), {})]
     if info["type"] == "pattern":
         root = re.split(r"[*?[]", path)[0].rpartition("/")[0]
-        entries = {}
+        entries: dict[str, Any] = {}
         for match, entry in fs.glob(path, detail=True).items():
             is_folder = entry["type"] == "directory"
             entries.update(fs.find(match, detail=True) if is_folder else {match: entry})
@@ -114,19 +115,14 @@ def _expand(name: str, url: str, storage_options: Mapping[str, Any] | None) -> l
         or paths
     )
     return [
-        File(f"{name} ({without_secrets(inside[p])})", fs, p, _size(entries[p]), _keys(inside[p]))
-        for p in sorted(paths, key=_natural)
+        File(f"{name} ({inside[p]})", fs, p, secrets, _size(entries[p]), _keys(inside[p]))
+        for p in in_natural_order(paths)
     ]
 
 
 def _size(info: Mapping[str, Any]) -> int | None:
     # The size that is listed for a link is not that of its target.
     return None if info.get("islink") else info.get("size")
-
-
-def _natural(path: str) -> list[Any]:
-    """Order part.2 before part.10."""
-    return [int(p) if i % 2 else p for i, p in enumerate(re.split(r"([0-9]+)", path))]
 
 
 def _keys(relative_path: str) -> dict[str, int | str | None]:

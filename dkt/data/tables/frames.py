@@ -6,13 +6,20 @@ from itertools import accumulate
 from typing import Any
 from uuid import uuid4
 
-import dask
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from dask.task_spec import DataNode, Task, TaskRef
 
-from dkt.data.tables.table import Batch, Batches, Selection, Table, batch_rows, distinct_names
+from dkt.data.tables.table import (
+    Batch,
+    Batches,
+    Selection,
+    Table,
+    batch_rows,
+    compute,
+    distinct_names,
+)
 from dkt.errors import InputError
 
 
@@ -60,7 +67,12 @@ class DaskTable(_Frame):
         self._projections: dict[tuple[str, ...], list[Any]] = {}
 
     def measure(self, names: Sequence[str]) -> None:
-        counts = dask.compute(*map(dask.delayed(len), self._partitions(tuple(names[:1]))))
+        narrow, token = Selection(tuple(names[:1])), uuid4().hex
+        lengths = [
+            Task((f"dkt-length-{token}", i), len, TaskRef(partition.key))
+            for i, partition in enumerate(self._partitions(narrow.names))
+        ]
+        counts = compute([(int, [length]) for length in lengths], self.graph(narrow))
         self.edges = [0, *accumulate(counts)]
 
     def batches(self, selection: Selection, start: int, stop: int) -> Batches:
@@ -107,7 +119,7 @@ def _read(selection: Selection, *frames: pd.DataFrame) -> Iterator[Batch]:
     for frame in frames:
         for start in range(0, len(frame), size):
             columns = zip(selection.names, frame.iloc[start : start + size].items(), strict=True)
-            yield [_to_arrow(s, as_text=name in selection.levels) for name, (_, s) in columns]
+            yield [_to_arrow(s, as_text=name in selection.text) for name, (_, s) in columns]
 
 
 def _plain(dtype: Any) -> Any:

@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dkt.kernels.compiled import compiled
+from dkt.kernels.hashing import mix
+
 SPAN = 16
 """The numeric columns that one category takes. Two levels share a code once in 65,536 pairs."""
 
@@ -54,8 +57,37 @@ def encode_levels(values: Any) -> NDArray[np.float32]:
 
 def signs(hashes: NDArray[np.uint64]) -> NDArray[np.float32]:
     """Spell the low `SPAN` bits of each hash as +1 and -1."""
-    bits = np.unpackbits(hashes.astype("<u2").view(np.uint8)).reshape(-1, SPAN)
-    return bits * np.float32(2) - np.float32(1)
+    codes = np.empty((hashes.size, SPAN), np.float32)
+    write_signs(np.ravel(hashes), codes, 0)
+    return codes
+
+
+def hash_bytes(data: Any, offsets: NDArray[np.integer]) -> NDArray[np.uint64]:
+    """Hash the text between each two offsets in a buffer of UTF-8, as `hash_levels` would."""
+    hashes = np.empty(len(offsets) - 1, np.uint64)
+    _hash_bytes(
+        np.frombuffer(memoryview(data).toreadonly(), np.uint8), offsets.astype("i8"), hashes
+    )
+    return hashes
+
+
+@compiled
+def _hash_bytes(data: NDArray[np.uint8], offsets: NDArray[np.int64], out: NDArray[Any]) -> None:
+    """FNV-1a (Fowler, Noll and Vo), mixed once more so that every bit is as good as any other."""
+    for i in range(len(out)):
+        state = np.uint64(0xCBF29CE484222325)
+        for j in range(offsets[i], offsets[i + 1]):
+            state = (state ^ np.uint64(data[j])) * np.uint64(0x100000001B3)
+        out[i] = mix(state, 1)
+
+
+@compiled
+def write_signs(hashes: NDArray[np.uint64], out: NDArray[np.floating], start: int) -> None:
+    """Write each hash's code in `SPAN` columns of its row, from ``start`` on."""
+    for i in range(len(hashes)):
+        bits, code = np.int32(hashes[i]), out[i, start : start + SPAN]
+        for k in range(SPAN):
+            code[k] = 1.0 if bits & (1 << k) else -1.0
 
 
 def _hash_distinct(levels: NDArray[Any]) -> NDArray[np.uint64]:
@@ -76,7 +108,8 @@ def _hash_distinct(levels: NDArray[Any]) -> NDArray[np.uint64]:
         return hash_array(hash_array(seconds.view(np.int64)) ^ nanoseconds.view(np.uint64))
     objects = levels.astype(object, copy=False)
     if infer_dtype(objects) in ("string", "bytes"):
-        return hash_array(objects, categorize=False)
+        raw = [v if isinstance(v, bytes) else v.encode(errors="surrogatepass") for v in objects]
+        return hash_bytes(b"".join(raw), np.cumsum([0, *map(len, raw)]))
     return np.array([_hash_distinct(_typed(level))[0] for level in objects], np.uint64)
 
 

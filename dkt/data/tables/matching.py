@@ -17,18 +17,20 @@ from dkt.data.tables.frames import DaskTable, PandasTable
 from dkt.data.tables.parquet import ParquetTable
 from dkt.data.tables.sampling import sample_columns
 from dkt.data.tables.table import Table
+from dkt.data.tables.values import to_text
 from dkt.errors import InputError
 
 SetAside = tuple[tuple[str, str], ...]
 
 
 def match_tables(
-    inputs: Mapping[str, Any], options: DataOptions, *, by_name: bool, public: bool
+    inputs: Mapping[str, Any], options: DataOptions, *, by_name: bool, public: bool, alone: bool
 ) -> tuple[tuple[Source, ...], SetAside, tuple[Source, ...] | None]:
     """The sources, the columns set aside, and the sources of group labels."""
     tables = [_open(name, data, options, public) for name, data in inputs.items()]
     group = options.groups if isinstance(options.groups, str) else None
-    _require_known(tables, options, group, by_name=by_name)
+    if alone:
+        _require_known(tables, options, group, by_name=by_name)
     chosen = [_choose(table, options, group) for table in tables]
     if by_name and not all(table.is_series for table in tables):
         chosen = [_align(tables[0], chosen[0], *pair) for pair in zip(tables, chosen, strict=True)]
@@ -165,7 +167,7 @@ def _sources(
         elif not insisted and not public and is_identifier(alike):
             set_aside.append((name, "identifiers"))
         else:
-            kept.append([Field(c.name, "levels" if holds == "text" else c.spelling) for c in alike])
+            kept.append([_field(column, holds) for column in alike])
     if not kept:
         listing = ", ".join(f"{name!r} ({reason})" for name, reason in set_aside[:20])
         raise InputError(
@@ -178,6 +180,13 @@ def _sources(
         for table, fields in zip(tables, zip(*kept, strict=True), strict=True)
     ]
     return sources, tuple(set_aside)
+
+
+def _field(column: Column, holds: str) -> Field:
+    if holds != "text":
+        return Field(column.name, column.spelling)
+    text = to_text(column.sample)
+    return Field(column.name, "levels", len(text.unique()) <= len(text) / 2)
 
 
 def _common_kind(tables: Sequence[Table], alike: Sequence[Column]) -> str:

@@ -80,9 +80,9 @@ class ParquetTable(Table):
             return
         # Writers give an arbitrary type to a column that holds only gaps.
         witnesses = [
-            f"{kind} in {file.shown}"
+            f"{kind} in {first.shown}"
             for kind, files in holders.items()
-            if (file := next((f for f in files if self._public or _has_values(f, name)), None))
+            if (first := next((f for f in files if self._public or _has_values(f, name)), None))
         ]
         if len(witnesses) > 1:
             raise InputError(
@@ -94,7 +94,7 @@ class ParquetTable(Table):
 @contextmanager
 def _opened(file: File, *, explain: bool = True) -> Iterator[pa.NativeFile]:
     with (
-        reading(file.shown, explain=explain and file.is_local),
+        reading(file.shown, file.secrets, explain=explain),
         pa.OSFile(file.path) if file.is_local else file.fs.open(file.path) as stream,
     ):
         yield stream
@@ -131,7 +131,7 @@ def _decode(stream: pa.NativeFile, piece: _Piece, selection: Selection) -> Itera
     footer = pq.ParquetFile(stream)
     fields = _fields(piece.file, footer.schema_arrow)
     own = [name for name in selection.names if name in fields]
-    levels = [fields[name] for name in own if name in selection.levels]
+    levels = [fields[name] for name in own if name in selection.repetitive]
     reader = pq.ParquetFile(
         stream,
         metadata=footer.metadata,

@@ -3,14 +3,10 @@
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
-from uuid import uuid4
 
-import dask
 import pyarrow as pa
-from dask.delayed import Delayed
-from dask.task_spec import Task, TaskRef
 
-from dkt.data.tables.table import Batch, Batches, Selection, Table
+from dkt.data.tables.table import Batch, Selection, Table, compute
 from dkt.data.tables.values import decoded, family, to_numbers, to_text
 
 HEAD_ROWS = 4096
@@ -39,21 +35,12 @@ def _fetch(table: Table, names: Sequence[str], edges: Sequence[int], *, skip_gap
     """Up to `HEAD_ROWS` values of each column, with one task between each two edges."""
     selection = Selection(tuple(names))
     recipes = [table.batches(selection, *edges[i : i + 2]) for i in range(len(edges) - 1)]
+    calls = [(partial(_first_values, read, skip_gaps), inputs) for read, inputs in recipes]
     if table.in_memory:
-        found = [_first_values(recipe.read, skip_gaps) for recipe in recipes]
+        found = [call() for call, _ in calls]
     else:
-        graph = dict(table.graph(selection))
-        keys = [_add_task(graph, recipe, skip_gaps) for recipe in recipes]
-        found = list(dask.compute(*(Delayed(key, graph) for key in keys)))
+        found = compute(calls, table.graph(selection))
     return [_join(arrays) for arrays in zip(*found, strict=True)]
-
-
-def _add_task(graph: dict[Any, Any], recipe: Batches, skip_gaps: bool) -> str:
-    key = f"dkt-sample-{uuid4().hex}"
-    graph.update({task.key: task for task in recipe.inputs})
-    inputs = [TaskRef(task.key) for task in recipe.inputs]
-    graph[key] = Task(key, partial(_first_values, recipe.read, skip_gaps), *inputs)
-    return key
 
 
 def _first_values(read: Any, skip_gaps: bool, *inputs: Any) -> Batch:

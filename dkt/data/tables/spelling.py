@@ -54,9 +54,9 @@ def fits(text: pa.Array, spelling: str) -> pa.BooleanArray:
 
 def tidy(text: pa.Array) -> pa.Array:
     """Trim text, spell its accents and spaces in one way, and turn `GAPS` into nulls."""
-    text = pc.utf8_trim_whitespace(text)
     if pc.all(pc.string_is_ascii(text)).as_py() is False:
         text = pc.utf8_normalize(pc.replace_substring_regex(text, r"\p{Zs}", " "), "NFD")
+    text = pc.ascii_trim_whitespace(text)
     return pc.if_else(pc.is_in(text, pa.array(GAPS, text.type)), None, text)
 
 

@@ -3,10 +3,13 @@
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
+from uuid import uuid4
 
-import dask
 import pyarrow as pa
+from dask.delayed import Delayed
+from dask.task_spec import List, Task, TaskRef
 
 from dkt.errors import InputError
 
@@ -22,10 +25,14 @@ class Batches(NamedTuple):
 
 
 class Selection(NamedTuple):
-    """The columns to read, and those among them that are known to hold levels."""
+    """The columns to read, and what is known about some of them, which readers may exploit."""
 
     names: tuple[str, ...]
-    levels: frozenset[str] = frozenset()
+    text: frozenset[str] = frozenset()
+    repetitive: frozenset[str] = frozenset()
+    """Text with few levels."""
+    plain: frozenset[str] = frozenset()
+    """Numbers with a decimal point."""
 
 
 class Table(ABC):
@@ -95,21 +102,25 @@ def distinct_names(where: str, labels: Iterable[Any]) -> tuple[str, ...]:
     return tuple(names)
 
 
+def compute(calls: Sequence[tuple[Any, Sequence[Any]]], graph: Mapping[Any, Any]) -> Any:
+    """Call each function on the results of its keyed tasks, which may depend on ``graph``.
+
+    The calls run on the current client if there is one, and else on threads.
+    """
+    name, tasks = f"dkt-open-{uuid4().hex}", dict(graph)
+    for i, (function, inputs) in enumerate(calls):
+        tasks.update({task.key: task for task in inputs})
+        tasks[name, i] = Task((name, i), function, *(TaskRef(task.key) for task in inputs))
+    tasks[name] = Task(name, list, List(*(TaskRef((name, i)) for i in range(len(calls)))))
+    return Delayed(name, tasks).compute()
+
+
 def in_parallel(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    """Map over the items on the current client if there is one, else on threads."""
+    """Map a function over the items, in at most a thousand tasks."""
     step = len(items) // 1000 + 1
-    tasks = [
-        dask.delayed(_Mapped(function, items[i : i + step]), pure=False, traverse=False)()
-        for i in range(0, len(items), step)
-    ]
-    return [result for results in dask.compute(*tasks) for result in results]
+    calls = [(partial(_map, function, items[i : i + step]), ()) for i in range(0, len(items), step)]
+    return [result for results in compute(calls, {}) for result in results]
 
 
-class _Mapped:
-    """A call that Dask neither looks into nor prints, as its items may hold credentials."""
-
-    def __init__(self, function: Callable[[Any], Any], items: Sequence[Any]) -> None:
-        self.function, self.items = function, items
-
-    def __call__(self) -> list[Any]:
-        return [self.function(item) for item in self.items]
+def _map(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    return [function(item) for item in items]

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from dkt.data.tables.levels import MISSING, hash_bytes
 from dkt.data.tables.spelling import parse, tidy
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -39,6 +40,20 @@ def decoded(array: pa.Array) -> pa.Array:
 def to_text(array: pa.Array) -> pa.Array:
     """Tidy text, with a null for each gap."""
     return tidy(_strings(decoded(array)))
+
+
+def to_hashes(array: pa.Array) -> NDArray[np.uint64]:
+    """The hash of each value's tidy text. A short dictionary is hashed in place of its rows."""
+    if pa.types.is_dictionary(array.type) and len(array.dictionary) < len(array):
+        hashes = np.append(to_hashes(array.dictionary), MISSING)
+        return hashes[np.asarray(array.indices.cast(pa.int64()).fill_null(-1))]
+    text = to_text(array).cast(pa.large_string())
+    _, offsets, data = text.buffers()
+    hashes = hash_bytes(
+        data or b"", np.frombuffer(offsets, np.int64, len(text) + 1, 8 * text.offset)
+    )
+    hashes[np.asarray(text.is_null())] = MISSING
+    return hashes
 
 
 def to_numbers(array: pa.Array, spelling: str = "point") -> NDArray[np.float64]:
