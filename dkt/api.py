@@ -1,0 +1,216 @@
+"""The tests and estimates that users call."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any, TypeVar
+
+from dkt.report.result import Result, result_of
+from dkt.run.estimating import run_estimate
+from dkt.run.layout import lay_out_test
+from dkt.run.options import EstimateOptions, TestOptions, parse
+from dkt.run.planning import Plan, plan_of
+from dkt.run.problem import pose
+from dkt.run.testing import run_test
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def takes(kind: Any, **defaults: Any) -> Callable[[Function], Function]:
+    """Spell out ``**options`` in a function's signature, for ``help`` and for completion."""
+
+    def decorate(function: Function) -> Function:
+        signature = inspect.signature(function)
+        *named, _ = signature.parameters.values()
+        options = [
+            inspect.Parameter(
+                f.name, inspect.Parameter.KEYWORD_ONLY, default=defaults.get(f.name, f.default)
+            )
+            for f in fields(kind)
+        ]
+        function.__signature__ = signature.replace(parameters=named + options)  # type: ignore[attr-defined]
+        return function
+
+    return decorate
+
+
+def _test(discrepancy: str, x: Any, other: Any, given: dict[str, Any]) -> Result:
+    options = parse(TestOptions, given)
+    return result_of(run_test(pose(discrepancy, x, other, options), options))
+
+
+def _estimate(discrepancy: str, x: Any, other: Any, given: dict[str, Any]) -> Any:
+    options = parse(EstimateOptions, given)
+    values = run_estimate(pose(discrepancy, x, other, options), options)
+    return float(values[0]) if len(values) == 1 else values
+
+
+@takes(TestOptions)
+def mmd_test(x: Any, y: Any, **options: Any) -> Result:
+    """Test whether two samples come from the same distribution.
+
+    The data are read once, in bounded memory, on the current `distributed.Client` if there is one
+    and on local threads if not. Rows may be sorted or in time order.
+
+    Parameters
+    ----------
+    x, y : array, table, xarray object, or the path or URL of one
+        Rows lie along ``dim`` (by default the first axis), and all other axes are features. The
+        samples may differ in size. ``y`` may instead be a model, such as `Gaussian`.
+    design : "auto" or a design
+        Which pairs or features are used. "auto" is `Nystrom`.
+    kernel, bandwidth, standardize
+        One or several kernels, each at every bandwidth. By default a ladder of Gaussian kernels,
+        on columns scaled to unit spread.
+    alpha : float
+        The level of the test.
+    order, groups, paired
+        What is independent. By default dkt finds that out from the order of the rows.
+    rng : int or Generator, optional
+        For one seed the p-value is the same, however the data are chunked and wherever it runs.
+    **options
+        See docs/options.md for the rest.
+
+    Returns
+    -------
+    Result
+
+    Examples
+    --------
+    >>> import dkt, numpy as np
+    >>> x, y = np.random.default_rng(0).normal(size=(2, 5000, 3))
+    >>> dkt.mmd_test(x, y, rng=0).verdict
+    'no difference'
+    >>> dkt.mmd_test(x, 1.1 * y, rng=0).verdict
+    'difference'
+    """
+    return _test("mmd", x, y, options)
+
+
+@takes(TestOptions)
+def hsic_test(x: Any, y: Any, **options: Any) -> Result:
+    """Test whether two variables, observed together, are independent.
+
+    Parameters
+    ----------
+    x, y : array, table, xarray object, or the path or URL of one
+        Row ``i`` of one goes with row ``i`` of the other. They may differ in width and in
+        chunking, and may hold labels.
+    **options
+        As for `mmd_test`. For ``kernel`` and ``bandwidth``, a tuple of two gives x's and y's;
+        a list is several for each.
+
+    Examples
+    --------
+    >>> import dkt, numpy as np
+    >>> x, noise = np.random.default_rng(0).normal(size=(2, 3000, 2))
+    >>> dkt.hsic_test(x, x[:, 0] ** 2 + 3 * noise[:, 0], rng=0).reject
+    True
+    """
+    return _test("hsic", x, y, options)
+
+
+@takes(TestOptions)
+def ksd_test(x: Any, score: Any, **options: Any) -> Result:
+    """Test whether a sample, or a Markov chain, comes from a model known by its score.
+
+    The model's density must be smooth and must vanish at the edge of its support. One that does
+    not, such as the exponential, is always rejected: transform the variable first, for example by
+    its logarithm.
+
+    Parameters
+    ----------
+    x : array, table, xarray object, or the path or URL of one
+    score : array or function
+        The gradient of the model's log density at each row: stored like ``x``, or a function of a
+        float64 block of rows, which runs on the workers.
+    **options
+        As for `mmd_test`. The default kernel is "imq".
+
+    Examples
+    --------
+    >>> import dkt, numpy as np
+    >>> x = np.random.default_rng(0).normal(size=(3000, 2))
+    >>> dkt.ksd_test(x, lambda rows: -rows, rng=0).reject
+    False
+    >>> dkt.ksd_test(x + 0.1, lambda rows: -rows, rng=0).reject
+    True
+    """
+    return _test("ksd", x, score, options)
+
+
+@takes(EstimateOptions)
+def mmd(x: Any, y: Any, **options: Any) -> Any:
+    """Estimate the squared maximum mean discrepancy, in float64.
+
+    Parameters
+    ----------
+    x, y
+        As for `mmd_test`.
+    estimator : {"u", "v", "paired_u", "paired_v"}
+    design : "auto" or a design
+        "auto" takes every pair up to 20,000 rows a side, and Fourier features beyond. Incomplete
+        pair designs thin the larger sample evenly to the size of the smaller.
+    bandwidth
+        "auto" is the median distance.
+
+    Returns
+    -------
+    float, or an array with an entry for each of several kernels
+
+    Examples
+    --------
+    >>> import dkt
+    >>> round(dkt.mmd([0.0, 0.0], [1.0, 1.0], bandwidth=1.0), 4)  # 2 - 2 / e
+    1.2642
+    """
+    return _estimate("mmd", x, y, options)
+
+
+@takes(EstimateOptions)
+def hsic(x: Any, y: Any, **options: Any) -> Any:
+    """Estimate the squared Hilbert-Schmidt independence criterion, in float64.
+
+    Under `Complete`, "u" and "v" are the fourth-order statistics. "paired_u", "paired_v" and
+    every other design give the second-order ones, which join row ``i`` with row ``i + N // 2``.
+
+    Examples
+    --------
+    >>> import dkt
+    >>> dkt.hsic([0, 1, 2, 3], [5, 6, 7, 8], bandwidth=(0.01, 0.01), estimator="v")  # 1/N - 1/N^2
+    0.1875
+    """
+    return _estimate("hsic", x, y, options)
+
+
+@takes(EstimateOptions)
+def ksd(x: Any, score: Any, **options: Any) -> Any:
+    """Estimate the squared kernel Stein discrepancy, in float64.
+
+    Examples
+    --------
+    >>> import dkt
+    >>> dkt.ksd([0.0, 0.0], lambda rows: -rows, kernel="imq", bandwidth=1.0)
+    1.0
+    """
+    return _estimate("ksd", x, score, options)
+
+
+@takes(TestOptions)
+def plan(test: str, x: Any, y: Any, **options: Any) -> Plan:
+    """What a test would read, compute and hold in memory. For arrays it reads metadata only.
+
+    Parameters
+    ----------
+    test : {"mmd", "hsic", "ksd"}
+    x, y, **options
+        As for that test.
+
+    Examples
+    --------
+    >>> import dkt, numpy as np
+    >>> dkt.plan("mmd", np.zeros((1000, 4)), np.zeros((3000, 4))).bytes
+    128000
+    """
+    parsed = parse(TestOptions, options)
+    return plan_of(lay_out_test(pose(test, x, y, parsed), parsed, seed=0))

@@ -1,0 +1,1 @@
+"""Which pairs of items are compared, or which features they are given."""

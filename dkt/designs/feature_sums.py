@@ -1,0 +1,136 @@
+"""Compiled loops that add features, or their outer products, into sums for each group.
+
+Sums are in float32 within a tile and in float64 across tiles. Tiles start at multiples of
+`TILE_ROWS` and at group boundaries, so the rounding does not depend on how rows were read.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkt.designs.features import FeatureMap
+from dkt.designs.groups import Batch
+from dkt.discrepancies.core import Core, KernelCore, evaluate, workspace
+from dkt.kernels.compiled import compiled, inlined, inner
+from dkt.kernels.distances import (
+    TILE_ROWS,
+    TILE_SIZE,
+    Floats,
+    Strided,
+    Tile,
+    panels_of,
+    products,
+)
+from dkt.kernels.simd import LANES, aligned, load, store, zeros_for
+
+
+@inlined
+def _tile_end(start: int, stop: int) -> int:
+    return min(stop, start - start % TILE_ROWS + TILE_ROWS)
+
+
+@compiled
+def _add_features(core: Core, batch: Batch, panels: Floats, work: Floats, sums: Floats) -> None:
+    count = sums.shape[1] // (len(panels) * LANES)
+    for segment, group in enumerate(batch.groups):
+        start, stop = batch.bounds[segment], batch.bounds[segment + 1]
+        while start < stop:
+            rows = _tile_end(start, stop) - start
+            for p in range(len(panels)):
+                evaluate(core, Tile(batch.items, start, rows, panels[p], rows * LANES), work)
+                for k in range(count):
+                    at = ((group * count + k) * len(panels) + p) * LANES
+                    store(sums, at, load(sums, at) + _column_sums(work, k * TILE_SIZE, rows))
+            start += rows
+
+
+@inlined
+def _column_sums(work: Floats, first: int, rows: int) -> object:
+    a = b = c = zeros_for(work)
+    end = first + rows * LANES
+    while first + 2 * LANES < end:
+        a, b = a + load(work, first), b + load(work, first + LANES)
+        c = c + load(work, first + 2 * LANES)
+        first += 3 * LANES
+    for at in range(first, end, LANES):
+        a = a + load(work, at)
+    return a + b + c
+
+
+class FeatureAdder:
+    """Adds the features of batches to rows of sums, with scratch space of its own."""
+
+    def __init__(self, features: FeatureMap, column: int = 0) -> None:
+        self._core = features.core._replace(left=column) if column else features.core
+        self._panels = panels_of(features.points)
+        self._work = workspace(features.core, features.points.dtype)
+        self.size = features.size
+
+    def add(self, batch: Batch, sums: Floats) -> None:
+        _add_features(self._core, batch, self._panels, self._work, sums)
+
+
+class _Side(NamedTuple):
+    """One variable of an outer product."""
+
+    core: KernelCore
+    columns: NDArray[np.int64]
+    """Where its vector is in the item; and a second one, if its features are to be taken off."""
+    panels: Floats
+    work: Floats
+    features: Floats
+
+
+@inner
+def _fill_side(side: _Side, items: Floats, start: int, rows: int) -> None:
+    core, columns, panels, work, features = side
+    for turn, column in enumerate(columns):
+        at_column = KernelCore(core.table, core.width, column, 0)
+        for p in range(len(panels)):
+            evaluate(at_column, Tile(items, start, rows, panels[p], rows * LANES), work)
+            for k in range(len(core.table.rate)):
+                for i in range(rows):
+                    at = i * features.shape[1] + (k * len(panels) + p) * LANES
+                    value = load(work, k * TILE_SIZE + i * LANES)
+                    store(features, at, load(features, at) - value if turn else value)
+
+
+@compiled
+def _add_products(x: _Side, y: _Side, batch: Batch, column: Floats, sums: Floats) -> None:
+    height, width = x.features.shape[1], y.features.shape[1]
+    for segment, group in enumerate(batch.groups):
+        start, stop = batch.bounds[segment], batch.bounds[segment + 1]
+        while start < stop:
+            rows = _tile_end(start, stop) - start
+            _fill_side(x, batch.items, start, rows)
+            _fill_side(y, batch.items, start, rows)
+            for j in range(0, width, LANES):
+                a, b = Strided(x.features, 0, 1, height), Strided(y.features, j, width, 1)
+                products(a, height, b, rows, column)
+                for i in range(height):
+                    at = group * sums.shape[1] + i * width + j
+                    store(sums, at, load(sums, at) + load(column, i * LANES))
+            start += rows
+
+
+class ProductAdder:
+    """Adds outer products of two variables' features, or of differences of them."""
+
+    def __init__(self, maps: tuple[FeatureMap, ...], columns: tuple[tuple[int, ...], ...]) -> None:
+        dtype = maps[0].points.dtype
+        self._sides = [
+            _Side(
+                features.core,
+                np.array(at),
+                panels_of(features.points),
+                workspace(features.core, dtype),
+                aligned((TILE_ROWS, features.size), dtype),
+            )
+            for features, at in zip(maps, columns, strict=True)
+        ]
+        self._column = aligned(((maps[0].size + TILE_ROWS) * LANES,), dtype)
+        self.size = maps[0].size * maps[1].size
+
+    def add(self, batch: Batch, sums: Floats) -> None:
+        _add_products(*self._sides, batch, self._column, sums)

@@ -1,0 +1,213 @@
+"""Gather rows of one or more sources into items, the things that cores compare."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkt.errors import InputError
+from dkt.kernels.distances import Floats
+from dkt.kernels.scaling import LARGEST, Scaling, standardise
+from dkt.kernels.space import read_only
+
+
+class Screen(NamedTuple):
+    """What to do about values that are not finite, and how to say where they are."""
+
+    name: str
+    variables: tuple[tuple[str, int], ...] = ()
+    """Each variable's name and width."""
+    policy: Literal["gaps", "raise", "meaningless", "replace"] = "gaps"
+
+    def check(self, block: Floats, rows: Sequence[int] | NDArray[np.int64]) -> None:
+        """Refuse the first bad value in a block, whose rows have the given numbers."""
+        if self.policy == "replace" or block.dtype.kind != "f":
+            return
+        limit = min(LARGEST, float(np.finfo(block.dtype).max))
+        bad = np.abs(block) > limit if self.policy == "gaps" else ~(np.abs(block) <= limit)
+        if bad.any():
+            row, column = np.unravel_index(bad.argmax(), bad.shape)
+            value = block[row, column]
+            place = f"{self.name} has {value} in row {rows[int(row)]}, {self._column(int(column))}"
+            raise InputError(f"{place}. {self._remedy(value)}")
+
+    def _column(self, column: int) -> str:
+        if len(self.variables) > 1:
+            for name, width in self.variables:
+                if column < width:
+                    return f"column {name!r}"
+                column -= width
+        return f"column {column}"
+
+    def _remedy(self, value: float) -> str:
+        if not np.isnan(value):
+            return (
+                f"Values must be finite and within {LARGEST:g}: clip or rescale them, or replace "
+                "them with NaN to count them as gaps."
+            )
+        omit = "nan_policy='omit' to leave such rows out"
+        if self.policy == "raise":
+            return f"Use {omit}, or 'auto' to count gaps as part of the distribution."
+        return f"A gap has no meaning under a model: fill it, or use {omit}."
+
+
+class Lane(NamedTuple):
+    """The rows of one source that feed a stream. If it has more rows than the stream has items,
+    they are picked evenly."""
+
+    source: int
+    first: int
+    n_rows: int
+    screen: Screen = Screen("The input")
+
+
+class Stream(NamedTuple):
+    """A numbered sequence of items. Item ``i`` joins the ``i``-th pick of each lane."""
+
+    n_items: int
+    lanes: tuple[Lane, ...]
+    labels: Lane | None = None
+
+    @property
+    def all_lanes(self) -> tuple[Lane, ...]:
+        return self.lanes if self.labels is None else (*self.lanes, self.labels)
+
+    def row(self, lane: Lane, item: Any) -> Any:
+        """The row of a lane's source for an item, or for an array of items."""
+        if lane.n_rows == self.n_items:
+            return lane.first + item
+        return lane.first + np.int64(item * (lane.n_rows / self.n_items))
+
+    def rows(self, lane: Lane, start: int, stop: int) -> tuple[int, int]:
+        """The range of rows under a range of items."""
+        return int(self.row(lane, start)), int(self.row(lane, stop - 1)) + 1
+
+
+class Slot(NamedTuple):
+    """One vector of an item: a lane's row, or a function of it."""
+
+    lane: int
+    scaling: Scaling
+    function: Callable[[Floats], Floats] | None = None
+    screen: Screen | None = None
+    """For the function's values. Rows themselves pass their lane's screen."""
+
+
+class Piece(NamedTuple):
+    """Some rows of a lane, with their numbers in its source."""
+
+    block: Floats
+    rows: range | NDArray[np.int64]
+    screen: Screen
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    """The layout of an item: each slot's vector and squared length, then any note."""
+
+    slots: tuple[Slot, ...]
+    dtype: Any
+    note: Callable[[Floats], Floats] | None = None
+
+    def column(self, slot: int) -> int:
+        return sum(earlier.scaling.width + 1 for earlier in self.slots[:slot])
+
+    @property
+    def width(self) -> int:
+        return self.column(len(self.slots)) + (self.note is not None)
+
+    def write(self, lane: int, piece: Piece, items: Floats, places: NDArray[np.int32]) -> None:
+        """Fill every slot that draws on one lane."""
+        for index, slot in enumerate(self.slots):
+            if slot.lane == lane:
+                values = piece.block if slot.function is None else slot.function(piece.block)
+                unusual, gaps = standardise(
+                    read_only(values), slot.scaling, items, places, self.column(index)
+                )
+                screen = slot.screen or piece.screen
+                if unusual > (gaps if screen.policy == "gaps" else 0):
+                    screen.check(values, piece.rows)
+
+    def encode(self, blocks: Sequence[Floats]) -> Floats:
+        """Items from one block for each lane. Bad values are left for the pass to place."""
+        count = len(blocks[0])
+        items = np.empty((count, self.width), self.dtype)
+        lenient = replace(self, slots=tuple(slot._replace(screen=None) for slot in self.slots))
+        for lane, block in enumerate(blocks):
+            piece = Piece(block, range(count), Screen("", policy="replace"))
+            lenient.write(lane, piece, items, np.arange(count, dtype=np.int32))
+        return self.annotate(items)
+
+    def annotate(self, items: Floats) -> Floats:
+        if self.note is not None:
+            items[:, -1] = self.note(items)
+        return items
+
+
+class Cursor:
+    """Hands out consecutive rows of a lane, however its blocks are cut."""
+
+    def __init__(self, blocks: Iterable[Floats], first_row: int) -> None:
+        self._blocks = iter(blocks)
+        self._block: Floats = np.empty((0, 0))
+        self._first = first_row
+
+    def pieces(self, rows: range | NDArray[np.int64]) -> Iterator[tuple[slice, Floats]]:
+        """The wanted rows, a block at a time, each piece with its place among them."""
+        done = 0
+        while done < len(rows):
+            while rows[done] >= self._first + len(self._block):
+                self._first += len(self._block)
+                self._block = next(self._blocks)
+            end = self._first + len(self._block)
+            if isinstance(rows, range):
+                upto = min(len(rows), end - rows.start)
+                piece = self._block[rows[done] - self._first :][: upto - done]
+            else:
+                upto = int(np.searchsorted(rows, end))
+                piece = self._block[rows[done:upto] - self._first]
+            yield slice(done, upto), piece
+            done = upto
+
+
+class ItemReader:
+    """Reads the items of one stretch of a stream, in order, from the blocks of each lane."""
+
+    def __init__(
+        self, stream: Stream, encoder: Encoder, start: int, blocks: Sequence[Iterable[Floats]]
+    ) -> None:
+        self._stream, self._encoder, self._next = stream, encoder, start
+        self._cursors = [
+            Cursor(lane_blocks, int(stream.row(lane, start)))
+            for lane, lane_blocks in zip(stream.all_lanes, blocks, strict=True)
+        ]
+        self._buffer: Floats = np.empty((0, encoder.width), encoder.dtype)
+
+    def _rows(self, lane: Lane, count: int) -> range | NDArray[np.int64]:
+        if lane.n_rows == self._stream.n_items:
+            return range(lane.first + self._next, lane.first + self._next + count)
+        return self._stream.row(lane, np.arange(self._next, self._next + count))
+
+    def labels(self, count: int) -> NDArray[np.int16]:
+        """The group codes of the next items. Call it before reading them."""
+        assert self._stream.labels is not None
+        codes = np.empty(count, np.int16)
+        for where, piece in self._cursors[-1].pieces(self._rows(self._stream.labels, count)):
+            codes[where] = piece[:, 0]
+        return codes
+
+    def read(self, count: int, places: NDArray[np.int32] | None = None) -> Floats:
+        """The next items, each put at its place. The next call overwrites them."""
+        if count > len(self._buffer):
+            self._buffer = np.empty((count, self._encoder.width), self._encoder.dtype)
+        items = self._buffer[:count]
+        places = np.arange(count, dtype=np.int32) if places is None else places
+        for index, lane in enumerate(self._stream.lanes):
+            rows = self._rows(lane, count)
+            for where, block in self._cursors[index].pieces(rows):
+                piece = Piece(block, rows[where], lane.screen)
+                self._encoder.write(index, piece, items, places[where])
+        self._next += count
+        return self._encoder.annotate(items)

@@ -1,0 +1,1 @@
+"""From a summary to a p-value: the order check, resampling, and combining kernels."""

@@ -1,0 +1,112 @@
+"""Reach a verdict: check the order of the rows, resample, and combine the kernels."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from dkt.inference.combining import Combination, Combined, combine
+from dkt.inference.order import Order, Stretch, check_order, doubts, inflation, series_of
+from dkt.inference.permutations import count_splits, permute_groups
+from dkt.inference.resampling import Resampled, require_outcomes
+from dkt.inference.runs import Runs
+from dkt.inference.signs import Contrast, contrasts, flip_signs
+from dkt.kernels.distances import Floats
+
+_LAST_RESORT = 8  # runs, for rows that are dependent however far they are merged
+
+
+class Procedure(NamedTuple):
+    """How to get from a summary to a verdict."""
+
+    combination: Combination
+    resampling: str
+    n_resamples: int
+    ordered: bool
+    """Whether the groups are runs in stored order, to be checked for dependence."""
+    paired: bool = False
+    most_runs: int = 128
+
+    @property
+    def draws(self) -> int:
+        return self.n_resamples * (2 if self.combination.method == "bisection" else 1)
+
+
+class Finding(NamedTuple):
+    combined: Combined
+    resampling: str
+    """What was done in the end: dependent rows get signs, whatever was asked for."""
+    n_groups: int
+    inflation: tuple[float, ...] = (1.0,)
+    """For each sample, or for all, how many rows are worth one independent row."""
+    doubt: Stretch | bool = False
+    """Why a test that did not reject cannot be taken to show that there is no difference."""
+
+
+Simulator = Callable[[Contrast, int], Resampled]
+"""Given the observed contrast and a count: the statistics of so many samples from the model."""
+
+
+def by_signs(
+    tested: list[Contrast],
+    procedure: Procedure,
+    rng: np.random.Generator,
+    *,
+    n_signs: int | None = None,
+    spread: Floats | None = None,
+) -> Finding:
+    """The wild bootstrap. ``n_signs`` is the number of groups in the smaller sample."""
+    how, n_signs = procedure.combination, n_signs or tested[0].n_signs
+    remedy = "Give more rows or more groups, or raise alpha."
+    require_outcomes(2.0 ** min(n_signs - 1, 64), how.alpha, f"{n_signs} groups of rows", remedy)
+    nulls = flip_signs(tested, procedure.draws, rng, sigma=how.normalize == "sigma")
+    return Finding(combine(_with_spread(nulls, spread), how), "wild", n_signs)
+
+
+def _with_spread(nulls: list[Resampled], spread: Floats | None) -> list[Resampled]:
+    return nulls if spread is None else [null._replace(spread=spread) for null in nulls]
+
+
+def _resample_runs(
+    runs: Runs,
+    order: Order,
+    procedure: Procedure,
+    rng: np.random.Generator,
+    simulate: Simulator | None,
+) -> Finding:
+    how, spread = procedure.combination, runs.spread
+    if procedure.resampling == "permutation" and not order.merged:
+        sizes = " and ".join(f"{total:.0f}" for total in runs.totals)
+        require_outcomes(count_splits(runs), how.alpha, f"{sizes} rows", "Give more rows.")
+        nulls = _with_spread([permute_groups(runs, procedure.draws, rng)], spread)
+        return Finding(combine(nulls, how), "permutation", len(runs.counts))
+    runs = runs.merged(order.n_runs)
+    if simulate is not None and not order.merged:
+        observed = contrasts(runs, rng, gap=False, paired=False)[0]
+        return Finding(
+            combine([simulate(observed, procedure.draws)], how), "parametric", runs.sizes[0]
+        )
+    tested = contrasts(runs, rng, gap=procedure.ordered, paired=procedure.paired)
+    return by_signs(tested, procedure, rng, n_signs=min(runs.sizes), spread=spread)
+
+
+def decide(
+    runs: Runs, procedure: Procedure, rng: np.random.Generator, simulate: Simulator | None = None
+) -> Finding:
+    """Test the groups of one sample against zero, or those of two against each other."""
+    if not procedure.ordered:
+        return _resample_runs(runs, Order(procedure.most_runs), procedure, rng, simulate)
+    alpha, series = procedure.combination.alpha, series_of(runs, procedure.paired)
+    order = check_order(series, procedure.most_runs)
+    finding = _resample_runs(runs, order, procedure, rng, simulate)
+    if (
+        order.dependent
+        and finding.combined.pvalue <= alpha
+        and alpha * 2 ** (_LAST_RESORT - 2) >= 1
+    ):
+        coarser = _resample_runs(runs, order._replace(n_runs=_LAST_RESORT), procedure, rng, None)
+        finding = max(finding, coarser, key=lambda found: found.combined.pvalue)
+    return finding._replace(
+        inflation=tuple(inflation(runs, series, order)),
+        doubt=finding.combined.pvalue > alpha and doubts(runs, series, order),
+    )

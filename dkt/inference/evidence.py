@@ -1,0 +1,142 @@
+"""Read each kind of summary as `Runs`."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkt.designs.features import FeatureMap
+from dkt.inference.runs import RowSpread, Runs, centred, diagonals, inner_products
+from dkt.inference.whitening import Whitening, fit_whitening
+from dkt.kernels.distances import Floats
+from dkt.summaries.sums import GroupSums, PairSums
+
+SPREAD_ROWS = 384
+"""Pilot items from which the spread of single rows is estimated."""
+
+_FEATURE_ROUNDING = 1e-11  # of a feature's square, from float32
+_KERNEL_ROUNDING = 1e-5  # of a kernel value
+
+
+class Geometry(NamedTuple):
+    """A feature map, the views of its features, and the features of the pilot."""
+
+    features: FeatureMap
+    whitening: Whitening
+    pilot: Floats
+
+    @classmethod
+    def fit(cls, features: FeatureMap, sample: Floats, ridges: Sequence[float]) -> "Geometry":
+        """With no ridges the features are not whitened, and each view is its kernel."""
+        pilot = features.of(sample if ridges else sample[:SPREAD_ROWS])
+        whitening = fit_whitening(features.metric(), pilot if ridges else None, ridges)
+        return cls(features, whitening, pilot[:, :SPREAD_ROWS].copy())
+
+    def points(self, sums: Floats) -> Floats:
+        """From rows of flattened features to views x rows x features."""
+        return self.whitening(self.features.pick(sums))
+
+    def pilot_grams(self) -> Floats:
+        return inner_products(self.whitening(self.pilot))
+
+
+def _split(
+    groups: NDArray[np.int64], slots: Sequence[int], labelled: bool
+) -> tuple[tuple[int, ...], NDArray[np.int64] | None]:
+    """How many of the groups each sample has, and the label of each, given its numbers' count."""
+    ends = np.searchsorted(groups, np.cumsum(slots))
+    return tuple(np.diff(ends, prepend=0).tolist()), groups % slots[0] if labelled else None
+
+
+def _lazy_spread(grams: Callable[[], Floats], sizes: Sequence[int]) -> Callable[[], RowSpread]:
+    return functools.cache(lambda: RowSpread.of(grams(), two_samples=len(sizes) == 2))
+
+
+def feature_runs(
+    summary: GroupSums, geometry: Geometry, slots: Sequence[int], *, labelled: bool = False
+) -> Runs:
+    """``slots`` is how many group numbers each sample had at its disposal."""
+    sizes, labels = _split(summary.groups, slots, labelled)
+    counts = summary.counts.astype(np.float64)
+    mean = summary.sums.sum(axis=0, keepdims=True) / counts.sum()
+    sums = summary.sums - counts[:, None] * mean if len(sizes) == 2 else summary.sums
+    gram = inner_products(geometry.points(sums))
+    noise = _FEATURE_ROUNDING * (geometry.points(mean) ** 2).sum(axis=(1, 2)) / counts.sum()
+    noise += 1e-14 * diagonals(gram).sum(axis=1) / counts.sum() ** 2
+    return Runs(gram, counts, sizes, noise, _lazy_spread(geometry.pilot_grams, sizes), labels)
+
+
+def outer_views(a: Floats, b: Floats) -> Floats:
+    """Inner products between outer products: every view of one times every view of the other."""
+    return (a[:, None] * b).reshape(-1, *a.shape[1:])
+
+
+def _product_grams(sums: Floats, x: Geometry, y: Geometry) -> Floats:
+    """From groups x features of x x features of y."""
+    grams = []
+    for kernel, left in zip(x.whitening.kernels, x.whitening.matrices, strict=True):
+        half = left.T @ sums[:, x.features.columns[kernel]]
+        points = y.points(half.reshape(-1, half.shape[2]))
+        grams.append(inner_products(points.reshape(len(points), len(sums), -1)))
+    return np.concatenate(grams)
+
+
+def product_runs(
+    summary: GroupSums, x: Geometry, y: Geometry, rng: np.random.Generator, *, differenced: bool
+) -> Runs:
+    """Runs whose mean is the cross-covariance of two variables' features."""
+    counts, nx, ny = summary.counts.astype(np.float64), x.features.size, y.features.size
+    products, on_x, on_y = np.split(summary.sums, [nx * ny, nx * ny + nx], axis=1)
+    products, surrogate = products.reshape(-1, nx, ny), None
+    if differenced:
+        products = products / 2
+    else:
+        mean_x, mean_y = on_x.sum(axis=0) / counts.sum(), on_y.sum(axis=0) / counts.sum()
+        products = products - on_x[:, :, None] * mean_y
+        products -= mean_x[:, None] * (on_y - counts[:, None] * mean_y)[:, None, :]
+        # Signs alone fail here on sparse data, where no two rare values may chance to coincide.
+        # Gaussian stand-ins with each variable's covariance show what chance could have given.
+        stand_ins = [_stand_ins(side, len(counts), rng) for side in (x, y)]
+        surrogate = outer_views(*stand_ins) * np.sqrt(np.outer(counts, counts))
+
+    def pilot_grams() -> Floats:
+        grams = [side.pilot_grams() for side in (x, y)]
+        return outer_views(*(centred(gram, np.ones(gram.shape[1])) for gram in grams))
+
+    heights = [(side.whitening(side.pilot[:, :8]) ** 2).sum(axis=2).mean(axis=1) for side in (x, y)]
+    noise = _FEATURE_ROUNDING * 1e-2 * np.outer(*heights).ravel() / counts.sum()
+    spread = _lazy_spread(pilot_grams, (len(counts),))
+    gram = _product_grams(products, x, y)
+    return Runs(gram, counts, (len(counts),), noise, spread, surrogate=surrogate)
+
+
+def _stand_ins(side: Geometry, count: int, rng: np.random.Generator) -> Floats:
+    pilot = side.whitening(side.pilot - side.pilot.mean(axis=1, keepdims=True))
+    mixing = rng.standard_normal((count, pilot.shape[1])) / np.sqrt(pilot.shape[1])
+    return inner_products(mixing @ pilot)
+
+
+def complete_runs(
+    summary: PairSums,
+    pilot_grams: Callable[[], Floats],
+    slots: Sequence[int],
+    *,
+    labelled: bool = False,
+) -> Runs:
+    """The core is a kernel, so its sums between groups are inner products too."""
+    between, own = summary.matrices(sum(slots))
+    groups = np.flatnonzero(own[-1])
+    sizes, labels = _split(groups, slots, labelled)
+    diagonals(between)[:] += own
+    gram, counts = between[:-1], own[-1, groups]
+    if len(groups) < sum(slots):
+        gram = gram[:, groups[:, None], groups]
+    noise = _KERNEL_ROUNDING * np.abs(gram).sum(axis=(1, 2)) / counts.sum() ** 3
+    if len(sizes) == 2:
+        for view in gram:
+            view[:] = centred(view, counts)
+    smaller = min(part.sum() for part in np.split(counts, np.cumsum(sizes)[:-1]))
+    spread = np.sqrt(2 * np.asarray(summary.squares)[:-1] / max(smaller * (smaller - 1), 1))
+    return Runs(gram, counts, sizes, noise, _lazy_spread(pilot_grams, sizes), labels, spread=spread)

@@ -1,0 +1,108 @@
+"""Permutation tests: of groups between two samples, and of one variable's rows against another's."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkt.inference.resampling import NEAR, Resampled, as_float32, quadratic_forms, unit_scale
+from dkt.inference.runs import Runs, diagonals
+from dkt.kernels.compiled import compiled, inner
+from dkt.kernels.distances import Floats
+
+
+def _movable(runs: Runs) -> NDArray[np.int64]:
+    """Only groups of one size can trade places. A sample's last few rows stay where they are."""
+    return np.flatnonzero(runs.counts == runs.counts.max())
+
+
+def count_splits(runs: Runs) -> float:
+    """How many different statistics permuting the groups can give, or a very large number."""
+    movable = _movable(runs)
+    in_x = int((movable < runs.sizes[0]).sum())
+    splits = min(math.comb(len(movable), in_x), 10**18)
+    return splits / 2 if 2 * in_x == len(runs.counts) else splits
+
+
+def permute_groups(runs: Runs, count: int, rng: np.random.Generator) -> Resampled:
+    """The two-sample U-statistic, over pairs from different groups, under random relabellings."""
+    movable, (m, n) = _movable(runs), runs.totals
+    in_x = np.tile(np.arange(len(runs.counts)) < runs.sizes[0], (count + 1, 1))
+    in_x[1:, movable] = rng.permuted(in_x[1:, movable], axis=1)
+    own_x, own_y = ((runs.counts[runs.sample(i)] ** 2).sum() for i in (0, 1))
+    within_x, within_y, across = 1 / (m * m - own_x), 1 / (n * n - own_y), 1 / (m * n)
+    # The rows of a centred Gram matrix sum to zero, so one quadratic form gives all three terms.
+    # Indicators less their mean give the same form, with less to cancel.
+    weights = (in_x - m / (m + n)).astype(np.float32)
+    norms = diagonals(runs.gram)
+    off = runs.gram.copy()
+    diagonals(off)[:] = 0
+    form = quadratic_forms(off, weights) + norms @ (weights.T.astype(np.float64) ** 2)
+    statistics = (within_x + within_y + 2 * across) * form
+    statistics -= norms @ np.where(in_x, within_x, within_y).T
+    size = unit_scale(off)
+    tolerance = NEAR * (size + norms.mean(axis=1)) * (within_x + within_y) + runs.noise
+    pairs = min(m, n) * (min(m, n) - 1)
+    return Resampled(statistics, tolerance, size / np.sqrt(pairs), pairs)
+
+
+def _dot(a: Floats, b: Floats, size: int) -> np.float32:
+    total = np.float32(0)
+    for j in range(size):
+        total += a[j] * b[j]
+    return total
+
+
+_fast_dot = inner(_dot, fastmath={"reassoc", "contract", "nsz"}, forceinline=True)
+
+
+@compiled
+def _add_permuted_products(
+    k: Floats, m: Floats, orders: NDArray[np.uint16], row: Floats, out: Floats
+) -> None:
+    for b, order in enumerate(orders):
+        for i in range(1, len(order)):
+            for view in range(len(m)):
+                source = m[view, order[i]]
+                for j in range(i):
+                    row[j] = source[order[j]]
+                for other in range(len(k)):
+                    out[other, view, b] += 2 * _fast_dot(k[other, i], row, i)
+
+
+def draw_orders(n: int, count: int, rng: np.random.Generator) -> NDArray[np.uint16]:
+    """The identity, then ``count`` random permutations."""
+    orders = np.tile(np.arange(n, dtype=np.uint16), (count + 1, 1))
+    orders[1:] = rng.permuted(orders[1:], axis=1)
+    return orders
+
+
+def permuted_products(k: Floats, m: Floats, orders: NDArray[np.uint16]) -> Floats:
+    """For every two views and each order p, the sum of ``k[i, j] m[p[i], p[j]]`` over i != j."""
+    scales = unit_scale(k), unit_scale(m)
+    a, b = (as_float32(g / s[:, None, None]) for g, s in zip((k, m), scales, strict=True))
+    out = np.zeros((len(k), len(m), len(orders)))
+    _add_permuted_products(a, b, orders, np.zeros(k.shape[1], np.float32), out)
+    return (out * np.outer(*scales)[:, :, None]).reshape(-1, len(orders))
+
+
+def _u_centred(grams: Floats) -> Floats:
+    """The centring of Szekely and Rizzo (2014), under which a plain sum is the U-statistic."""
+    n, grams = grams.shape[1], grams.astype(np.float64)
+    diagonals(grams)[:] = 0
+    sums = grams.sum(axis=2)
+    pull = sums / (n - 2) - sums.sum(axis=1, keepdims=True) / (2 * (n - 1) * (n - 2))
+    grams -= pull[:, :, None] + pull[:, None, :]
+    diagonals(grams)[:] = 0
+    return grams
+
+
+def permute_rows(k: Floats, m: Floats, count: int, rng: np.random.Generator) -> Resampled:
+    """The fourth-order HSIC U-statistic for every two views, as the second variable is permuted."""
+    n = k.shape[1]
+    rounding = 1e-14 * np.outer(np.abs(k).max(axis=(1, 2)), np.abs(m).max(axis=(1, 2))).ravel()
+    k, m = _u_centred(k), _u_centred(m)
+    pairs = n * (n - 3)
+    statistics = permuted_products(k, m, draw_orders(n, count, rng)) / pairs
+    spread = np.outer(unit_scale(k), unit_scale(m)).ravel() / pairs
+    return Resampled(statistics, NEAR * spread + rounding, spread, pairs)

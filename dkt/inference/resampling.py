@@ -1,0 +1,55 @@
+"""What every way of resampling returns."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dkt.errors import InputError
+from dkt.kernels.distances import Floats
+
+NEAR = 2e-6
+"""Statistics this close, as a share of their spread, are ties: the sums are in float32."""
+
+
+class Resampled(NamedTuple):
+    statistics: Floats
+    """Views x (1 + resamples). The observed statistic comes first."""
+    tolerance: Floats
+    """For each view, the difference below which two statistics are equal."""
+    spread: Floats
+    """For each view, the root mean square of the core. Resampling leaves it unchanged."""
+    n_pairs: float
+    sigma: Floats | None = None
+    """The spread of the core's row means, computed anew for each resample."""
+
+
+def require_outcomes(outcomes: float, alpha: float, what: str, remedy: str) -> None:
+    """Refuse a test that could never reject, having too few outcomes to resample from."""
+    if outcomes * alpha < 1:
+        raise InputError(
+            f"With {what}, the smallest possible p-value is {1 / outcomes:.2g}, so the test could "
+            f"never reject at alpha={alpha:g}. {remedy}"
+        )
+
+
+def unit_scale(matrices: Floats) -> Floats:
+    """Each matrix's Frobenius norm, or 1 if it is zero. Over it, entries fit in float32."""
+    norms = np.sqrt(np.einsum("vij,vij->v", matrices, matrices))
+    return np.where(norms > 0, norms, 1.0)
+
+
+def quadratic_forms(matrices: Floats, vectors: Floats) -> Floats:
+    """``z' M z`` for each matrix and each row ``z``, as matrices x rows."""
+    forms = np.empty((len(matrices), len(vectors)))
+    for view, (matrix, scale) in enumerate(zip(matrices, unit_scale(matrices), strict=True)):
+        forms[view] = np.einsum("bg,bg->b", vectors @ as_float32(matrix / scale), vectors)
+        forms[view] *= scale
+    return forms
+
+
+def as_float32(matrix: Floats) -> Floats:
+    """A matrix of unit norm in float32, with no entry so small as to be slow."""
+    single = matrix.astype(np.float32)
+    single += np.float32(1e-20)
+    single -= np.float32(1e-20)
+    return single

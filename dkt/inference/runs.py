@@ -1,0 +1,117 @@
+"""Groups of rows as points in feature space, known by their inner products.
+
+Feature designs and the complete design both end here, so what follows is written once. A *view*
+is one geometry for the points: a kernel, and for whitened features a ridge as well.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkt.kernels.distances import Floats
+
+
+class RowSpread(NamedTuple):
+    """How single rows vary, for each view, in terms of their covariance C."""
+
+    trace: Floats
+    frobenius: Floats
+    largest: Floats
+    """About the most that one row can add to a squared length."""
+
+    @classmethod
+    def of(cls, grams: Floats, *, two_samples: bool) -> "RowSpread":
+        """Estimate from the inner products between pilot rows."""
+        grams, count = grams.astype(np.float64), grams.shape[1]
+        # A row far from all others has features of zero, and so lies as far off as the mean is.
+        far = grams.mean(axis=(1, 2)) if two_samples else 0.0
+        grams = centred(grams, np.ones(count))
+        norms = diagonals(grams)
+        frobenius = np.sqrt(off_diagonal_squares(grams) / max(count * (count - 1), 1))
+        return cls(norms.mean(axis=1), frobenius, np.maximum(norms.max(axis=1), far))
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """The sum of the features in each group. Two samples are centred on their pooled mean."""
+
+    gram: Floats
+    """Views x groups x groups."""
+    counts: Floats
+    sizes: tuple[int, ...]
+    """How many of the groups, taken in order, belong to each sample."""
+    noise: Floats
+    """For each view, the size below which a statistic is only rounding."""
+    row_spread: Callable[[], RowSpread]
+    labels: NDArray[np.int64] | None = None
+    """Each group's label, where the user gave them."""
+    surrogate: Floats | None = None
+    """Inner products between stand-ins for the groups, which give a second null distribution."""
+    spread: Floats | None = None
+    """The root mean square of the core between rows, where the pass measured it."""
+
+    def sample(self, index: int) -> slice:
+        first = sum(self.sizes[:index])
+        return slice(first, first + self.sizes[index])
+
+    @property
+    def totals(self) -> list[float]:
+        return [float(self.counts[self.sample(i)].sum()) for i in range(len(self.sizes))]
+
+    def merged(self, count: int) -> "Runs":
+        """Join neighbours until each sample has at most ``count`` runs."""
+        if max(self.sizes) <= count:
+            return self
+        starts = [self.sample(i).start + run_starts(n, count) for i, n in enumerate(self.sizes)]
+        joined = np.concatenate(starts)
+        return replace(
+            self,
+            gram=merge(self.gram, joined),
+            counts=np.add.reduceat(self.counts, joined),
+            sizes=tuple(len(part) for part in starts),
+        )
+
+
+def run_starts(n_groups: int, count: int) -> NDArray[np.int64]:
+    count = min(count, n_groups)
+    return np.arange(count) * n_groups // count
+
+
+def merge(gram: Floats, starts: NDArray[np.int64]) -> Floats:
+    """Inner products after adding up the groups from each start to the next."""
+    if len(starts) == gram.shape[-1]:
+        return gram
+    member = np.searchsorted(starts, np.arange(gram.shape[-1]), side="right") - 1
+    adder = (member == np.arange(len(starts))[:, None]).astype(gram.dtype)
+    return adder @ gram @ adder.T
+
+
+def projected_out(gram: Floats, counts: Floats, weights: Floats) -> Floats:
+    """Inner products after taking ``counts[g]`` times a weighted sum of the groups off each."""
+    with_sum = gram @ weights
+    pull = with_sum - (with_sum @ weights)[..., None] * counts / 2
+    outer = pull[..., None] * counts
+    return gram - outer - np.swapaxes(outer, -1, -2)
+
+
+def centred(gram: Floats, counts: Floats) -> Floats:
+    """Inner products after taking the mean row off every row."""
+    return projected_out(gram, counts, np.full(len(counts), 1 / counts.sum()))
+
+
+def diagonals(gram: Floats) -> Floats:
+    """A writable view of the diagonals."""
+    return np.einsum("...ii->...i", gram)
+
+
+def off_diagonal_squares(gram: Floats) -> Floats:
+    total = np.einsum("...ij,...ij->...", gram, gram)
+    return np.maximum(total - (diagonals(gram) ** 2).sum(axis=-1), 0)
+
+
+def inner_products(points: Floats) -> Floats:
+    """From views x points x features."""
+    return np.stack([view @ view.T for view in points])

@@ -1,0 +1,131 @@
+"""The wild bootstrap with one sign for each group: a resampled statistic is ``e' H e``."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from dkt.inference.resampling import NEAR, Resampled, quadratic_forms, unit_scale
+from dkt.inference.runs import Runs, centred
+from dkt.kernels.distances import Floats
+
+_UNEQUAL = 1.1
+_FEWEST_FOR_GAP = 8
+
+
+class Contrast(NamedTuple):
+    """Sums of a core between groups that each get one sign, with what is left out set to zero."""
+
+    sums: Floats
+    pairs: Floats
+    """Groups x groups: the number of pairs in each sum."""
+    noise: Floats
+
+    @property
+    def n_signs(self) -> int:
+        return int(self.pairs.any(axis=0).sum())
+
+    @property
+    def statistics(self) -> Floats:
+        return self.sums.sum(axis=(1, 2)) / self.pairs.sum()
+
+
+def _apart(positions: NDArray[np.int64], gap: bool) -> NDArray[np.bool_]:
+    """Which groups are neither the same nor, with a gap, neighbours. -1 is no position."""
+    near = np.abs(positions[:, None] - positions) <= gap
+    return ~(near & (positions[:, None] >= 0) & (positions >= 0))
+
+
+def contrast_of(sums: Floats, pairs: Floats, noise: Floats, *, gap: bool = False) -> Contrast:
+    """Leave out each group's own pairs and, with a gap, those between neighbours."""
+    kept = _apart(np.arange(len(pairs)), gap and len(pairs) >= _FEWEST_FOR_GAP)
+    return Contrast(sums * kept, pairs * kept, noise)
+
+
+def _partners(runs: Runs, paired: bool, rng: np.random.Generator) -> NDArray[np.int64]:
+    """For each sign, the group that it takes from each sample, or -1."""
+    if paired and runs.labels is None:
+        return np.tile(np.arange(runs.sizes[0]), (2, 1))
+    shared: list[NDArray[np.int64]] = [np.zeros(0, np.int64)] * 2
+    if runs.labels is not None:
+        of_x, of_y = (runs.labels[runs.sample(i)] for i in (0, 1))
+        shared = list(np.intersect1d(of_x, of_y, return_indices=True)[1:])
+    partners = np.full((2, max(runs.sizes)), -1)
+    for i, first in enumerate(shared):
+        # Swapping is exact only between groups of one size, so like goes with like.
+        rest = rng.permutation(np.setdiff1d(np.arange(runs.sizes[i]), first))
+        rest = rest[np.argsort(-runs.counts[runs.sample(i)][rest], kind="stable")]
+        partners[i, : runs.sizes[i]] = np.concatenate([first, rest])
+    return partners
+
+
+def _difference(runs: Runs, partners: NDArray[np.int64], gap: bool) -> Contrast:
+    """Each sign's group is a share of the mean of x, less a share of the mean of y."""
+    gap = gap and min(runs.sizes) >= _FEWEST_FOR_GAP
+    kept = _apart(partners[0], gap) & _apart(partners[1], gap)
+    shares = np.zeros((partners.shape[1], len(runs.counts)))
+    for i, (groups, total) in enumerate(zip(partners, runs.totals, strict=True)):
+        signs = np.flatnonzero(groups >= 0)
+        shares[signs, runs.sample(i).start + groups[signs]] = (-1) ** i / total
+    smaller = min(runs.totals)
+    sparse = csr_array(shares * smaller)
+    sums = np.stack([sparse @ (sparse @ view).T for view in runs.gram]) * kept
+    # Under a difference, a group's sum is its size times that difference.
+    m, n = runs.totals
+    size = sparse @ (runs.counts * np.repeat([n, -m], runs.sizes)) / (m + n)
+    return Contrast(sums, np.outer(size, size) * kept, runs.noise)
+
+
+def _own_variation(runs: Runs, gap: bool) -> Contrast:
+    """What the larger sample's own runs say that the difference of two means should be."""
+    larger = int(np.argmax(runs.totals))
+    part, (m, n) = runs.sample(larger), sorted(runs.totals)
+    counts = runs.counts[part]
+    sums = centred(runs.gram[:, part, part], counts) * (1 + n / m)
+    return contrast_of(sums, np.outer(counts, counts), runs.noise, gap=gap)
+
+
+def contrasts(runs: Runs, rng: np.random.Generator, *, gap: bool, paired: bool) -> list[Contrast]:
+    """The observed contrast, then any other whose null distribution it must also beat.
+
+    Between groups of unequal size, signs are not exact: on sparse data the smaller sample can
+    lack a rare value by chance, which they take for a difference.
+    """
+    if len(runs.sizes) == 1:
+        pairs = np.outer(runs.counts, runs.counts)
+        grams = [runs.gram] if runs.surrogate is None else [runs.gram, runs.surrogate]
+        return [contrast_of(gram, pairs, runs.noise, gap=gap) for gram in grams]
+    found = [_difference(runs, _partners(runs, paired, rng), gap)]
+    if max(runs.totals) > _UNEQUAL * min(runs.totals):
+        found.append(_own_variation(runs, gap))
+    return found
+
+
+def flip_signs(
+    tested: list[Contrast], count: int, rng: np.random.Generator, *, sigma: bool = False
+) -> list[Resampled]:
+    """Resample each contrast. All get the first one's observed statistic."""
+    signs = rng.integers(2, size=(count + 1, max(len(c.pairs) for c in tested)), dtype=np.int8)
+    signs[0] = 1
+    vectors = (2 * signs - 1).astype(np.float32)
+    nulls: list[Resampled] = []
+    for sums, pairs, noise in tested:
+        e, total, size = vectors[:, : len(pairs)], pairs.sum(), unit_scale(sums)
+        statistics = quadratic_forms(sums, e) / total
+        sigmas = _sigmas(sums, pairs, e, statistics) if sigma else None
+        if nulls:
+            statistics[:, 0] = nulls[0].statistics[:, 0]
+            nulls.append(nulls[0]._replace(statistics=statistics, sigma=sigmas))
+        else:
+            tolerance = NEAR * size / total + noise
+            nulls.append(Resampled(statistics, tolerance, size / np.sqrt(total), total, sigmas))
+    return nulls
+
+
+def _sigmas(sums: Floats, pairs: Floats, signs: Floats, statistics: Floats) -> Floats:
+    """Twice the standard deviation of the core's mean over each group's pairs."""
+    per_group = pairs.sum(axis=1)
+    met = per_group > 0
+    means = np.stack([((signs @ h[:, met] / per_group[met]) ** 2).mean(axis=1) for h in sums])
+    return 2 * np.sqrt(np.maximum(means - statistics**2, 0))

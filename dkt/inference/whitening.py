@@ -1,0 +1,71 @@
+"""Weigh the directions of feature space. It acts on the summary, so it costs the pass nothing."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import lapack
+
+from dkt.kernels.distances import Floats
+
+RIDGES = (0.1, 0.001)
+_JITTER = 1e-5  # above float32's rounding in the landmarks' kernel matrix
+
+
+class Whitening(NamedTuple):
+    matrices: Floats
+    """Views x features x features."""
+    kernels: NDArray[np.int64]
+    """The kernel of each view."""
+
+    def __call__(self, features: Floats) -> Floats:
+        """Map kernels x points x features to views x points x features."""
+        out = np.empty((len(self.kernels), *features.shape[1:]))
+        for view, kernel in enumerate(self.kernels):
+            np.matmul(features[kernel], self.matrices[view], out=out[view])
+        return out
+
+
+def _inverse_root(matrix: Floats) -> Floats:
+    """A matrix W with ``W W' = matrix^-1``."""
+    factor, failed = lapack.dpotrf(matrix)
+    if not failed:
+        return lapack.dtrtri(factor)[0]
+    values, vectors = np.linalg.eigh(matrix)  # Matern kernels of l1 distance can be indefinite
+    return vectors / np.sqrt(np.maximum(np.abs(values), _JITTER * np.abs(values).max() + 1e-300))
+
+
+def _largest_eigenvalue(covariance: Floats, root: Floats) -> float:
+    """Of ``root' covariance root``, roughly, by power iteration."""
+    vector, value = np.cos(np.arange(len(root)) ** 2), 0.0
+    for _ in range(8):
+        vector = (covariance @ (root @ vector)) @ root
+        value = float(np.sqrt(vector @ vector))
+        if value < 1e-12:
+            return 0.0
+        vector /= value
+    return value
+
+
+def fit_whitening(metric: Floats, pilot: Floats | None, ridges: Sequence[float]) -> Whitening:
+    """Map each kernel's features by ``metric^(-1/2)``, then by ``(C + r c I)^(-1/2)``.
+
+    C is the covariance of the ``pilot`` features after the first step, c its largest eigenvalue,
+    and r each of the ridges. Both steps together take one Cholesky factor, of
+    ``covariance + r c metric``. With no pilot only the first is taken, and a view is a kernel.
+    """
+    matrices = []
+    for kernel, matrix in enumerate(metric):
+        matrix = matrix + _JITTER * np.trace(matrix) / len(matrix) * np.eye(len(matrix))
+        root = _inverse_root(matrix)
+        if pilot is None:
+            matrices.append(root)
+            continue
+        features = pilot[kernel].astype(np.float64)
+        features -= features.mean(axis=0)
+        covariance = features.T @ features / len(features)
+        top = _largest_eigenvalue(covariance, root) or 1.0
+        matrices += [_inverse_root(covariance / top + ridge * matrix) for ridge in ridges]
+    views = len(matrices) // len(metric)
+    return Whitening(np.stack(matrices), np.repeat(np.arange(len(metric)), views))

@@ -1,0 +1,1 @@
+"""Kernel profiles, bandwidths, column scaling, and the compiled routines under them."""

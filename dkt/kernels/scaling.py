@@ -1,0 +1,129 @@
+"""Centre and scale the columns, and give gaps a place among the numbers."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkt.kernels.compiled import compiled, inner
+from dkt.kernels.distances import Floats
+from dkt.kernels.simd import element
+
+LARGEST = 1e150
+"""Values beyond this are refused, since their squares would overflow."""
+
+_FAR = 1e12  # standardised values are cut off here, so that squared distances fit in float32
+_STEP = 4.0  # where a value lies that the pilot gives no scale for
+
+
+class Scaling(NamedTuple):
+    """Column ``j`` becomes ``(value - centre[j]) * factor[j]``, cut off at ``limit[j]``."""
+
+    centre: NDArray[np.float64]
+    factor: NDArray[np.float64]
+    limit: NDArray[np.float64]
+    gap_value: NDArray[np.float64]
+    """What a gap becomes."""
+    gap_columns: NDArray[np.int64]
+    """The columns that each get a further one, to mark their gaps."""
+    gap_marks: NDArray[np.float64]
+
+    @property
+    def width(self) -> int:
+        return len(self.centre) + len(self.gap_columns)
+
+
+def fixed_scaling(centre: Floats, factor: Floats, limit: float = _FAR) -> Scaling:
+    """A scaling that owes nothing to the data. A gap lands on the centre."""
+    width = len(centre)
+    return Scaling(
+        np.array(centre, np.float64),
+        np.array(factor, np.float64),
+        np.full(width, limit),
+        np.zeros(width),
+        np.zeros(0, np.int64),
+        np.zeros(0),
+    )
+
+
+def _location_and_spread(rows: Floats) -> tuple[Floats, Floats]:
+    """Each column's median, and its standard deviation with the wildest values pulled in."""
+    ordered = np.array(rows.T, np.float64, order="C")
+    ordered.sort()  # gaps go last
+    last = np.maximum((ordered == ordered).sum(axis=1, keepdims=True) - 1, 0)
+    trim = np.minimum(1 + last // 50, last // 2)
+    low, centre, high = (
+        np.nan_to_num(np.take_along_axis(ordered, at, 1)) for at in (trim, last // 2, last - trim)
+    )
+    ordered -= centre
+    np.nan_to_num(ordered, copy=False)
+    reach = np.where(high > low, 3 * (high - low), np.inf)
+    np.clip(ordered, -reach, reach, out=ordered)
+    size = np.maximum(ordered.max(axis=1), -ordered.min(axis=1))
+    ordered /= np.where(size > 0, size, 1)[:, None]
+    return centre[:, 0], ordered.std(axis=1) * size * np.sqrt(len(rows) / (last[:, 0] + 1))
+
+
+def fit_scaling(rows: Floats, weights: Floats, *, standardize: bool, linear: bool) -> Scaling:
+    """Choose a scaling from pilot rows.
+
+    ``weights`` shrink the columns that share one variable. Without ``standardize``, all columns
+    get one factor, a power of two that only keeps the numbers in float32's range. A ``linear``
+    scaling is one that a model can be carried through.
+    """
+    step = max(1, 2**20 // len(rows))  # bounds the float64 copies
+    parts = [_location_and_spread(rows[:, j : j + step]) for j in range(0, rows.shape[1], step)]
+    centre, spread = (np.concatenate(part) for part in zip(*parts, strict=True))
+    constant = spread < 1 / LARGEST
+    limit = np.full(len(centre), _FAR)
+    if not standardize:
+        unit = 1.0 if constant.all() else 2.0 ** np.round(np.log2(spread.max()))
+        factor = np.full(len(centre), 1 / unit)
+    elif linear:
+        factor = 1 / np.where(constant, np.where(centre == 0, 1.0, np.abs(centre)), spread)
+    else:
+        # A column that is constant in the pilot may vary later, in units that nothing reveals.
+        # Any departure from the constant therefore counts as one fixed step.
+        factor = weights / np.where(constant, 1 / LARGEST, spread)
+        limit[constant] = _STEP * weights[constant]
+    size = np.where(constant, 1.0, spread * factor)
+    share = np.isnan(rows).mean(axis=0)
+    marked = np.flatnonzero((share > 0) & (share < 1))
+    marks = size[marked] * np.minimum(1 / np.sqrt(share[marked] * (1 - share[marked])), _STEP)
+    return Scaling(centre, factor, limit, np.where(share > 0, 0.0, _STEP * size), marked, marks)
+
+
+def _squared_length(out: Floats, first: int, width: int) -> Any:
+    total = out.dtype.type(0)
+    for j in range(width):
+        total += element(out, first + j) * element(out, first + j)
+    return total
+
+
+_length = inner(_squared_length, fastmath={"reassoc", "contract", "nsz"}, forceinline=True)
+
+
+@compiled
+def standardise(
+    block: Floats, scaling: Scaling, out: Floats, places: NDArray[np.int32], column: int
+) -> tuple[int, int]:
+    """Write each scaled row, then its squared length, to its place in ``out``, from ``column``.
+
+    Values that are not finite, or beyond `LARGEST`, are written as gaps. Returns their number,
+    and how many of them are NaN.
+    """
+    centre, factor, limit, gap_value, gap_columns, gap_marks = scaling
+    width, extra, unusual, gaps = block.shape[1], len(gap_columns), 0, 0
+    for i in range(len(block)):
+        row = out[places[i], column:]
+        for j in range(width):
+            value = np.float64(block[i, j])
+            scaled = min(max((value - centre[j]) * factor[j], -limit[j]), limit[j])
+            usual = abs(value) <= LARGEST
+            unusual += not usual
+            gaps += value != value
+            row[j] = scaled if usual else gap_value[j]
+        for j in range(extra):
+            row[width + j] = 0.0 if abs(block[i, gap_columns[j]]) <= LARGEST else gap_marks[j]
+        row[width + extra] = _length(row, 0, width + extra)
+    return unusual, gaps

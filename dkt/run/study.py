@@ -1,0 +1,86 @@
+"""Take the pilot for a layout, and make its pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dkt.data.source import Source
+from dkt.designs.features import FeatureDesign, FeatureMap, landmark_map
+from dkt.designs.local import LocalDesign
+from dkt.designs.quadratic import Cross
+from dkt.discrepancies.core import Core, Fitted, KernelCore
+from dkt.kernels.bandwidths import ladder
+from dkt.kernels.catalogue import FAMILIES, Kernel
+from dkt.kernels.distances import Floats
+from dkt.kernels.profiles import kernel_table
+from dkt.kernels.simd import LANES
+from dkt.kernels.space import Space, distances_in, distinct
+from dkt.run.execute import execute
+from dkt.run.layout import Layout
+from dkt.run.pilot import choose_strips, fetch
+from dkt.run.tasks import Work, all_sources, calls_of
+from dkt.summaries.passes import Tools
+
+_LIGHT = 1.5e9  # pairs times their cost, below which threads would not pay
+
+
+def _order_map(space: Space) -> FeatureMap:
+    """The few features by which a pair design watches the order of the rows."""
+    gaussian = FAMILIES["gaussian"]
+    widest = ladder(distances_in(space.sample[:128], gaussian), rungs=2)[0]
+    table = kernel_table(
+        [Kernel(gaussian, widest), Kernel(gaussian, widest / 2)], space.sample.dtype
+    )
+    return landmark_map(KernelCore(table, space.width), distinct(space.sample, LANES))
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """A layout with all that its pilot fixes."""
+
+    layout: Layout
+    fitted: Fitted
+    tools: Tools
+    pilot: list[Floats]
+    """The pilot rows of each source, in stored order."""
+
+    @classmethod
+    def begin(cls, layout: Layout, rng: np.random.Generator) -> "Study":
+        problem, design = layout.problem, layout.design
+        pooled = problem.discrepancy == "mmd"
+        strips = choose_strips(problem.sources, rng, pooled=pooled, whole=layout.permutes_rows)
+        pilot = fetch(problem.sources, strips, layout.form.screens)
+        fitted = layout.form.fit(pilot, layout.choices, rng)
+        maps: list[FeatureMap] = []
+        if isinstance(design, FeatureDesign):
+            for space, (core, sample) in zip(fitted.spaces, feature_sides(fitted), strict=True):
+                maps.append(design.feature_map(core, space, sample, rng))
+        elif isinstance(design, LocalDesign | Cross):
+            maps = [_order_map(space) for space in fitted.spaces]
+        key = int(rng.integers(2**61))
+        tools = Tools(fitted.encoder, fitted.core, tuple(maps), fitted.series, key)
+        return cls(layout, fitted, tools, pilot)
+
+    @property
+    def is_light(self) -> bool:
+        return self.layout.n_pairs * (64 + self.layout.survey.item_width) < _LIGHT
+
+    def work(self, sources: Sequence[Source]) -> Work:
+        survey, name = self.layout.survey, self.layout.problem.discrepancy.split()[-1]
+        return Work(name, partial(survey.run, self.tools), calls_of(survey, sources), sources)
+
+    def summary(self) -> Any:
+        """Read the data, once."""
+        problem = self.layout.problem
+        work = self.work(all_sources(problem.inputs))
+        return execute(work, progress=problem.options.progress, light=self.is_light)
+
+
+def feature_sides(fitted: Fitted) -> list[tuple[Core, Floats]]:
+    """For each space, the core from which its features come, and its pilot items."""
+    if len(fitted.spaces) == 1:
+        return [(fitted.core, fitted.sample)]
+    return [(KernelCore(space.table(), space.width), space.sample) for space in fitted.spaces]
