@@ -77,6 +77,7 @@ REFUSED = {
     "row of totals": saved() + ",Total,,5,5,5,\n",
     "'EUR' is not a plain number": with_line(saved(), 1, ",,,EUR,,,"),
     "kg' is not a plain number": saved(amounts("{} kg".format)),
+    "'n' is not a plain number": "n,m\n1,2\nn,m\n3,4\n",
     "decimals or thousands": "a;b\n1.234;x\n987;y\n",
     "Column 2 .* has no name": "a,,c\n1,2,3\n4,5,6\n",
     "where its header should be": "400.5,401.5,402.5,403.5\n1,2,1,2\n",
@@ -154,8 +155,9 @@ def test_rows_of_gaps_are_kept_where_gaps_are_usual(write, ranges, width):
     assert_array_equal(rows_of(write(saved(pd.DataFrame(values)))), values)
 
 
-def test_a_file_of_numbers_needs_no_header(write):
-    assert_array_equal(rows_of(write("2.5,1\n-3,4e2\n")), [[2.5, 1], [-3, 400]])
+@pytest.mark.parametrize("text", ["2.5,1\n-3,4e2\n", "# a b\n2.5 1\n-3 4e2\n"])
+def test_a_file_of_numbers_needs_no_header(write, text):
+    assert_array_equal(rows_of(write(text)), [[2.5, 1], [-3, 400]])
 
 
 def test_codes_of_digits_match_codes_with_letters(write):

@@ -207,6 +207,7 @@ def test_rarer_pandas_types():
     codes = [encode_levels(["(0, 2]", "(2, 9]", "(2, 9]"]), encode_levels(["1", "a", r"\xff"])]
     expected = np.column_stack([[1, 2, 2], [0, 0, 4], [1, np.nan, 1], *codes])
     assert_array_equal(rows_of(frame), expected)
+    assert_array_equal(rows_of(frame, public=True), expected)
 
 
 def test_a_million_levels_need_little_memory_and_do_not_travel_with_a_task():
@@ -228,6 +229,18 @@ def test_lazy_dask_frames_with_empty_partitions(tmp_path):
     lazy = dd.read_parquet(tmp_path)
     keep = (frame["id"] > 70) & frame["paid"]
     assert_array_equal(rows_of(lazy[(lazy["id"] > 70) & lazy["paid"]]), rows_of(frame[keep]))
+
+
+def test_partitions_that_depend_on_the_columns():
+    frame = orders(2000)
+    lazy = dd.from_pandas(frame, npartitions=4).repartition(partition_size="10kB")
+    assert_array_equal(rows_of(lazy), rows_of(frame))
+
+
+def test_inputs_cut_from_one_shuffle_share_its_tasks():
+    lazy = dd.from_pandas(orders(), npartitions=4).shuffle("count")
+    x, y = opened(lazy[["amount"]], lazy["rate"], match="rows").sources
+    assert any("shuffle" in str(key).lower() for key in x.graph().keys() & y.graph().keys())
 
 
 def test_privacy_looks_at_types_alone(tmp_path):

@@ -174,7 +174,13 @@ def _refuse_spoilt_numbers(table: Table, name: str, text: pa.Array) -> None:
     fractions = len(_having(text.filter(plain), "[.,]"))
     if table.separator:
         alike = pc.or_(plain, fits(text, "dressed")).true_count
-        spoilt = alike >= max(10, 0.8 * len(text)) or fractions > max(1, len(text) / 2)
+        # A header that is repeated, or a sign for a gap, may hide among only a few numbers.
+        signs = [s == name or re.fullmatch(r"[-?.]+|#.+[!?]", s) for s in strays.to_pylist()]
+        spoilt = (
+            (plain.true_count > 0 and all(signs))
+            or alike >= max(10, 0.8 * len(text))
+            or fractions > max(1, len(text) / 2)
+        )
     else:
         spoilt = fractions >= 10 and len(strays) <= 2
     if spoilt and len(strays):

@@ -79,6 +79,8 @@ def find_layout(shown: str, head: bytes) -> Layout:
     )
     if not any(record.filled for record in records):
         raise InputError(f"{shown} is empty. Check that it was saved whole.")
+    if _usual_width(records)[0] == 1 and _are_spaced_numbers(records):
+        separator, records = " ", _records(text, " ")
     width = _usual_width(records)[0]
     at = next((i for i in range(len(records)) if not _is_preamble(records, i, width)), 0)
     header = records[at].cells
@@ -137,8 +139,17 @@ def _evidence(separator: str, records: list[_Record]) -> tuple[bool, int]:
     return width > 1, count
 
 
+def _are_spaced_numbers(records: list[_Record]) -> bool:
+    """Whether lines hold several numbers between spaces, and not one number such as 1 234."""
+    lines = [record.cells[0].split(" ") for record in records if record.filled][1:]
+    numeric = all(
+        len(line) > 1 and all(map(_NUMBER.fullmatch, filter(None, line))) for line in lines
+    )
+    return numeric and not all(re.fullmatch(r"\d{3}([.,]\d+)?", line[-1]) for line in lines)
+
+
 def _is_comment(record: _Record) -> bool:
-    return record.filled > 0 and re.match(r"#( |#)|sep=", record.cells[0]) is not None
+    return record.filled > 0 and re.match(r"#( |#|$)|sep=", record.cells[0]) is not None
 
 
 def _is_preamble(records: list[_Record], i: int, width: int) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 import numpy as np
@@ -65,6 +65,8 @@ class DaskTable(_Frame):
     def __init__(self, name: str, data: Any) -> None:
         super().__init__(name, data)
         self._projections: dict[tuple[str, ...], list[Any]] = {}
+        steps = {type(step).__name__ for step in self._frame.expr.lower_completely().walk()}
+        self._is_shuffled = any("Shuffle" in step or "P2P" in step for step in steps)
 
     def measure(self, names: Sequence[str]) -> None:
         narrow, token = Selection(tuple(names[:1])), uuid4().hex
@@ -77,10 +79,10 @@ class DaskTable(_Frame):
 
     def batches(self, selection: Selection, start: int, stop: int) -> Batches:
         partitions, token = self._partitions(selection.names), uuid4().hex
-        inputs = []
+        labels, inputs = [self._labels[name] for name in selection.names], []
         for part, first, last in self.overlaps(start, stop):
             count = self.edges[part + 1] - self.edges[part]
-            cut = DataNode(None, (self.name, count, first, last))
+            cut = DataNode(None, _Cut(self.name, count, slice(first, last), labels))
             inputs.append(
                 Task((f"dkt-rows-{token}", part), _cut, TaskRef(partitions[part].key), cut)
             )
@@ -90,28 +92,32 @@ class DaskTable(_Frame):
         return dict(self._partitions(selection.names)[0].dask)
 
     def _partitions(self, names: tuple[str, ...]) -> list[Any]:
-        # Simplifying pushes the choice of columns down to the reader. Optimising would also
-        # fuse partitions, in a way that depends on that choice.
+        """The partitions, with these columns at least."""
         if names not in self._projections:
+            # Simplifying pushes the choice of columns down to the reader. Optimising would also
+            # fuse partitions, in a way that depends on that choice.
             frame = self._select(names, self._frame).simplify()
+            # Two shuffles of different columns need not put the rows in the same order.
+            if self._is_shuffled or frame.npartitions != self._frame.npartitions:
+                frame = self._frame
             self._projections[names] = frame.to_delayed(optimize_graph=False)
-            if len({len(partitions) for partitions in self._projections.values()}) > 1:
-                raise _unstable(self.name)
         return self._projections[names]
 
 
-def _unstable(name: str) -> InputError:
-    return InputError(
-        f"The partitions of {name} change from one computation to the next. "
-        "Call persist() on it first, or save it as Parquet."
-    )
+class _Cut(NamedTuple):
+    table: str
+    length: int
+    rows: slice
+    labels: list[Any]
 
 
-def _cut(partition: pd.DataFrame, cut: tuple[str, int, int, int]) -> pd.DataFrame:
-    name, count, start, stop = cut
-    if len(partition) != count:
-        raise _unstable(name)
-    return partition.iloc[start:stop]
+def _cut(partition: pd.DataFrame, cut: _Cut) -> pd.DataFrame:
+    if len(partition) != cut.length:
+        raise InputError(
+            f"The partitions of {cut.table} change from one computation to the next. "
+            "Call persist() on it first, or save it as Parquet."
+        )
+    return partition.iloc[cut.rows][cut.labels]
 
 
 def _read(selection: Selection, *frames: pd.DataFrame) -> Iterator[Batch]:

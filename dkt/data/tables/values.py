@@ -81,7 +81,9 @@ def _strings(array: pa.Array) -> pa.Array:
     if array.type in _TEXT[:2]:
         return array
     if isinstance(array, pa.ExtensionArray):
-        return pa.array(array.to_pandas().map(str, na_action="ignore"), pa.string())
+        return pa.array(
+            [str(v) for v in array.to_pandas()], pa.string(), np.asarray(array.is_null())
+        )
     if array.type in _BYTES or pa.types.is_fixed_size_binary(array.type):
         raw = array.to_pylist()
         text = [None if b is None else b.decode(errors="backslashreplace") for b in raw]
