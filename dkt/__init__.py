@@ -4,26 +4,39 @@ Names are imported on first use, so that ``import dkt`` and ``dkt --help`` are i
 """
 
 import importlib
-from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from dkt.errors import InputError as InputError
-from dkt.version import __version__ as __version__
+from dkt.errors import InputError
+from dkt.version import __version__
 
-if TYPE_CHECKING:
-    from dkt.public import *  # noqa: F403
+_MODULES = {
+    "api": ("mmd_test", "hsic_test", "ksd_test", "mmd", "hsic", "ksd", "plan"),
+    "presets": ("mmdagg", "mmdfuse", "ksdagg", "mmdagginc", "hsicagginc", "ksdagginc"),
+    "guarded": ("dpmmd", "dphsic", "dcmmd", "dchsic"),
+    "locating": ("locate",),
+    "streams": ("sketch", "load", "Sketch", "Monitor"),
+    "designs.features": ("Nystrom", "Fourier"),
+    "designs.local": ("Block", "Random", "Diagonal", "Linear"),
+    "designs.quadratic": ("Complete", "Cross"),
+    "designs.thinned": ("Thinned",),
+    "discrepancies.models": ("Gaussian",),
+    "report.result": ("Result",),
+    "report.guarded": ("PrivateResult",),
+    "run.planning": ("Plan",),
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+
+__all__ = ["InputError", "__version__"]
+__all__ += list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
     if name == "datasets":
         return importlib.import_module("dkt.datasets")
-    # "from dkt import cli" also asks here first, and must not load everything.
-    if name == "__all__" or not (name.startswith("_") or find_spec(f"dkt.{name}")):
-        public = importlib.import_module("dkt.public")
-        if name == "__all__" or name in public.__all__:
-            return getattr(public, name)
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"dkt.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'dkt' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return [*__getattr__("__all__"), "datasets", "__version__"]
+    return [*__all__, "datasets"]

@@ -4,12 +4,10 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-
 from dkt.designs.base import Design, between
 from dkt.designs.pair_sums import Grouped, Totals, add_blocks, add_chosen, partner
 from dkt.discrepancies.core import Core
-from dkt.kernels.hashing import mix
+from dkt.kernels.hashing import draw32
 
 
 class Span(NamedTuple):
@@ -127,8 +125,7 @@ class _Drawn(NamedTuple):
 
 @partner.register(_Drawn)
 def _drawn(rule: _Drawn, item: int, turn: int, n_items: int) -> int:
-    draw = np.int64(mix(rule.key, item * rule.turns + turn) >> np.uint64(32))
-    other = item + 1 + int(draw * rule.window >> 32)
+    other = item + 1 + (draw32(rule.key, item * rule.turns + turn) * rule.window >> 32)
     return other if other < n_items else other - n_items
 
 

@@ -68,7 +68,7 @@ def blended(gram: Floats) -> Floats:
 
 
 def _stretch_sizes(counts: Floats) -> Floats:
-    """The variance of the sum over runs a to b of centred rows, per unit of a row's; or infinity."""
+    """The variance of the sum of centred rows over runs a to b, in rows' worth; or infinity."""
     ends = np.append(0, counts.cumsum())
     length = ends - ends[:, None]
     size = length * (1 - length / ends[-1])
@@ -199,7 +199,7 @@ def _far_stretches(runs: Runs, series: list[Series], order: Order) -> list[Stret
         excess = squared / _stretch_sizes(counts)[a, b] - bound
         if (excess > 0).any():
             far = (excess > 0) & (squared > _ROWS_OUT**2 * runs.row_spread().largest)
-            views = np.flatnonzero(far)
+            views = np.flatnonzero(far).tolist()
             if (
                 len(series) == 2
                 and far.any()

@@ -1,4 +1,4 @@
-"""Permutation tests: of groups between two samples, and of one variable's rows against another's."""
+"""Permutation tests: of groups between two samples, and of one variable's rows."""
 
 import math
 

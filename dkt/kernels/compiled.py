@@ -11,11 +11,12 @@ from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
-from numba.core.types import BaseNamedTuple
+
+_njit: Any = numba.njit  # its stubs know only the documented options
 
 # Compiled routines allocate nothing. That lets them go without reference counts, which are
 # atomic and would make threads fight over the arrays they share.
-OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+OPTIONS: Any = {"nogil": True, "error_model": "numpy", "_nrt": False}
 
 
 @functools.cache
@@ -43,7 +44,7 @@ class _Cache(FunctionCache):
         name = f"{self._impl.filename_base}.{key[:16]}"
         owners = [
             self._py_func,
-            *(t.instance_class for t in signature if isinstance(t, BaseNamedTuple)),
+            *(t.instance_class for t in signature if hasattr(t, "instance_class")),
         ]
         stamp = hashlib.sha256(repr([_sources(o.__module__) for o in owners]).encode()).hexdigest()
         self._cache_file = IndexDataCacheFile(self._cache_path, name, stamp)
@@ -60,7 +61,7 @@ class _Cache(FunctionCache):
 
 def compiled(function: Callable[..., Any]) -> Any:
     """Compile a routine that Python calls, and cache it where something is writable."""
-    dispatcher: Any = numba.njit(no_cfunc_wrapper=True, **OPTIONS)(function)
+    dispatcher: Any = _njit(no_cfunc_wrapper=True, **OPTIONS)(function)
     with contextlib.suppress(RuntimeError):
         dispatcher._cache = _Cache(function)
     return dispatcher
@@ -69,7 +70,7 @@ def compiled(function: Callable[..., Any]) -> Any:
 def inner(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a routine that only compiled code calls."""
     wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(**wrappers, **OPTIONS, **options)(function)
+    return _njit(**wrappers, **OPTIONS, **options)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:

@@ -1,5 +1,7 @@
 """Random draws that are pure functions of a key and an index, for use on the workers."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,12 +9,12 @@ from dkt.kernels.compiled import compiled, inlined
 
 
 @inlined
-def mix(key: int, index: int) -> np.uint64:
-    """Output number ``index`` of SplitMix64 (Steele, Lea and Flood, 2014), seeded with ``key``."""
+def draw32(key: int, index: int) -> Any:
+    """32 bits of output number ``index`` of SplitMix64 (Steele, Lea and Flood, 2014)."""
     z = np.uint64(key) + np.uint64(index) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> np.uint64(31))
+    return np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(32))
 
 
 @compiled
@@ -30,7 +32,7 @@ def shuffled_indices(key: int, n: int, start: int, out: NDArray[np.int64]) -> No
         while True:
             high, low = index >> half, index & mask
             for turn in range(4):
-                high, low = low, high ^ (np.int64(mix(key, 4 * low + turn)) & mask)
+                high, low = low, high ^ (draw32(key, 4 * low + turn) & mask)
             index = high << half | low
             if index < n:
                 break

@@ -172,7 +172,7 @@ def _exp2(builder: Any, x: Any) -> Any:
     fraction = builder.fsub(x, builder.fsub(shifted, shifter))
     series = np.polynomial.Polynomial([math.log(2) ** i / math.factorial(i) for i in range(1, 14)])
     if bits == 32:
-        series = np.polynomial.Chebyshev.interpolate(series, 4, (-0.5, 0.5)).convert(  # type: ignore[assignment]
+        series = np.polynomial.Chebyshev.interpolate(series, 4, (-0.5, 0.5)).convert(
             kind=np.polynomial.Polynomial
         )
     integers = ir.VectorType(ir.IntType(bits), LANES)
@@ -210,7 +210,7 @@ def _define(python_operator: Any, instruction: str) -> None:
             return lambda a, b: operation(a, b)
         return None
 
-    overload(python_operator, jit_options={**OPTIONS, "forceinline": True}, strict=False)(choose)
+    overload(python_operator, jit_options=OPTIONS | {"forceinline": True}, strict=False)(choose)
 
 
 _define(operator.add, "fadd")

@@ -5,11 +5,15 @@ import operator
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Protocol
 
 from threadpoolctl import ThreadpoolController
 
 from dkt.run.tasks import Call, Work
+
+
+class Executor(Protocol):
+    def __call__(self, work: Work, *, progress: bool = False, light: bool = False) -> Any: ...
 
 
 def execute(work: Work, *, progress: bool = False, light: bool = False) -> Any:

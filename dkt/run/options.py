@@ -105,6 +105,7 @@ class TestOptions(Options):
     combine: str = "aggregate"
     weights: Any = "uniform"
     normalize: bool | str = "auto"
+    checkpoint: Any = None
     nu: float | Callable[[float], float] | None = None
 
     def __post_init__(self) -> None:

@@ -18,7 +18,7 @@ from dkt.kernels.distances import Floats
 from dkt.kernels.profiles import kernel_table
 from dkt.kernels.simd import LANES
 from dkt.kernels.space import Space, distances_in, distinct
-from dkt.run.execute import execute
+from dkt.run.execute import Executor, execute
 from dkt.run.layout import Layout
 from dkt.run.pilot import choose_strips, fetch
 from dkt.run.tasks import Work, all_sources, calls_of
@@ -72,11 +72,11 @@ class Study:
         survey, name = self.layout.survey, self.layout.problem.discrepancy.split()[-1]
         return Work(name, partial(survey.run, self.tools), calls_of(survey, sources), sources)
 
-    def summary(self) -> Any:
+    def summary(self, run: Executor = execute) -> Any:
         """Read the data, once."""
         problem = self.layout.problem
         work = self.work(all_sources(problem.inputs))
-        return execute(work, progress=problem.options.progress, light=self.is_light)
+        return run(work, progress=problem.options.progress, light=self.is_light)
 
 
 def feature_sides(fitted: Fitted) -> list[tuple[Core, Floats]]:

@@ -20,7 +20,7 @@ from dkt.inference.runs import centred
 from dkt.inference.signs import Contrast, contrasts
 from dkt.kernels.catalogue import Kernel
 from dkt.kernels.distances import Floats
-from dkt.run.execute import execute, serial_blas
+from dkt.run.execute import Executor, execute, serial_blas
 from dkt.run.layout import Layout, lay_out_test
 from dkt.run.options import MOST_RESAMPLES, TestOptions, generator, seed_from
 from dkt.run.problem import Problem, positive_numbers
@@ -99,8 +99,8 @@ def _simulate(
         (source,) = open_inputs(drawn, DataOptions(), match="features").sources
         if (source.n_rows, source.width) != (given.n_rows, given.width):
             raise InputError(
-                f"sampler returned {source.n_rows:,} rows of {source.width} columns. It must return "
-                f"as many as it is asked for ({given.n_rows:,}), with x's {given.width} columns."
+                f"sampler returned {source.n_rows:,} rows of {source.width} columns. It must "
+                f"return as many as it is asked for ({given.n_rows:,}), with x's {given.width}."
             )
         summary = execute(study.work([source]), light=study.is_light)
         if reading.incomplete:
@@ -130,9 +130,12 @@ def _by_permuting_rows(
 
 
 def _find(
-    reading: Reading, procedure: Procedure, options: TestOptions, rng: np.random.Generator
+    reading: Reading,
+    summary: Any,
+    procedure: Procedure,
+    options: TestOptions,
+    rng: np.random.Generator,
 ) -> Finding:
-    summary = reading.study.summary()
     parametric = procedure.resampling == "parametric"
     simulate = partial(_simulate, reading, options, rng) if parametric else None
     if not reading.incomplete:
@@ -145,7 +148,7 @@ def _find(
     return Finding(combine([null], procedure.combination), "parametric", contrast.n_signs)
 
 
-def run_test(problem: Problem, options: TestOptions) -> Outcome:
+def run_test(problem: Problem, options: TestOptions, run: Executor = execute) -> Outcome:
     seed = seed_from(options.rng)
     layout, rng = lay_out_test(problem, options, seed), generator(seed, "test")
     with serial_blas():
@@ -156,7 +159,7 @@ def run_test(problem: Problem, options: TestOptions) -> Outcome:
             if layout.permutes_rows:
                 layout = replace(layout, resampling="wild")
                 procedure = procedure._replace(resampling="wild")
-            finding = _find(reading, procedure, options, rng)
+            finding = _find(reading, reading.study.summary(run), procedure, options, rng)
     fitted = reading.study.fitted
     return Outcome(
         layout, procedure, finding, seed, fitted.kernels(), reading.kernels, fitted.factor

@@ -14,7 +14,7 @@ from dkt.kernels.distances import Floats
 
 Job = tuple[Stretch, ...]
 Divider = Callable[[Stream, int, int], Sequence[int]]
-"""Given a stream, an anchor and an end: boundaries from 0, multiples of the anchor, below the end."""
+"""From a stream, an anchor and an end to boundaries: multiples of the anchor below the end."""
 
 
 class Tools(NamedTuple):
