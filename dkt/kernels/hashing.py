@@ -9,12 +9,18 @@ from dkt.kernels.compiled import compiled, inlined
 
 
 @inlined
-def draw32(key: int, index: int) -> Any:
-    """32 bits of output number ``index`` of SplitMix64 (Steele, Lea and Flood, 2014)."""
+def mix(key: int, index: int) -> np.uint64:
+    """Output number ``index`` of SplitMix64 (Steele, Lea and Flood, 2014)."""
     z = np.uint64(key) + np.uint64(index) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(32))
+    return z ^ (z >> np.uint64(31))
+
+
+@inlined
+def draw32(key: int, index: int) -> Any:
+    """32 random bits, as a signed integer that is safe to multiply."""
+    return np.int64(mix(key, index) >> np.uint64(32))
 
 
 @compiled
