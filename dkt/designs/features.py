@@ -40,7 +40,7 @@ class FeatureMap(NamedTuple):
 
     def pick(self, sums: Floats) -> Floats:
         """Regroup rows of flattened features as kernels x rows x features."""
-        return np.ascontiguousarray(sums[:, self.columns].transpose(1, 0, 2))
+        return sums.take(self.columns, axis=1).transpose(1, 0, 2)
 
     def metric(self) -> Floats:
         """For each kernel, the matrix M such that it is about ``f(x)' M^-1 f(y)``."""

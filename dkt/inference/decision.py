@@ -96,8 +96,8 @@ def decide(
     """Test the groups of one sample against zero, or those of two against each other."""
     if not procedure.ordered:
         return _resample_runs(runs, Order(procedure.most_runs), procedure, rng, simulate)
-    alpha, series = procedure.combination.alpha, series_of(runs, procedure.paired)
-    order = check_order(series, procedure.most_runs)
+    alpha = procedure.combination.alpha
+    order = check_order(series_of(runs.blended(), procedure.paired), procedure.most_runs)
     finding = _resample_runs(runs, order, procedure, rng, simulate)
     if (
         order.dependent
@@ -106,7 +106,9 @@ def decide(
     ):
         coarser = _resample_runs(runs, order._replace(n_runs=_LAST_RESORT), procedure, rng, None)
         finding = max(finding, coarser, key=lambda found: found.combined.pvalue)
+    steady = runs.steadied()
+    series = series_of(steady, procedure.paired)
     return finding._replace(
-        inflation=tuple(inflation(runs, series, order)),
-        doubt=finding.combined.pvalue > alpha and doubts(runs, series, order),
+        inflation=tuple(inflation(steady, series, order)),
+        doubt=finding.combined.pvalue > alpha and doubts(steady, series, order),
     )

@@ -13,7 +13,7 @@ from dkt.inference.whitening import Whitening, fit_whitening
 from dkt.kernels.distances import Floats
 from dkt.summaries.sums import GroupSums, PairSums
 
-SPREAD_ROWS = 384
+SPREAD_ROWS = 256
 """Pilot items from which the spread of single rows is estimated."""
 
 _FEATURE_ROUNDING = 1e-11  # of a feature's square, from float32
@@ -38,8 +38,14 @@ class Geometry(NamedTuple):
         """From rows of flattened features to views x rows x features."""
         return self.whitening(self.features.pick(sums))
 
-    def pilot_grams(self) -> Floats:
-        return inner_products(self.whitening(self.pilot))
+    def pilot_grams(self, views: NDArray[np.int64] | None = None) -> Floats:
+        whitening = self.whitening if views is None else self.whitening.only(views)
+        return inner_products(whitening(self.pilot))
+
+    def steady_views(self) -> NDArray[np.int64]:
+        """The least whitened view of up to four kernels, across the collection."""
+        _, firsts = np.unique(self.whitening.kernels, return_index=True)
+        return firsts[:: -(-len(firsts) // 4)]
 
 
 def _split(
@@ -65,7 +71,9 @@ def feature_runs(
     gram = inner_products(geometry.points(sums))
     noise = _FEATURE_ROUNDING * (geometry.points(mean) ** 2).sum(axis=(1, 2)) / counts.sum()
     noise += 1e-14 * diagonals(gram).sum(axis=1) / counts.sum() ** 2
-    return Runs(gram, counts, sizes, noise, _lazy_spread(geometry.pilot_grams, sizes), labels)
+    steady = geometry.steady_views()
+    spread = _lazy_spread(functools.partial(geometry.pilot_grams, steady), sizes)
+    return Runs(gram, counts, sizes, noise, spread, labels, steady=steady)
 
 
 def outer_views(a: Floats, b: Floats) -> Floats:
@@ -76,11 +84,17 @@ def outer_views(a: Floats, b: Floats) -> Floats:
 def _product_grams(sums: Floats, x: Geometry, y: Geometry) -> Floats:
     """From groups x features of x x features of y."""
     grams = []
-    for kernel, left in zip(x.whitening.kernels, x.whitening.matrices, strict=True):
-        half = left.T @ sums[:, x.features.columns[kernel]]
-        points = y.points(half.reshape(-1, half.shape[2]))
-        grams.append(inner_products(points.reshape(len(points), len(sums), -1)))
-    return np.concatenate(grams)
+    sides = [
+        list(zip(s.features.columns[s.whitening.kernels], s.whitening.matrices, strict=True))
+        for s in (x, y)
+    ]
+    for rows, left in sides[0]:
+        half = left.T @ sums.take(rows, axis=1)
+        for columns, right in sides[1]:
+            block = half.take(columns, axis=2).reshape(-1, len(columns))
+            points = (block @ right).reshape(len(sums), -1)
+            grams.append(points @ points.T)
+    return np.stack(grams)
 
 
 def product_runs(

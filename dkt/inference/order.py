@@ -8,6 +8,7 @@ from dkt.inference.runs import (
     Runs,
     centred,
     diagonals,
+    equal_say,
     merge,
     off_diagonal_squares,
     projected_out,
@@ -17,6 +18,7 @@ from dkt.kernels.distances import Floats
 
 FEWEST_RUNS = 16
 _CORRELATED = 2.0  # z-score of the neighbours' correlation at which runs are merged
+_PLAINLY_CORRELATED = 3.5
 _FAR_OUT = 22.0  # minus the log of the chance, under a Gaussian bound, of such a stretch
 _ROWS_OUT = 4.5  # and no fewer rows than this could account for it
 _CLEARLY = 7.0  # z-score at which independent rows would plainly differ
@@ -63,8 +65,7 @@ def series_of(runs: Runs, paired: bool) -> list[Series]:
 
 def blended(gram: Floats) -> Floats:
     """One geometry, in which every view has an equal say."""
-    size = np.sqrt(off_diagonal_squares(gram))
-    return np.tensordot(np.divide(1, size, out=np.zeros_like(size), where=size > 0), gram, 1)
+    return np.tensordot(equal_say(gram), gram, 1)
 
 
 def _stretch_sizes(counts: Floats) -> Floats:
@@ -94,15 +95,18 @@ def _without(gram: Floats, counts: Floats, a: int, b: int) -> Floats:
     return gram
 
 
-def neighbour_correlation(gram: Floats, means_taken: int = 1) -> tuple[float, float]:
-    """How alike neighbouring runs are: as a z-score, and as a correlation."""
+def neighbour_correlation(gram: Floats, null: Floats) -> tuple[float, float]:
+    """How alike neighbouring runs are: as a z-score, and as a correlation.
+
+    ``null`` is, up to a factor, what ``gram`` would be on average for independent rows.
+    """
     count, trace = len(gram), float(np.trace(gram))
-    expected = -trace / (count * (count - 1))  # of any two centred runs
-    spread = float(off_diagonal_squares(gram)) / (count * (count - 1)) - expected**2
-    if spread <= 1e-12 * (trace / count) ** 2:
+    excess = gram - null * (trace / np.trace(null))
+    spread = float(off_diagonal_squares(excess)) / count
+    if spread <= 1e-12 * trace**2 / count:
         return 0.0, 0.0
-    excess = float(np.trace(gram, 1)) - means_taken * (count - 1) * expected
-    return excess / np.sqrt(spread * (count - 1)), excess / trace
+    lag_one = float(np.trace(excess, 1))
+    return lag_one / np.sqrt(spread), lag_one / trace
 
 
 def check_order(series: list[Series], most_runs: int) -> Order:
@@ -116,13 +120,13 @@ def check_order(series: list[Series], most_runs: int) -> Order:
         if len(counts) >= FEWEST_RUNS:
             gram = blended(gram)
             a, b, _ = _best_stretch(Series(gram, counts))
-            rest = _without(gram, counts, a, b)
-            if np.trace(rest) > 1e-9 * np.trace(gram):
+            rest = _without(np.stack([gram, np.diag(counts)]), counts, a, b)
+            if np.trace(rest[0]) > 1e-9 * np.trace(gram):
                 residuals.append(rest)
 
-    def correlated(count: int) -> bool:
-        merged = (merge(gram, run_starts(len(gram), count)) for gram in residuals)
-        return any(neighbour_correlation(gram, 2)[0] > _CORRELATED for gram in merged)
+    def correlated(count: int, limit: float = _CORRELATED) -> bool:
+        merged = (merge(rest, run_starts(rest.shape[1], count)) for rest in residuals)
+        return any(neighbour_correlation(*rest)[0] > limit for rest in merged)
 
     finest = max(len(counts) for _, counts in series)
     count = min(finest, most_runs)
@@ -131,7 +135,9 @@ def check_order(series: list[Series], most_runs: int) -> Order:
     while count > FEWEST_RUNS and correlated(count):
         count = max(count // 2, FEWEST_RUNS)
     count = max(count // 2, FEWEST_RUNS)
-    return Order(count, merged=True, dependent=correlated(count))
+    # Chance alone can make one level look correlated, but hardly also the finest, and plainly.
+    dependent = correlated(count) and correlated(finest, _PLAINLY_CORRELATED)
+    return Order(count, merged=True, dependent=dependent)
 
 
 def _long_run_spread(series: Series, n_runs: int, means_taken: int = 1) -> tuple[Floats, Floats]:
@@ -144,7 +150,7 @@ def _long_run_spread(series: Series, n_runs: int, means_taken: int = 1) -> tuple
 
 
 def inflation(runs: Runs, series: list[Series], order: Order) -> list[float]:
-    """For each series, how many of its rows are worth one independent row."""
+    """For each series of `Runs.steadied`, how many rows are worth one independent row."""
     if not order.merged:
         return [1.0] * len(series)
     rows = runs.row_spread().trace * (len(runs.sizes) / len(series))

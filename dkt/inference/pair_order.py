@@ -42,10 +42,12 @@ def refuse_ordered(
             continue
         weigh = _weighed(strips)
         points = runs @ weigh
-        z, _ = neighbour_correlation(centred(points @ points.T, runs[:, -1]))
+        null = centred(np.diag(runs[:, -1]), runs[:, -1])
+        z, _ = neighbour_correlation(centred(points @ points.T, runs[:, -1]), null)
         plain = runs[:, :-1] @ runs[:, :-1].T
         is_sorted = (
-            z > _CORRELATED and neighbour_correlation(centred(plain, runs[:, -1]))[1] > _SORTED
+            z > _CORRELATED
+            and neighbour_correlation(centred(plain, runs[:, -1]), null)[1] > _SORTED
         )
         dependent = (
             z > _CORRELATED or _clustering(strips, spans, weigh, runs[:, -1].sum()) > _CLUSTERED

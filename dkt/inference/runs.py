@@ -52,6 +52,21 @@ class Runs:
     """Inner products between stand-ins for the groups, which give a second null distribution."""
     spread: Floats | None = None
     """The root mean square of the core between rows, where the pass measured it."""
+    steady: NDArray[np.int64] | None = None
+    """The few views that ``row_spread`` describes, if not all."""
+
+    def steadied(self) -> "Runs":
+        """Only the views in which stretches of rows are compared with single ones."""
+        if self.steady is None:
+            return self
+        return replace(
+            self, gram=self.gram[self.steady], noise=self.noise[self.steady], steady=None
+        )
+
+    def blended(self) -> "Runs":
+        """One view, in which each has an equal say."""
+        say = equal_say(self.gram)[None]
+        return replace(self, gram=np.tensordot(say, self.gram, 1), noise=say @ self.noise)
 
     def sample(self, index: int) -> slice:
         first = sum(self.sizes[:index])
@@ -93,8 +108,9 @@ def projected_out(gram: Floats, counts: Floats, weights: Floats) -> Floats:
     """Inner products after taking ``counts[g]`` times a weighted sum of the groups off each."""
     with_sum = gram @ weights
     pull = with_sum - (with_sum @ weights)[..., None] * counts / 2
-    outer = pull[..., None] * counts
-    return gram - outer - np.swapaxes(outer, -1, -2)
+    both = np.stack([pull, np.broadcast_to(counts, pull.shape)], axis=-2)
+    taken = np.swapaxes(both, -1, -2) @ both[..., ::-1, :].copy()
+    return np.subtract(gram, taken, out=taken)
 
 
 def centred(gram: Floats, counts: Floats) -> Floats:
@@ -112,6 +128,15 @@ def off_diagonal_squares(gram: Floats) -> Floats:
     return np.maximum(total - (diagonals(gram) ** 2).sum(axis=-1), 0)
 
 
+def equal_say(gram: Floats) -> Floats:
+    """Weights under which all views vary alike."""
+    size = np.sqrt(off_diagonal_squares(gram))
+    return np.divide(1, size, out=np.zeros_like(size), where=size > 0)
+
+
 def inner_products(points: Floats) -> Floats:
     """From views x points x features."""
-    return np.stack([view @ view.T for view in points])
+    out = np.empty((len(points), points.shape[1], points.shape[1]), points.dtype)
+    for view, gram in zip(points, out, strict=True):
+        np.matmul(view, view.T, out=gram)
+    return out

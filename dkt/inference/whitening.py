@@ -19,6 +19,9 @@ class Whitening(NamedTuple):
     kernels: NDArray[np.int64]
     """The kernel of each view."""
 
+    def only(self, views: NDArray[np.int64]) -> "Whitening":
+        return Whitening(self.matrices[views], self.kernels[views])
+
     def __call__(self, features: Floats) -> Floats:
         """Map kernels x points x features to views x points x features."""
         out = np.empty((len(self.kernels), *features.shape[1:]))
