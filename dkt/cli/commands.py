@@ -1,0 +1,70 @@
+"""What each command does. It is given its arguments by name, and returns the exit code."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import dkt
+from dkt.cli import values
+from dkt.errors import InputError
+
+EXIT_CODES = {"no difference": 0, "difference": 1, "inconclusive": 3}
+
+Given = dict[str, Any]
+
+
+@contextmanager
+def running(given: Given) -> Iterator[None]:
+    """Join any cluster, and turn what is left in ``given`` into the library's options.
+
+    Meanwhile whatever a user's function prints goes to stderr, so stdout holds only the result.
+    """
+    with ExitStack() as stack:
+        stack.enter_context(redirect_stdout(sys.stderr))
+        given.setdefault("progress", sys.stderr.isatty())
+        for name, convert in (("design", values.design), ("sampler", values.function)):
+            if name in given:
+                given[name] = convert(given[name])
+        for name in ("dim", "variables", "exclude"):
+            if len(given.get(name, ())) == 1:
+                (given[name],) = given[name]
+        if "scheduler" in given:
+            from dkt.run.cluster import connect
+
+            stack.enter_context(connect(given.pop("scheduler")))
+        yield
+
+
+def output_path(given: Given, name: str, suffix: str) -> Path | None:
+    """Check where a file will go, before the work that it records."""
+    if name not in given:
+        return None
+    path = Path(given.pop(name))
+    # The suffix also keeps a slip of the hand from replacing an input.
+    if not path.suffix.lower().startswith(suffix) or path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"--{name} {path}: name a {suffix} file in a folder that exists.")
+    return path
+
+
+def kernel_test(name: str, given: Given) -> int:
+    x, other = given.pop("x"), given.pop("score" if name == "ksd" else "y")
+    as_json, dry_run = given.pop("json", False), given.pop("dry_run", False)
+    report = output_path(given, "report", ".htm")
+    test = {"mmd": dkt.mmd_test, "hsic": dkt.hsic_test, "ksd": dkt.ksd_test}[name]
+    with running(given):
+        if name == "ksd" and values.names_function(other):
+            other = values.function(other)
+        result = dkt.plan(name, x, other, **given) if dry_run else test(x, other, **given)
+    if dry_run:
+        print(json.dumps(asdict(result), indent=2) if as_json else result)
+        return 0
+    print(result.to_json() if as_json else result)
+    if report:
+        from dkt.report.html import write_report
+
+        write_report(result, report)
+    return EXIT_CODES[result.verdict]

@@ -1,0 +1,82 @@
+"""The commands, and which flags each takes."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from dkt.cli import commands
+from dkt.cli.demo import demo
+from dkt.cli.flags import READING, SECTIONS
+from dkt.version import __version__
+
+_EXITS = "Exit codes: 0 no difference found, 1 a difference, 2 an error, 3 inconclusive."
+_INPUT = "a path or URL of Zarr, NetCDF, Parquet, CSV or .npy"
+_TWO = {"x": _INPUT, "y": "likewise"}
+_TEST = (
+    *READING,
+    *("design", "kernel", "bandwidth", "standardize", "alpha", "order", "seed"),
+    *("resampling", "n_resamples", "combine", "weights", "normalize", "nu"),
+    *("scheduler", "checkpoint", "progress", "dry_run", "json", "report"),
+)
+
+
+class Command(NamedTuple):
+    help: str
+    run: Callable[[dict[str, Any]], int]
+    inputs: dict[str, str]
+    flags: Sequence[str]
+
+
+COMMANDS = {
+    "demo": Command("write two Zarr stores and test them on a local cluster", demo, {}, ()),
+    "mmd": Command(
+        "do X and Y come from one distribution?",
+        partial(commands.kernel_test, "mmd"),
+        _TWO,
+        (*_TEST, "paired"),
+    ),
+    "hsic": Command("are X and Y independent?", partial(commands.kernel_test, "hsic"), _TWO, _TEST),
+    "ksd": Command(
+        "does X come from the model with this score?",
+        partial(commands.kernel_test, "ksd"),
+        {"x": _INPUT, "score": "the gradient of the log density: stored like X, or FILE.py:NAME"},
+        (*_TEST, "sampler"),
+    ),
+}
+
+
+def _add(parser: argparse.ArgumentParser, command: Command) -> None:
+    parser.set_defaults(run=command.run)
+    for name, text in command.inputs.items():
+        parser.add_argument(name, metavar=name.upper(), help=text)
+    for title, flags in SECTIONS.items():
+        section = parser.add_argument_group(title)
+        for name in filter(command.flags.__contains__, flags):
+            section.add_argument(f"--{name.replace('_', '-')}", **flags[name])
+
+
+def parse(arguments: Sequence[str] | None) -> dict[str, Any]:
+    """The arguments that were given, and under "run" the function that takes them."""
+    parser = argparse.ArgumentParser(
+        "dkt", description="Kernel hypothesis tests on data of any size.", epilog=_EXITS
+    )
+    parser.add_argument("--version", action="version", version=f"dkt {__version__}")
+    choices = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, command in COMMANDS.items():
+        usage = " ".join([f"dkt {name}", *map(str.upper, command.inputs), "[options]"])
+        own = choices.add_parser(
+            name,
+            help=command.help,
+            usage=usage,
+            description=command.help[0].upper() + command.help[1:],
+            argument_default=argparse.SUPPRESS,
+            allow_abbrev=False,
+        )
+        _add(own, command)
+    given, unknown = parser.parse_known_args(arguments)
+    if unknown:
+        # Only flags are repeated: the value after a mistyped one may be a credential.
+        flags = [word.partition("=")[0] for word in unknown if word.startswith("--")]
+        parser.error(f"unknown flag: {' '.join(flags)}" if flags else "too many arguments")
+    return vars(given)
