@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from dkt.data.fields import Bundle, Field, is_text
+from dkt.data.fields import NOT_STRINGS, Bundle, Field, are_strings, is_text
 from dkt.data.source import DataOptions
 from dkt.data.stored import InMemory
 from dkt.errors import InputError
@@ -83,24 +83,16 @@ def choose(bundle: Bundle, options: DataOptions, usual_dims: tuple[str, ...]) ->
 
 def unusable(field: Field) -> str | None:
     """Why the field cannot be features, from its type alone where it is not in memory."""
-    dtype = field.stored.dtype
-    if not field.stored.shape:
+    stored, dtype = field.stored, field.stored.dtype
+    if not stored.shape:
         return "is a single value, with no rows"
     if dtype.kind in "mM" or field.dates is not None:
         return "holds dates or times"
-    if dtype.kind == "O" and isinstance(field.stored, InMemory):
-        types = set(map(type, field.stored.values.flat))
-        text = {kind for kind in types if issubclass(kind, str | bytes)}
-        gaps = {kind for kind in types if kind.__name__ in ("NoneType", "float", "NAType")}
-        if not text or types - text - gaps or _has_numbers(field.stored.values):
-            return "holds Python objects that are not all strings"
+    if isinstance(stored, InMemory) and dtype.kind == "O" and not are_strings(stored.values):
+        return NOT_STRINGS
     if dtype.kind not in "biuf" and not is_text(dtype):
         return f"holds values of type {dtype}"
     return None
-
-
-def _has_numbers(objects: Any) -> bool:
-    return any(type(item) is float and item == item for item in objects.flat)
 
 
 def _row_dims(
@@ -119,4 +111,6 @@ def _row_dims(
             )
     if given:
         return given
-    return usual if usual and set(usual) <= set(known) else max(named, key=len)[:1]
+    if usual and set(usual) <= set(known):
+        return usual
+    return max(named, key=lambda dims: (dims[0] == "time", len(dims)))[:1]

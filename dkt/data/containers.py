@@ -24,9 +24,11 @@ _SIGNATURES = {b"CDF": "netcdf", b"\x89HDF": "netcdf", b"\x93NUMPY": "npy", b"PK
 
 
 def open_container(name: str, data: Any, storage_options: Mapping[str, Any] | None) -> list[Bundle]:
-    """Open an input as one bundle, or as one for each file that a glob matches."""
+    """Open an input as one bundle, or as one for each file in a glob or a list."""
     if isinstance(data, str | os.PathLike):
         return _open_location(name, os.fspath(data), storage_options)
+    if isinstance(data, list | tuple) and data and all(map(_is_path, data)):
+        return [bundle for path in data for bundle in open_container(name, path, storage_options)]
     if _is(data, "xarray", "DataArray", "Dataset", "DataTree", "Variable"):
         from dkt.data.labelled import open_xarray
 
@@ -41,6 +43,12 @@ def open_container(name: str, data: Any, storage_options: Mapping[str, Any] | No
 
         return [open_zarr(name, data, storage_options)]
     return [Bundle(name, {name: Field(name, _stored(name, data))})]
+
+
+def _is_path(item: Any) -> bool:
+    if isinstance(item, str):
+        return item.rstrip("/").endswith((".nc", ".nc4", ".zarr", ".zarr.zip", ".npy"))
+    return isinstance(item, os.PathLike)
 
 
 def _is(data: Any, module: str, *classes: str) -> bool:

@@ -28,6 +28,12 @@ def block_dtype(dtype: np.dtype[Any], gaps: bool = False) -> np.dtype[Any]:
     return np.dtype(np.float32 if narrow else np.float64)
 
 
+def coordinates_named(attrs: Mapping[str, Any]) -> list[str]:
+    """The variables that these attributes point to, which describe the grid and are not data."""
+    keys = ("coordinates", "bounds", "climatology", "grid_mapping")
+    return [name for key in keys for name in str(attrs.get(key, "")).split()]
+
+
 class Packing(NamedTuple):
     """How stored numbers become values: masked first, then scaled."""
 

@@ -13,6 +13,9 @@ from dkt.data.conventions import Packing, block_dtype
 from dkt.data.source import Rows, Source, Variable
 from dkt.data.stored import BLOCK_BYTES, SLAB_BYTES, Box, Stored, narrowed
 from dkt.data.tables.levels import MISSING, SPAN, hash_levels, signs
+from dkt.errors import InputError
+
+NOT_STRINGS = "holds Python objects that are not all strings"
 
 
 class Field(NamedTuple):
@@ -57,9 +60,18 @@ def is_text(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "OSTU"
 
 
+def are_strings(objects: NDArray[Any]) -> bool:
+    """Whether each of these Python objects is a string or a gap."""
+    others = [item for item in objects.flat if not isinstance(item, str | bytes)]
+    return all(
+        item != item if isinstance(item, float) else type(item).__name__ in ("NoneType", "NAType")
+        for item in others
+    )
+
+
 def cells_of(field: Field, *, gaps_are_levels: bool = True) -> Cells:
     if is_text(field.stored.dtype):
-        return Cells(partial(_encode_text, gaps_are_levels), 4, SPAN)
+        return Cells(partial(_encode_text, field.name, gaps_are_levels), 4, SPAN)
     if field.packing is not None:
         dtype = field.packing.dtype
     else:
@@ -88,7 +100,9 @@ def _hash(raw: NDArray[Any]) -> NDArray[np.uint64]:
     return np.where(np.ravel(raw.mask), MISSING, hashes) if hasattr(raw, "mask") else hashes
 
 
-def _encode_text(gaps_are_levels: bool, raw: NDArray[Any]) -> NDArray[Any]:
+def _encode_text(name: str, gaps_are_levels: bool, raw: NDArray[Any]) -> NDArray[Any]:
+    if raw.dtype.kind == "O" and not are_strings(np.asarray(raw)):
+        raise InputError(f"{name} {NOT_STRINGS}. Convert it with astype(float) or astype(str).")
     hashes = _hash(raw)
     codes = signs(hashes)
     if not gaps_are_levels:

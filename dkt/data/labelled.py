@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from dkt.data.conventions import left_by_xarray, lost_zeros, packing
+from dkt.data.conventions import coordinates_named, left_by_xarray, lost_zeros, packing
 from dkt.data.dates import date_decoder
 from dkt.data.failures import Secrets, attempt, require
 from dkt.data.fields import Bundle, Field
@@ -27,6 +27,9 @@ def open_xarray(
     if isinstance(data, xr.Variable):
         data = xr.DataArray(data)
     several = isinstance(data, xr.Dataset)
+    if several:
+        described = (key for v in data.variables.values() for key in coordinates_named(v.attrs))
+        data = data.set_coords([key for key in described if key in data.data_vars])
     arrays = data.data_vars if several else {name if data.name is None else data.name: data}
     variables = {key: array.variable for key, array in arrays.items()}
     notes = tuple(
@@ -85,7 +88,10 @@ def _fields(
         else:
             decoding = left_by_xarray(stored.dtype, attrs, variable.encoding)
         dims = tuple(map(str, variable.dims))
-        fields[str(key)] = Field(str(key), stored, dims, decoding, date_decoder(attrs))
+        # Dates that xarray has decoded to cftime objects would otherwise pass for strings.
+        decoded = stored.dtype.kind == "O" and date_decoder(variable.encoding)
+        dates = np.asarray if decoded else date_decoder(attrs)
+        fields[str(key)] = Field(str(key), stored, dims, decoding, dates)
     return fields
 
 

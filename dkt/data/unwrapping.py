@@ -1,13 +1,16 @@
 """Find the Zarr array under a Dask array or an xarray variable that has changed nothing in it.
 
-Reading it directly is about twice as fast, and shows which chunks are absent. Anything that is not
+Reading it directly is faster, and shows which chunks are absent. Anything that is not
 recognised here is read through its own library instead, with the same values.
 """
 
 import sys
+from functools import partial
 from typing import Any
 
+from dkt.data.failures import attempt
 from dkt.data.stored import Stored
+from dkt.errors import InputError
 
 _TRANSPARENT = {
     "ImplicitToExplicitIndexingAdapter",
@@ -33,7 +36,10 @@ def zarr_under(name: str, data: Any) -> Stored | None:
         return None
     from dkt.data.zarr_stores import read_as_is
 
-    return read_as_is(name, inner)
+    try:
+        return attempt(partial(read_as_is, name, inner), name)
+    except InputError:
+        return None
 
 
 def _given_to_dask(array: Any) -> Any:

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from dkt.data.failures import Secrets, attempt
 from dkt.data.source import Rows
-from dkt.data.stored import BLOCK_BYTES, Box, Stored, extents, narrowed, slab_boxes, steps
+from dkt.data.stored import BLOCK_BYTES, Box, Stored, extents, narrowed, slab_boxes
 from dkt.data.zarr_chunks import Chunks, Index
 from dkt.errors import InputError
 
@@ -123,40 +123,37 @@ class _Direct:
         decoder = _Decoder(self._codec, length * self._row_bytes)
         count = min(max(1, BLOCK_BYTES // self._row_bytes), box[0].stop - box[0].start)
         buffer = np.empty((count, *rest), self._dtype)
-        shards: dict[str, Any] = {}
-        for start, stop in steps(box[0].start, box[0].stop, length):
-            (index,) = _indices(narrowed(box, 0, start, stop), chunks.shape)
-            inside = _shifted(box, [i * n for i, n in zip(index, chunks.shape, strict=True)])
-            for file in chunks.fetch([index], shards):
+        indices = _indices(box, chunks.shape)
+        for index, file in zip(indices, chunks.fetch(iter(indices)), strict=True):
+            origin = [i * n for i, n in zip(index, chunks.shape, strict=True)]
+            rows, *features = _shifted(_overlap(box, index, chunks.shape), origin)
+            if file is None:
+                chunks.require_array()
+            else:
+                chunks.attempt(partial(decoder.open, file, rows.start * self._row_bytes), index)
+            for first in range(rows.start, rows.stop, count):
+                block = buffer[: min(count, rows.stop - first)]
                 if file is None:
-                    chunks.require_array()
+                    block[...] = self._fill
                 else:
-                    chunks.attempt(
-                        partial(decoder.open, file, start % length * self._row_bytes), index
-                    )
-                for first in range(start, stop, count):
-                    block = buffer[: min(count, stop - first)]
-                    if file is None:
-                        block[...] = self._fill
-                    else:
-                        last = self._ends_chunk(first + len(block))
-                        chunks.attempt(partial(decoder.read, block, last), index)
-                    yield block[(slice(None), *inside[1:])]
+                    last = self._ends_chunk(origin[0] + first + len(block))
+                    chunks.attempt(partial(decoder.read, block, last), index)
+                yield block[(slice(None), *features)]
 
     def _gather(self, box: Box, axis: int) -> Iterator[NDArray[Any]]:
         """Decode a row of chunks, or several small ones, into one slab."""
         chunks, shape = self._chunks, self._chunks.shape
         decoder = _Decoder(self._codec, shape[0] * self._row_bytes)
-        target = max(BLOCK_BYTES, chunks.batch * decoder.size)
         scratch, room = np.empty(shape, self._dtype), np.empty(0, self._dtype)
-        shards: dict[str, Any] = {}
-        for part in slab_boxes(box, axis, shape[axis], self._dtype.itemsize, target):
+        parts = list(slab_boxes(box, axis, shape[axis], self._dtype.itemsize, BLOCK_BYTES))
+        files = chunks.fetch(index for part in parts for index in _indices(part, shape))
+        for part in parts:
             size = prod(extents(part))
             if room.size < size:
                 room = np.empty(size, self._dtype)
             slab = room[:size].reshape(extents(part))
-            indices, filled = _indices(part, shape), False
-            for file, index in zip(chunks.fetch(indices, shards), indices, strict=True):
+            filled = False
+            for index, file in zip(_indices(part, shape), files, strict=False):
                 overlap = _overlap(part, index, shape)
                 out = slab[_shifted(overlap, [span.start for span in part])]
                 if file is None:

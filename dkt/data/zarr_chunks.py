@@ -4,9 +4,12 @@ import asyncio
 import io
 import os
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import partial
+from itertools import islice
 from math import prod
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar, cast
 
 import numcodecs
 import numpy as np
@@ -98,22 +101,20 @@ class Chunks:
             return [os.path.exists(f"{self._root}/{key}") for key in keys]
         return self._ask([partial(self._store.exists, key) for key in keys], indices)
 
-    def fetch(self, indices: Sequence[Index], shards: dict[str, Any]) -> Iterator[BinaryIO | None]:
-        """Each chunk's bytes, or None if it is absent. ``shards`` keeps indexes between calls."""
+    def fetch(self, indices: Iterator[Index]) -> Iterator[BinaryIO | None]:
+        """Each chunk's bytes, or None if it is absent. They last until the next are asked for."""
         if self._root is not None and not self._per_shard:
             for index in indices:
                 file = self.attempt(partial(self._open, self.key(index)), index)
-                try:
+                with file or nullcontext():
                     yield file
-                finally:
-                    if file is not None:
-                        file.close()
             return
-        batch = self.batch
-        for start in range(0, len(indices), batch):
-            some = indices[start : start + batch]
-            for data in self._get(self._places(some, shards), some):
-                yield None if data is None else io.BytesIO(data)
+        shards: dict[str, Any] = {}
+        batches = iter(lambda: list(islice(indices, self.batch)), [])
+        found = (self._get(self._places(some, shards), some) for some in batches)
+        for datas in found if self._root is not None else _one_ahead(found):
+            for data in datas:
+                yield None if data is None else cast(BinaryIO, _View(data))
 
     def _places(self, indices: Sequence[Index], shards: dict[str, Any]) -> list[Place | None]:
         keys = [self.key(index) for index in indices]
@@ -134,7 +135,7 @@ class Chunks:
             places.append(None if start == _EMPTY else (key, RangeByteRequest(start, start + size)))
         return places
 
-    def _table(self, data: bytes) -> NDArray[np.uint64]:
+    def _table(self, data: Any) -> NDArray[np.uint64]:
         if self._checked:
             data = numcodecs.get_codec({"id": "crc32c"}).decode(data)
         return np.frombuffer(data, "<u8").reshape(*self._per_shard or (), 2)
@@ -145,7 +146,7 @@ class Chunks:
         except FileNotFoundError:
             return None
 
-    def _get(self, places: Sequence[Place | None], indices: Sequence[Index]) -> list[bytes | None]:
+    def _get(self, places: Sequence[Place | None], indices: Sequence[Index]) -> list[Any]:
         if self._root is None:
             return self._ask([partial(self._download, place) for place in places], indices)
         return [
@@ -164,11 +165,11 @@ class Chunks:
             file.seek(part.start)
             return file.read(part.end - part.start)
 
-    async def _download(self, place: Place | None) -> bytes | None:
+    async def _download(self, place: Place | None) -> Any:
         if place is None:
             return None
         data = await self._store.get(self._prefix + place[0], default_buffer_prototype(), place[1])
-        return None if data is None else data.to_bytes()
+        return None if data is None else data.as_numpy_array()
 
     def _ask(self, requests: list[Callable[[], Awaitable[T]]], indices: Sequence[Index]) -> list[T]:
         """Make the requests together, and then any that failed on its own, with retries."""
@@ -188,3 +189,33 @@ class Chunks:
             else answer
             for answer, request, index in zip(answers, requests, indices, strict=True)
         ]
+
+
+def _one_ahead(items: Iterator[T]) -> Iterator[T]:
+    """Wait for the next item in another thread, while the caller works on this one."""
+    pool = ThreadPoolExecutor(1)
+    try:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
+    finally:
+        # The garbage collector may get here on Zarr's event loop, which a wait would deadlock.
+        pool.shutdown(wait=False)
+
+
+class _View(io.RawIOBase):
+    """A buffer as a file. BytesIO would copy it first."""
+
+    def __init__(self, data: Any) -> None:
+        self._data, self._at = memoryview(data).cast("B"), 0
+
+    def readinto(self, out: Any) -> int:
+        part = self._data[self._at : self._at + len(out)]
+        np.copyto(np.frombuffer(out, np.uint8)[: len(part)], np.frombuffer(part, np.uint8))
+        self._at += len(part)
+        return len(part)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._at = offset + (0, self._at, len(self._data))[whence]
+        return self._at

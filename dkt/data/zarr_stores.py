@@ -4,7 +4,7 @@ import dataclasses
 import os
 import warnings
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -15,7 +15,7 @@ import zarr
 from zarr.core.sync import collect_aiterator, sync
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, ZipStore
 
-from dkt.data.conventions import packing
+from dkt.data.conventions import coordinates_named, packing
 from dkt.data.dates import date_decoder
 from dkt.data.failures import Secrets, attempt
 from dkt.data.fields import Bundle, Field
@@ -41,7 +41,7 @@ def open_zarr(name: str, target: Any, storage_options: Mapping[str, Any] | None)
 
 def read_as_is(name: str, array: Any) -> ZarrArray:
     """An array that another library has opened, with the metadata that it saw."""
-    place = attempt(partial(_locate, array, None), name)
+    place = _locate(array, None)
     array = _with_true_separator(zarr.Array(zarr.AsyncArray(array.metadata, place)))
     return ZarrArray(name, array, _secrets(place.store, None))
 
@@ -108,7 +108,7 @@ class _Reader:
     def array(self, array: Any) -> Bundle:
         field = self._field(array, self._name)
         parent = array.path.rpartition("/")[0]
-        names = [*(field.dims or ()), *_coordinates(array)] if array.path else []
+        names = [*(field.dims or ()), *coordinates_named(array.attrs)] if array.path else []
         try:
             siblings = (
                 self._members(parent, names)[0] if names and self.node(parent) is not None else {}
@@ -130,7 +130,11 @@ class _Reader:
         fields = {
             key: self._field(array, f"{key} in {self._name}") for key, array in arrays.items()
         }
-        named = {key for node in (group, *arrays.values()) for key in _coordinates(node)}
+        named = {
+            key
+            for node in (group, *arrays.values())
+            for key in coordinates_named(node.metadata.attributes)
+        }
         named.update(dim for field in fields.values() for dim in field.dims or ())
         coords = {key: fields.pop(key) for key in list(fields) if key in named}
         return Bundle(self._name, fields, coords, several=True, unreadable=unreadable)
@@ -172,18 +176,17 @@ class _Reader:
     def _members(self, path: str, names: list[str]) -> tuple[dict[str, Any], dict[str, str]]:
         arrays, unreadable = {}, {}
         for key in names:
-            place = StorePath(self._store, f"{path}/{key}")
-            node = self._attempt(partial(self._member, place))
+            node = self._attempt(partial(self._member, f"{path}/{key}"))
             if isinstance(node, Exception):
                 unreadable[key] = f"cannot be read ({self._secrets.hide(str(node))[:200]})"
             elif isinstance(node, zarr.Array):
                 arrays[key] = node
         return arrays, unreadable
 
-    def _member(self, place: StorePath) -> Any:
+    def _member(self, path: str) -> Any:
         """The node, or why its metadata makes no sense. A failure to fetch it is raised."""
         try:
-            return self._node(place)
+            return self._node(StorePath(self._store, path))
         except (ValueError, TypeError, KeyError) as error:
             return error
 
@@ -197,16 +200,12 @@ class _Reader:
         if array.metadata.zarr_format == 2:
             array = self._attempt(partial(_with_true_separator, array))
             # xarray keeps _FillValue here. Zero is Zarr's default, and no sign of a gap.
-            if array.fill_value and (dims or "scale_factor" in attrs or "add_offset" in attrs):
+            follows_cf = dims or "scale_factor" in attrs or "add_offset" in attrs
+            if follows_cf and array.dtype.kind in "iuf" and array.fill_value:
                 attrs.setdefault("_FillValue", array.fill_value)
         stored = self._attempt(partial(ZarrArray, name, array, self._secrets))
         decoding = packing(array.dtype, attrs, netcdf=False)
         return Field(key, stored, dims and tuple(dims), decoding, date_decoder(attrs))
-
-
-def _coordinates(node: Any) -> Iterator[str]:
-    for attribute in ("coordinates", "bounds", "climatology", "grid_mapping"):
-        yield from str(node.metadata.attributes.get(attribute, "")).split()
 
 
 def _with_true_separator(array: Any) -> Any:

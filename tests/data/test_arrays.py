@@ -94,6 +94,11 @@ def test_refusals(data, message):
         opened(data)
 
 
+def test_lazy_objects_that_are_not_strings_are_refused_as_they_are_read():
+    with pytest.raises(InputError, match="Python objects"):
+        values_of(da.from_array(X.astype(object), 5))
+
+
 def test_inputs_must_share_what_the_test_needs():
     with pytest.raises(InputError, match="different features"):
         opened(X, X[:, :5])

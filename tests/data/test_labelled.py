@@ -97,6 +97,30 @@ def test_mismatches_are_refused(climate, change, options, message):
         opened(climate, change(climate), **options)
 
 
+def test_a_list_of_files_is_read_in_its_order(tmp_path, climate):
+    climate.isel(time=slice(5)).to_netcdf(tmp_path / "b.nc")
+    climate.isel(time=slice(5, None)).to_zarr(tmp_path / "a.zarr")
+    assert_array_equal(values_of([str(tmp_path / "b.nc"), tmp_path / "a.zarr"]), flat(climate))
+
+
+def test_bounds_and_dates_are_not_features(tmp_path, climate):
+    climate["edges"] = (("time", "two"), np.ones((12, 2)))
+    climate["issued"] = ("time", climate.time.values)
+    climate.time.attrs["bounds"] = "edges"
+    climate.time.encoding["units"] = "days since 2001-01-01"
+    climate.to_netcdf(tmp_path / "x.nc")
+    climate.to_zarr(tmp_path / "x.zarr")
+    for path in (tmp_path / "x.nc", tmp_path / "x.zarr"):
+        for data in (climate, path, xr.open_dataset(path), xr.open_dataset(path, chunks={})):
+            assert_array_equal(values_of(data), flat(climate))
+
+
+def test_netcdf_default_fills_are_ordinary_values_in_zarr(tmp_path):
+    xr.Dataset({"a": ("t", np.array([1, 65535], "u2"))}).to_zarr(tmp_path)
+    for data in (tmp_path, xr.open_zarr(tmp_path)):
+        assert_array_equal(values_of(data).ravel(), [1, 65535])
+
+
 def test_a_glob_of_files_with_other_variables_is_refused(tmp_path, climate):
     for name in ("rain", "wind"):
         climate[[name]].to_netcdf(tmp_path / f"{name}.nc")

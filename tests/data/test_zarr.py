@@ -3,7 +3,10 @@
 import json
 import pickle
 import shutil
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 
 import dask.array as da
 import numcodecs
@@ -85,6 +88,8 @@ def test_any_rows_of_large_chunks(tmp_path, tall, layout, chunks):
     assert source.cuts() == range(0, 90_000, chunks[0])
     assert_array_equal(read(source, 11, 300, 39_999, 85_000, 90_000), tall[11:])
     assert_array_equal(read(select_columns(source, 3, 7), 500, 70_000), tall[500:70_000, 3:7])
+    elsewhere = zarr.storage.WrapperStore(zarr.storage.LocalStore(tmp_path))
+    assert_array_equal(read(source_of(elsewhere), 500, 90_000), tall[500:])
 
 
 @pytest.mark.parametrize("location", ["start", "end"])
@@ -249,6 +254,29 @@ def test_untouched_lazy_arrays_are_read_directly_and_changed_ones_are_not(tmp_pa
         assert_array_equal(values_of(data[:, [1, 0, 2, 3, 4, 5]]), X[:, [1, 0, 2, 3, 4, 5]])
         data[0, 0] = -1
         assert values_of(data)[0, 0] == -1
+
+
+def test_a_web_server_and_a_password_in_the_url(tmp_path):
+    pytest.importorskip("aiohttp")
+    xr.Dataset({"a": (("t", "f"), X)}).chunk(t=5).to_zarr(tmp_path / "x.zarr")
+
+    class Handler(SimpleHTTPRequestHandler):
+        def list_directory(self, path):
+            self.send_error(404)
+
+    handler = partial(Handler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            address = f"127.0.0.1:{server.server_port}"
+            source = source_of(f"http://me:hunter2@{address}/x.zarr")
+            assert source.name == f"x (http://{address}/x.zarr)"
+            assert_array_equal(read(source), X)
+            with pytest.raises(InputError) as caught:
+                opened(f"http://me:hunter2@{address}/typo.nc")
+            assert "typo.nc" in str(caught.value) and "hunter2" not in str(caught.value)
+        finally:
+            server.shutdown()
 
 
 class Flaky(zarr.storage.WrapperStore):
