@@ -83,6 +83,9 @@ def test_dates_and_identifiers_are_set_aside_and_measurements_are_not(store):
         "local": days.strftime("%d/%m/%Y %H:%M"),
         "words": days.strftime("%b %d, %Y"),
         "created_at": 1_700_000_000 + rng.integers(0, 10**6, n),
+        "Year": days.year,
+        "Month": days.month,
+        "Day": days.day,
         "order_date": days.strftime("%Y%m%d").astype(int),
     }
     identifiers = {
@@ -97,6 +100,7 @@ def test_dates_and_identifiers_are_set_aside_and_measurements_are_not(store):
     measurements = {
         "salary": np.sort(rng.choice(10**6, n, replace=False)),
         "key_length": rng.choice(10**6, n, replace=False),
+        "trial_day": rng.integers(1, 30, n),
         "height": np.sort(rng.normal(size=n)),
         "age": np.sort(rng.integers(18, 90, n)),
         "store_id": rng.integers(0, 9, n),
@@ -117,6 +121,12 @@ def test_a_column_is_an_identifier_only_if_it_is_one_in_both_inputs():
         assert opened(*pair).set_aside == ()
     for pair in [(x, x[:3]), (x[:3], x)]:
         assert opened(*pair).set_aside == (("name", "identifiers"),)
+
+
+def test_numbers_are_dates_only_if_they_look_so_in_both_inputs():
+    x = pd.DataFrame({"time": [1.7e9, 1.8e9], "v": 1.5})
+    assert opened(x, x).set_aside == (("time", "dates"),)
+    assert opened(x, x.assign(time=5.0)).set_aside == ()
 
 
 def test_columns_that_start_with_gaps_are_judged_by_their_later_values(store):

@@ -17,6 +17,7 @@ from dkt.errors import InputError
 _KEY_WORDS = {"id", "uid", "uuid", "key", "pk", "idx", "rowid", "unnamed"}
 _SERIAL_WORDS = {"no", "nr", "num", "number", "index", "row", "seq", "serial", "code", "ref"}
 _DATE_WORDS = {"date", "datetime", "timestamp", "stamp", "datum"}
+_DATE_PARTS = {"year": range(1000, 3000), "month": range(1, 13), "day": range(1, 32)}
 _TIME_WORDS = {"time", "ts", "epoch", "at", "day", "created", "updated"}
 
 
@@ -29,6 +30,11 @@ class Column(NamedTuple):
     sample: pa.Array
     spelling: str = "point"
     """How to read it as numbers, if it is stored as text."""
+
+    @property
+    def is_calendar(self) -> bool:
+        """Whether it holds dates beyond doubt, and not numbers that look like them."""
+        return self.spelling == "date" or family(self.sample.type) == "dates"
 
 
 def describe(table: Table, samples: Mapping[str, pa.Array]) -> dict[str, Column]:
@@ -54,7 +60,10 @@ def describe(table: Table, samples: Mapping[str, pa.Array]) -> dict[str, Column]
         if holds == "numbers" and len(sample):
             numbers = to_numbers(sample, spelling)
             numbers = numbers[~np.isnan(numbers)]
-            holds = "gaps" if not len(numbers) else "dates" if _are_dates(name, numbers) else holds
+            if not len(numbers):
+                holds = "gaps"
+            elif _are_dates(name, numbers) or _are_parts_of_dates(name, numbers, table.columns):
+                holds = "dates"
         columns[name] = Column(name, holds, sample, spelling)
     return columns
 
@@ -114,6 +123,15 @@ def _are_dates(name: str, numbers: NDArray[np.float64]) -> bool:
     if word in _DATE_WORDS:
         ranges.append((20_000, 70_000))
     return word in _DATE_WORDS | _TIME_WORDS and any(a <= low and high <= b for a, b in ranges)
+
+
+def _are_parts_of_dates(name: str, numbers: NDArray[np.float64], columns: Sequence[str]) -> bool:
+    """Whether this is one of three columns, such as year, month and day, that spell a date."""
+    *prefix, part = _words(name)
+    if part not in _DATE_PARTS:
+        return False
+    siblings = {words[-1] for words in map(_words, columns) if words[:-1] == prefix}
+    return siblings >= _DATE_PARTS.keys() and bool(np.isin(numbers, _DATE_PARTS[part]).all())
 
 
 def _count(text: pa.Array, spelling: str) -> int:

@@ -195,6 +195,8 @@ def _common_kind(tables: Sequence[Table], alike: Sequence[Column]) -> str:
     holders = {column.holds: table.name for table, column in pairs if column.holds != "gaps"}
     if len(holders) < 2:
         return next(iter(holders), "numbers")
+    if holders.keys() == {"dates", "numbers"} and not any(c.is_calendar for c in alike):
+        return "numbers"
     # Codes that happen to be all digits in one CSV are still codes.
     if holders.keys() == {"text", "numbers"} and all(
         table.separator and _is_digits(column)
