@@ -1,0 +1,46 @@
+"""What a monitor reports."""
+
+import json
+from dataclasses import asdict, dataclass
+
+
+@dataclass(frozen=True)
+class Status:
+    """Where a monitor stands. Rows and batches are counted from 0, from the first that it saw.
+
+    Attributes
+    ----------
+    alarm : bool
+        Whether the rows have differed from the reference. Once raised, it stays raised.
+    pvalue : float
+        The smallest ``alpha`` at which there would have been an alarm by now.
+    n_rows, n_batches : int
+        How many have been seen.
+    alarm_row, alarm_batch : int or None
+        Where the alarm was raised.
+    change_row, change_batch : int or None
+        Where the change is estimated to have begun.
+    """
+
+    alarm: bool
+    pvalue: float
+    alpha: float
+    n_rows: int
+    n_batches: int
+    alarm_row: int | None = None
+    alarm_batch: int | None = None
+    change_row: int | None = None
+    change_batch: int | None = None
+
+    def __str__(self) -> str:
+        evidence = f"(p = {self.pvalue:.3g}; alpha = {self.alpha:g})"
+        if not self.alarm:
+            return f"No alarm after {self.n_rows:,} rows {evidence}."
+        return (
+            f"Alarm at row {self.alarm_row:,}, in batch {self.alarm_batch:,} {evidence}.\n"
+            f"The change began near row {self.change_row:,}, in batch {self.change_batch:,}. "
+            f"{self.n_rows:,} rows have been seen."
+        )
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), indent=2, allow_nan=False)
