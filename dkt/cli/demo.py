@@ -26,7 +26,7 @@ def _write_stores(folder: Path) -> list[Path]:
 
 def demo(_: dict[str, Any]) -> int:
     from dkt.run.cluster import local_cluster
-    from dkt.run.planning import in_units
+    from dkt.run.memory import in_units
 
     size = 2 * _ROWS * _COLUMNS * 4
     with tempfile.TemporaryDirectory(prefix="dkt-demo-") as folder:

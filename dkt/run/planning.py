@@ -7,16 +7,13 @@ import numpy as np
 from dkt.designs.features import FeatureDesign
 from dkt.designs.local import LocalDesign
 from dkt.run.layout import Layout
-from dkt.run.tasks import Call, all_sources, calls_of, chunk_rows, is_fed
+from dkt.run.memory import in_units, process_memory, task_memory
+from dkt.run.tasks import all_sources, calls_of
+
+__all__ = ["Plan", "in_units", "plan_of"]
 
 
-def in_units(size: float) -> str:
-    """A number of bytes, in decimal units."""
-    power = min(int(np.log10(max(size, 1)) // 3), 5)
-    return f"{size / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}"
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Plan:
     """The cost of a test. Sizes are in bytes, uncompressed."""
 
@@ -36,8 +33,13 @@ class Plan:
     memory: int
     """The most that one task needs. A worker runs one on each of its threads."""
 
+    def worker_memory(self, threads: int = 1) -> int:
+        """The peak of a worker process with this many threads, Python and its libraries too."""
+        return process_memory(self.memory, min(threads, self.tasks))
+
     def __str__(self) -> str:
         inputs = zip(self.names, self.rows, self.columns, strict=True)
+        idle = in_units(self.worker_memory(0))
         lines = [
             *(("Input", f"{name}: {n:,} rows x {width:,} columns") for name, n, width in inputs),
             ("Design", f"{self.design}, {self.resampling} resampling"),
@@ -45,10 +47,12 @@ class Plan:
             ("Bytes read", f"{in_units(self.bytes_read)} of {in_units(self.bytes)}"),
             ("Tasks", f"{self.tasks:,}"),
             ("Pairs", f"{self.pairs:.3g}"),
-            ("Memory", f"{in_units(self.memory)} for each thread"),
+            ("Memory", f"{idle} for each process, and {in_units(self.memory)} for each thread"),
         ]
         title = f"Plan for the {self.discrepancy.upper()} test"
         return "\n".join([title, *(f"  {label:<11}{text}" for label, text in lines)])
+
+    __repr__ = __str__
 
 
 def _summary_bytes(layout: Layout) -> int:
@@ -61,21 +65,10 @@ def _summary_bytes(layout: Layout) -> int:
     return 8 * groups**2 * int(np.prod(kernels))
 
 
-def task_memory(layout: Layout, calls: list[Call]) -> int:
-    sources = all_sources(layout.problem.inputs)
-    row_bytes = [source.width * source.itemsize for source in sources]
-    fed = [is_fed(source) for source in sources]
-    # A source that reads for itself holds a chunk twice: as it is stored, and decoded.
-    held = [0 if source.in_memory else 2 * chunk_rows(source) for source in sources]
-    rows = max(
-        sum(row_bytes[s] * (b - a if fed[s] else held[s]) for lanes in c.reads for s, a, b in lanes)
-        for c in calls
-    )
-    items = layout.survey.items_held
-    if isinstance(layout.design, FeatureDesign):
-        items += 2 * layout.design.per_kernel
-    itemsize = np.dtype(layout.choices[0].dtype).itemsize
-    return rows + items * layout.survey.item_width * itemsize + 2 * _summary_bytes(layout)
+def _fixed_memory(layout: Layout) -> int:
+    """Of any landmarks, which a task holds twice, and of a summary and its copy."""
+    points = 2 * layout.design.per_kernel if isinstance(layout.design, FeatureDesign) else 0
+    return 4 * points * layout.survey.item_width + 2 * _summary_bytes(layout)
 
 
 def plan_of(layout: Layout) -> Plan:
@@ -94,5 +87,5 @@ def plan_of(layout: Layout) -> Plan:
         bytes_read=sum(row_bytes[s] * (b - a) for c in calls for r in c.reads for s, a, b in r),
         tasks=len(calls),
         pairs=layout.n_pairs,
-        memory=task_memory(layout, calls),
+        memory=task_memory(calls, sources) + _fixed_memory(layout),
     )

@@ -11,7 +11,7 @@ from dkt.summaries.passes import Job, Pass
 
 _MB = 2**20
 _ROW_COST = 256  # the work on a row, however narrow, in bytes' worth of reading
-_MOST_TASKS = 16_384
+_MOST_TASKS = 8_000  # for each stream: the graph stays small, and round numbers of threads fill up
 
 
 class Read(NamedTuple):
@@ -25,6 +25,8 @@ class Call(NamedTuple):
 
     argument: Any
     reads: tuple[tuple[Read, ...], ...]
+    scratch: int = 0
+    """The bytes that it holds, beside those of its readers."""
 
 
 class Work(NamedTuple):
@@ -59,7 +61,7 @@ def _items_per_task(stream: Stream, sources: Sequence[Source], chunk: int) -> in
         return max(int(min(size, 64 * _MB) / cost), chunk)
     # A chunk that two tasks share is read twice, so a task takes several where there are enough.
     several = min(4 * chunk, stream.n_items // 8)
-    return max(int(size / cost), chunk, several, stream.n_items // _MOST_TASKS)
+    return max(int(size / cost), chunk, several, -(-stream.n_items // _MOST_TASKS))
 
 
 def _divide(sources: Sequence[Source], stream: Stream, anchor: int, end: int) -> list[int]:
@@ -86,4 +88,6 @@ def _reads(survey: Pass, job: Job) -> tuple[tuple[Read, ...], ...]:
 
 
 def calls_of(survey: Pass, sources: Sequence[Source]) -> list[Call]:
-    return [Call(job, _reads(survey, job)) for job in survey.jobs(partial(_divide, sources))]
+    items = min(survey.items_held, 2 * sum(stream.n_items for stream in survey.streams))
+    jobs, scratch = survey.jobs(partial(_divide, sources)), 4 * items * survey.item_width
+    return [Call(job, _reads(survey, job), scratch) for job in jobs]
