@@ -1,0 +1,158 @@
+"""From the group sums of some cells to the evidence in each. This runs on the workers."""
+
+import functools
+import operator
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkt.inference import cell_order, cell_signs
+from dkt.inference.cell_signs import MOST_DIRECTIONS, VIEWS
+from dkt.inference.pairing import Pairing
+from dkt.kernels.distances import Floats
+from dkt.kernels.harmonics import gaussian_weights, spread_of
+
+_UNEQUAL = 1.1
+_TILE_SUMS = 2**17
+_SMOOTH = 4  # directions in which an abrupt change is looked for
+_ROWS_OUT = 6.0  # a stretch that so few rows could account for is no change
+_CLEARLY = 12.0  # a squared MMD, times the rows' worth, that independent rows do not reach
+
+EVIDENCE = np.dtype(
+    [
+        ("cell", np.int64),
+        ("effect_size", np.float64),
+        ("spread", np.float64),  # the kernel's, in the pilot's units
+        ("rank", np.int8),
+        ("tail", np.float64),  # the observed statistic, as it was resampled
+        ("reached", np.int32),  # by how many resamples
+        ("terms", np.float64, len(VIEWS)),  # what each view adds to Hotelling's statistic
+        ("inflation", np.float32, len(VIEWS)),
+        ("halvings", np.int8, len(VIEWS)),
+        ("changed", np.bool_),  # a stretch of one sample stands far out
+        ("plain", np.bool_),  # the samples would plainly differ, were the rows independent
+    ]
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """What some cells show. It is all that leaves the workers."""
+
+    cells: tuple[NDArray[np.void], ...] = ()
+    maxima: Floats = field(default_factory=lambda: np.zeros((), np.float32))
+    """Ranks x resamples: the largest resampled share in any cell."""
+    order: Floats = field(default_factory=lambda: np.zeros(()))
+    """What the cells together say of the order of the rows."""
+    pairing: Pairing | None = None
+
+    def __add__(self, other: "Evidence") -> "Evidence":
+        return Evidence(
+            self.cells + other.cells,
+            np.maximum(self.maxima, other.maxima),
+            self.order + other.order,
+            self.pairing or other.pairing,
+        )
+
+
+class CellTest:
+    """Tests cells under one pairing and one set of signs."""
+
+    def __init__(self, pairing: Pairing, signs: Floats) -> None:
+        self._pairing, self._signs = pairing, signs
+        self._shares, self._pair_weights = pairing.shares(), pairing.pair_weights()
+        self._counts = np.concatenate(pairing.counts)
+        self._most = min(max(pairing.n_groups // 4, 2), pairing.n_signs - 1, MOST_DIRECTIONS)
+
+    def __call__(self, cells: NDArray[np.int64], sums: Floats, *, numbers: bool) -> Evidence:
+        """From groups x features x cells. The cells hold ``numbers``, or else categories."""
+        step = max(_TILE_SUMS // (sums.shape[0] * sums.shape[1]), 1)
+        tiles = (
+            self._tile(cells[at : at + step], sums[..., at : at + step], numbers)
+            for at in range(0, len(cells), step)
+        )
+        found = functools.reduce(operator.add, tiles)
+        return Evidence((np.concatenate(found.cells),), found.maxima, found.order, self._pairing)
+
+    def _tile(self, cells: NDArray[np.int64], raw: Floats, numbers: bool) -> Evidence:
+        sums = np.ascontiguousarray(raw.T, np.float64)
+        means = sums.sum(axis=2) / self._counts.sum()
+        if numbers:
+            land = means[:, 2] == 1
+            if land.any():
+                cells, sums, means = cells[~land], sums[~land], means[~land]
+        found = np.zeros(len(cells), EVIDENCE)
+        if not len(cells):
+            return Evidence((found,))
+        sums -= means[..., None] * self._counts
+        differences = _times(sums, self._shares)
+        found["cell"], found["spread"] = cells, spread_of(means) if numbers else np.nan
+        weights = gaussian_weights(found["spread"]) if numbers else 1.0
+        squares = np.einsum("cfg,cfg->cf", _times(differences, self._pair_weights), differences)
+        found["effect_size"] = (weights * squares).sum(axis=1)
+        biased = (weights * differences.sum(axis=2) ** 2).sum(axis=1)
+        found["plain"] = biased > _CLEARLY * (1 / self._pairing.totals).sum()
+        if not numbers:  # buckets carry random signs, so adding them up makes a smaller sketch
+            sums, differences = _folded(sums), _folded(differences)
+        return self._test(found, sums, differences)
+
+    def _test(self, found: NDArray[np.void], sums: Floats, differences: Floats) -> Evidence:
+        n_signs = self._pairing.n_signs
+        basis, maps, found["rank"] = cell_signs.orthonormal(differences, self._most)
+        ranks, along = cell_signs.view_ranks(found["rank"]), basis.sum(axis=2) / np.sqrt(n_signs)
+        bands = np.eye(len(VIEWS))[np.searchsorted(VIEWS, np.arange(along.shape[1]), "right")]
+        tails = cell_signs.share_tail((along**2 @ bands).cumsum(axis=1), ranks, n_signs)
+        found["tail"] = tail = np.where(ranks > 0, tails, 1).min(axis=1)
+        found["reached"], maxima = cell_signs.resample_cells(basis, ranks, tail, self._signs)
+
+        terms, maps = cell_signs.about_the_mean(along, maps)
+        series = self._series(maps @ sums)
+        found["terms"], found["inflation"] = terms / self._own_variation(series) @ bands, 1
+        if not self._pairing.checks_order:
+            return Evidence((found,), maxima)
+        return Evidence((found,), maxima, self._check_order(found, series, maps, bands))
+
+    def _series(self, whitened: Floats) -> list[Floats]:
+        """Each sample's groups about its own mean, as shares of that mean."""
+        parts = np.split(whitened, [len(self._pairing.counts[0])], axis=2)
+        return [
+            (part - part.sum(axis=2, keepdims=True) * (counts / counts.sum())) / counts.sum()
+            for part, counts in zip(parts, self._pairing.counts, strict=True)
+        ]
+
+    def _own_variation(self, series: list[Floats]) -> Floats | float:
+        """By what factor the larger sample's groups say that each direction should vary more.
+
+        The smaller sample can lack a rare value by chance, which signs take for a difference.
+        """
+        (m, n), larger = sorted(self._pairing.totals), int(self._pairing.totals.argmax())
+        if n <= _UNEQUAL * m:
+            return 1.0
+        return np.maximum(np.einsum("cfg,cfg->cf", series[larger], series[larger]) * (1 + n / m), 1)
+
+    def _check_order(
+        self, found: NDArray[np.void], parts: list[Floats], maps: Floats, bands: Floats
+    ) -> Floats:
+        paired, totals = self._pairing.paired, self._pairing.totals
+        series = (parts[0] - parts[1])[:, :, None] if paired else np.stack(parts, axis=2)
+        excess = cell_order.take_out_changes(series[:, :_SMOOTH]) * totals[: series.shape[2]]
+        one_row = np.linalg.norm(maps[:, :_SMOOTH], axis=2)[..., None]
+        # A change in both samples, as when they are sorted alike, is no sign of a difference.
+        alone = (excess > 0).any(axis=1).sum(axis=1) == 1
+        found["changed"] = (excess > _ROWS_OUT * one_row).any(axis=(1, 2)) & (
+            alone | found["plain"]
+        )
+        correlations = cell_order.correlations(series, bands)
+        found["inflation"], found["halvings"] = cell_order.cell_inflation(correlations)
+        return cell_order.field_evidence(correlations)
+
+
+def _times(stack: Floats, matrix: Floats) -> Floats:
+    """``stack @ matrix``, as one large product."""
+    return (stack.reshape(-1, len(matrix)) @ matrix).reshape(*stack.shape[:-1], -1)
+
+
+def _folded(buckets: Floats) -> Floats:
+    folded: Floats = buckets.reshape(len(buckets), -1, MOST_DIRECTIONS, buckets.shape[2]).sum(1)
+    return folded

@@ -1,0 +1,77 @@
+"""The groups of two samples, paired off under shared signs."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkt.inference.order import FEWEST_RUNS
+from dkt.inference.resampling import require_outcomes
+from dkt.inference.runs import Runs
+from dkt.inference.signs import _apart, _partners
+from dkt.kernels.distances import Floats
+
+
+class Pairing(NamedTuple):
+    """Which group of each sample takes each sign. It is the same for every cell."""
+
+    counts: tuple[Floats, Floats]
+    partners: NDArray[np.int64]
+    """Samples x signs: the group, or -1."""
+    ordered: bool
+    paired: bool
+
+    @classmethod
+    def of(
+        cls,
+        counts: tuple[Floats, Floats],
+        labels: tuple[NDArray[np.int64], NDArray[np.int64]] | None,
+        rng: np.random.Generator,
+        *,
+        ordered: bool,
+        paired: bool,
+    ) -> "Pairing":
+        """Groups with one label go together, and the others by size and then by chance."""
+        sizes = len(counts[0]), len(counts[1])
+        joined = None if labels is None else np.concatenate(labels)
+        nothing: Any = None  # the pairing owes nothing to the features
+        runs = Runs(nothing, np.concatenate(counts), sizes, nothing, nothing, joined)
+        return cls(counts, _partners(runs, paired, rng), ordered, paired)
+
+    @property
+    def n_signs(self) -> int:
+        return self.partners.shape[1]
+
+    @property
+    def n_groups(self) -> int:
+        """Of the sample that has fewer."""
+        return min(map(len, self.counts))
+
+    @property
+    def totals(self) -> Floats:
+        return np.array([counts.sum() for counts in self.counts])
+
+    @property
+    def checks_order(self) -> bool:
+        return self.ordered and self.n_groups >= FEWEST_RUNS
+
+    def require(self, alpha: float) -> None:
+        remedy = "Give more rows or more groups, or raise alpha."
+        outcomes = 2.0 ** min(self.n_groups - 1, 64)
+        require_outcomes(outcomes, alpha, f"{self.n_groups} groups of rows", remedy)
+
+    def shares(self) -> Floats:
+        """Groups x signs: each sign takes a share of x's mean, less a share of y's."""
+        parts = zip(self.counts, self.partners, self.totals * [1, -1], strict=True)
+        return np.concatenate([(np.arange(len(c))[:, None] == p) / n for c, p, n in parts])
+
+    def pair_weights(self) -> Floats:
+        """Signs x signs: the form that estimates a squared distance between the means.
+
+        It leaves out each sign's own pairs and, in stored order, those of neighbouring runs.
+        """
+        (m, n), gap = self.totals, self.checks_order
+        kept = _apart(self.partners[0], gap) & _apart(self.partners[1], gap)
+        size = np.concatenate([self.counts[0] * n, -self.counts[1] * m]) @ self.shares() / (m + n)
+        weights: Floats = kept / (size @ kept @ size)
+        return weights
