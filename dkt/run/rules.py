@@ -97,3 +97,52 @@ def check_estimate(discrepancy: str, design: str, estimator: str) -> None:
     if estimator not in rule.estimators:
         remedy = f"Use estimator='u'. {_designs(discrepancy, 'estimators', estimator)}"
         raise _refuse(f"estimator={estimator!r}", discrepancy, design, "estimator", remedy)
+
+
+GUARDED: dict[tuple[str, str], str] = {
+    ("mmd", "complete"): "permutation",
+    ("mmd", "fourier"): "permutation",
+    ("hsic", "complete"): "permutation",
+    ("hsic", "fourier"): "wild",
+}
+"""The designs of the private and the robust tests, each with its resampling."""
+
+GUARDED_OPTIONS: dict[str, tuple[tuple[object, ...], str]] = {
+    "combine": (
+        ("fuse", "max", "mean"),
+        "only pooling keeps the bound on what one row can change",
+    ),
+    "standardize": (
+        ("auto", False),
+        "nothing may be measured on the rows, so give center and scale from what is known",
+    ),
+    "nan_policy": (
+        ("auto",),
+        "a gap is replaced within its row, since an error or a dropped row would depend on it",
+    ),
+    "groups": ((None,), "a row's label would decide how it is resampled"),
+}
+"""The options that those tests narrow: the values left, and why."""
+
+
+def check_guarded(discrepancy: str, design: str) -> str:
+    """The resampling of a private or robust test."""
+    if (discrepancy, design) not in GUARDED:
+        designs = " or ".join(d.capitalize() for name, d in GUARDED if name == discrepancy)
+        raise InputError(
+            f"The {design.capitalize()} design does not go with a private or robust test, which "
+            f"needs a V-statistic on features that owe nothing to the rows. Use {designs}."
+        )
+    return GUARDED[discrepancy, design]
+
+
+def check_guarded_option(name: str, value: object) -> None:
+    allowed, reason = GUARDED_OPTIONS[name]
+    plain = isinstance(value, str | bool | None)
+    if not plain or value not in allowed:
+        # Anything but a plain value may be data, which no message of a private test holds.
+        given = f"{name}={value!r}" if plain else name
+        raise InputError(
+            f"{given} does not go with a private or robust test: {reason}. "
+            f"Use {name}={' or '.join(map(repr, allowed))}."
+        )

@@ -1,0 +1,31 @@
+"""The robust test of Schrab and Kim (2024), as a p-value."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dkt.inference.sensitivity import Sensitivity
+from dkt.kernels.distances import Floats
+
+
+class RobustFinding(NamedTuple):
+    statistic: float
+    pvalue: float
+    threshold: float
+    """The test rejects if the statistic is above this."""
+    allowance: float
+    """The part of the threshold that is there for the corrupted rows."""
+
+
+def allowance_for(sensitivity: Sensitivity, corrupted: int) -> float:
+    """Corrupted rows can raise the observed statistic, and lower each resampled one as far."""
+    return 2 * sensitivity.of(corrupted)
+
+
+def robust_finding(statistics: Floats, allowance: float, alpha: float) -> RobustFinding:
+    """Rank the first statistic among the others, each raised by the allowance."""
+    raised = np.sort(statistics[1:] + allowance)[::-1]
+    pvalues = np.arange(1, len(statistics) + 1) / len(statistics)
+    pvalue = pvalues[np.count_nonzero(raised >= statistics[0])]
+    threshold = raised[np.count_nonzero(pvalues <= alpha) - 1]
+    return RobustFinding(float(statistics[0]), float(pvalue), float(threshold), allowance)
