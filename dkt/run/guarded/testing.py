@@ -1,13 +1,14 @@
 """Carry out a private or a robust test, from its inputs to its decision."""
 
 import math
+from dataclasses import fields
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dkt.data.opening import open_inputs
-from dkt.data.source import Inputs
+from dkt.data.source import DataOptions, Inputs
 from dkt.designs.base import Design
 from dkt.designs.features import Fourier
 from dkt.designs.quadratic import Complete
@@ -64,9 +65,10 @@ class Guarded(NamedTuple):
 
 def _open(discrepancy: str, x: Any, y: Any, options: GuardedOptions) -> Inputs:
     match: Any = "features" if discrepancy == "mmd" else "rows"
+    reading = DataOptions(**{f.name: getattr(options, f.name) for f in fields(DataOptions)})
+    private = isinstance(options, PrivateOptions)
     with np.errstate(all="ignore"):
-        private = isinstance(options, PrivateOptions)
-        inputs = open_inputs({"x": x, "y": y}, options, match=match, public=private)
+        inputs = open_inputs({"x": x, "y": y}, reading, match=match, public=private)
     for name, reason in inputs.set_aside:
         if reason == "identifiers":
             raise InputError(
