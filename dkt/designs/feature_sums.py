@@ -4,7 +4,7 @@ Sums are in float32 within a tile and in float64 across tiles. Tiles start at mu
 `TILE_ROWS` and at group boundaries, so the rounding does not depend on how rows were read.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,9 +19,11 @@ from dkt.kernels.distances import (
     Floats,
     Strided,
     Tile,
+    measure,
     panels_of,
     products,
 )
+from dkt.kernels.profiles import exponentials, is_ladder, square_sums
 from dkt.kernels.simd import LANES, aligned, load, store, zeros_for
 
 
@@ -30,19 +32,59 @@ def _tile_end(start: int, stop: int) -> int:
     return min(stop, start - start % TILE_ROWS + TILE_ROWS)
 
 
+def _feature_loop(add_tile: Any) -> Any:
+    @inlined
+    def loop(core: Core, batch: Batch, panels: Floats, work: Floats, sums: Floats) -> None:
+        stride = len(panels) * LANES
+        for segment, group in enumerate(batch.groups):
+            start, stop = batch.bounds[segment], batch.bounds[segment + 1]
+            while start < stop:
+                rows = _tile_end(start, stop) - start
+                for p in range(len(panels)):
+                    tile = Tile(batch.items, start, rows, panels[p], rows * LANES)
+                    add_tile(core, tile, work, sums[group], p * LANES, stride)
+                start += rows
+
+    return loop
+
+
+@inner
+def _add_tile(core: Core, tile: Tile, work: Floats, sums: Floats, first: int, stride: int) -> None:
+    evaluate(core, tile, work)
+    for k in range(len(sums) // stride):
+        at = first + k * stride
+        store(sums, at, load(sums, at) + _column_sums(work, k * TILE_SIZE, tile.rows))
+
+
+@inner
+def _add_ladder_tile(
+    core: KernelCore, tile: Tile, work: Floats, sums: Floats, first: int, stride: int
+) -> None:
+    """The same for exponential kernels, whose values need never leave the registers."""
+    measure(tile, core.table.metric[0], core.left, core.right, core.width, work[0])
+    zero = zeros_for(work)
+    stage, totals = 0, (zero, zero, zero, zero)
+    for k, squarings in enumerate(core.table.squarings):
+        if squarings == 0:
+            exponentials(core.table, k, work[0], tile.size, work[1])
+        stage += squarings
+        while stage > 3 or squarings == 0:
+            totals = square_sums(work[1], tile.size)
+            stage, squarings = (stage - 3, 1) if squarings else (0, 1)
+        store(sums, first + k * stride, load(sums, first + k * stride) + totals[stage])
+
+
+_any_loop, _ladder_loop = _feature_loop(_add_tile), _feature_loop(_add_ladder_tile)
+
+
 @compiled
 def _add_features(core: Core, batch: Batch, panels: Floats, work: Floats, sums: Floats) -> None:
-    count = sums.shape[1] // (len(panels) * LANES)
-    for segment, group in enumerate(batch.groups):
-        start, stop = batch.bounds[segment], batch.bounds[segment + 1]
-        while start < stop:
-            rows = _tile_end(start, stop) - start
-            for p in range(len(panels)):
-                evaluate(core, Tile(batch.items, start, rows, panels[p], rows * LANES), work)
-                for k in range(count):
-                    at = ((group * count + k) * len(panels) + p) * LANES
-                    store(sums, at, load(sums, at) + _column_sums(work, k * TILE_SIZE, rows))
-            start += rows
+    _any_loop(core, batch, panels, work, sums)
+
+
+@compiled
+def _add_ladder(core: Core, batch: Batch, panels: Floats, work: Floats, sums: Floats) -> None:
+    _ladder_loop(core, batch, panels, work, sums)
 
 
 @inlined
@@ -65,10 +107,12 @@ class FeatureAdder:
         self._core = features.core._replace(left=column) if column else features.core
         self._panels = panels_of(features.points)
         self._work = workspace(features.core, features.points.dtype)
+        fused = isinstance(self._core, KernelCore) and is_ladder(self._core.table)
+        self._add = _add_ladder if fused else _add_features
         self.size = features.size
 
     def add(self, batch: Batch, sums: Floats) -> None:
-        _add_features(self._core, batch, self._panels, self._work, sums)
+        self._add(self._core, batch, self._panels, self._work, sums)
 
 
 class _Side(NamedTuple):

@@ -22,6 +22,7 @@ from dkt.kernels.simd import (
     sqrt,
     square,
     store,
+    zeros_for,
 )
 
 _LOG2_E = math.log2(math.e)
@@ -112,8 +113,7 @@ def apply_profile(table: KernelTable, k: int, distances: Floats, size: int, out:
                 store(out, row + p, square(load(out, source + p)))
             source = row
     elif table.profile[k] == EXPONENTIAL:
-        for p in range(0, size, LANES):
-            store(out, row + p, exp2(load(distances, p) * (rate * -_LOG2_E)))
+        exponentials(table, k, distances, size, out[k])
     elif table.profile[k] == POWER:
         for p in range(0, size, LANES):
             base = fma(load(distances, p), rate, 1.0)
@@ -128,6 +128,32 @@ def apply_profile(table: KernelTable, k: int, distances: Floats, size: int, out:
     else:
         for p in range(0, size, LANES):
             store(out, row + p, cos_turns(fma(load(distances, p), rate, shape)))
+
+
+def is_ladder(table: KernelTable) -> bool:
+    """Whether the kernels are all exponentials of one distance."""
+    return bool((table.profile == EXPONENTIAL).all() and (table.metric == table.metric[0]).all())
+
+
+@inlined
+def exponentials(table: KernelTable, k: int, distances: Floats, size: int, out: Floats) -> None:
+    factor = table.rate[k] * -_LOG2_E
+    for p in range(0, size, LANES):
+        store(out, p, exp2(load(distances, p) * factor))
+
+
+@inlined
+def square_sums(values: Floats, size: int) -> tuple[Any, Any, Any, Any]:
+    """Square some values three times, in place. Returns the sum down each lane at each stage."""
+    a = b = c = d = zeros_for(values)
+    for p in range(0, size, LANES):
+        value = load(values, p)
+        once = square(value)
+        twice = square(once)
+        thrice = square(twice)
+        store(values, p, thrice)
+        a, b, c, d = a + value, b + once, c + twice, d + thrice
+    return a, b, c, d
 
 
 @inlined

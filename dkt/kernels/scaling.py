@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.kernels.compiled import compiled, inner
+from dkt.kernels.compiled import compiled, inlined, inner
 from dkt.kernels.distances import Floats
 from dkt.kernels.simd import element
 
@@ -13,6 +13,7 @@ LARGEST = 1e150
 """Values beyond this are refused, since their squares would overflow."""
 
 _FAR = 1e12  # standardised values are cut off here, so that squared distances fit in float32
+_SHEER = 1e140  # a factor above this is a constant column's
 _STEP = 4.0  # where a value lies that the pilot gives no scale for
 
 
@@ -103,6 +104,22 @@ def _squared_length(out: Floats, first: int, width: int) -> Any:
 _length = inner(_squared_length, fastmath={"reassoc", "contract", "nsz"}, forceinline=True)
 
 
+@inlined
+def _carefully(values: Floats, scaling: Scaling, row: Floats) -> tuple[int, int]:
+    centre, factor, limit, gap_value, gap_columns, gap_marks = scaling
+    unusual = gaps = 0
+    for j in range(len(values)):
+        value = np.float64(values[j])
+        scaled = min(max((value - centre[j]) * factor[j], -limit[j]), limit[j])
+        usual = abs(value) <= LARGEST
+        unusual += not usual
+        gaps += value != value
+        row[j] = scaled if usual else gap_value[j]
+    for j in range(len(gap_columns)):
+        row[len(values) + j] = 0.0 if abs(values[gap_columns[j]]) <= LARGEST else gap_marks[j]
+    return unusual, gaps
+
+
 @compiled
 def standardise(
     block: Floats, scaling: Scaling, out: Floats, places: NDArray[np.int32], column: int
@@ -112,18 +129,24 @@ def standardise(
     Values that are not finite, or beyond `LARGEST`, are written as gaps. Returns their number,
     and how many of them are NaN.
     """
-    centre, factor, limit, gap_value, gap_columns, gap_marks = scaling
-    width, extra, unusual, gaps = block.shape[1], len(gap_columns), 0, 0
+    centre, factor, width = scaling.centre, scaling.factor, block.shape[1]
+    full_width, unusual, gaps = width + len(scaling.gap_columns), 0, 0
+    # A row that is shorter than this has no gap, and no value to cut off. A step away from a
+    # constant column's value, however small, has so large a factor that it never is.
+    short = _FAR**2 if full_width == width else 0.0
+    for j in range(width):
+        if factor[j] < _SHEER:
+            short = min(short, 0.99 * scaling.limit[j] ** 2)
+    hopeful = short > 0
     for i in range(len(block)):
         row = out[places[i], column:]
-        for j in range(width):
-            value = np.float64(block[i, j])
-            scaled = min(max((value - centre[j]) * factor[j], -limit[j]), limit[j])
-            usual = abs(value) <= LARGEST
-            unusual += not usual
-            gaps += value != value
-            row[j] = scaled if usual else gap_value[j]
-        for j in range(extra):
-            row[width + j] = 0.0 if abs(block[i, gap_columns[j]]) <= LARGEST else gap_marks[j]
-        row[width + extra] = _length(row, 0, width + extra)
+        if hopeful:
+            for j in range(width):
+                row[j] = (np.float64(block[i, j]) - centre[j]) * factor[j]
+            row[width] = _length(row, 0, width)
+            if row[width] < short:
+                continue
+        found = _carefully(block[i], scaling, row)
+        row[full_width] = _length(row, 0, full_width)
+        unusual, gaps, hopeful = unusual + found[0], gaps + found[1], short > 0 and not found[0]
     return unusual, gaps
