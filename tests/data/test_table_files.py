@@ -66,6 +66,16 @@ def test_files_may_differ_in_how_they_store_numbers_and_gaps(tmp_path):
     assert_array_equal(rows_of(tmp_path), rows_of(frame))
 
 
+def test_rows_are_single_precision_only_if_every_file_is(tmp_path):
+    frame = orders()[["rate", "city"]]
+    single = frame.astype({"rate": "float32"})
+    single.to_parquet(tmp_path / "a.parquet")
+    assert rows_of(tmp_path).dtype == rows_of(single).dtype == np.float32
+    assert_array_equal(rows_of(tmp_path)[:, 0], single["rate"])
+    frame.to_parquet(tmp_path / "b.parquet")
+    assert_array_equal(rows_of(tmp_path)[60:], rows_of(frame))
+
+
 def test_a_saved_index_is_no_column(tmp_path):
     frame = orders().sample(frac=1, random_state=0)
     frame.to_parquet(tmp_path / "t.parquet")

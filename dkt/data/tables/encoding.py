@@ -16,6 +16,7 @@ from dkt.data.tables.spelling import MisspeltError, parse
 from dkt.data.tables.table import Batch, Selection, Table
 from dkt.data.tables.values import decoded, family, to_hashes, to_numbers, to_text
 from dkt.errors import InputError
+from dkt.kernels.compiled import compiled
 
 _BLOCK_BYTES = 2**19
 
@@ -32,6 +33,13 @@ class Field(NamedTuple):
         return SPAN if self.spelling == "levels" else 1
 
 
+@compiled
+def _interleave(columns: NDArray[Any], places: NDArray[np.uintp], block: NDArray[Any]) -> None:
+    for i in range(len(block)):
+        for j in range(len(places)):
+            block[i, places[j]] = columns[j, i]
+
+
 @dataclass(frozen=True)
 class Encoder:
     """Turns batches into blocks. It holds nothing that grows with the data."""
@@ -40,29 +48,36 @@ class Encoder:
     fields: tuple[Field, ...]
     public: bool = False
     gaps_are_levels: bool = True
+    itemsize: int = 8
 
-    def blocks(self, batch: Batch) -> Iterator[NDArray[np.float64]]:
+    def blocks(self, batch: Batch) -> Iterator[NDArray[Any]]:
         """The batch's rows, in blocks that fit the cache and share one buffer."""
         starts = np.cumsum([0, *(field.span for field in self.fields)]).tolist()
-        numbers, levels = [], []
+        numbers, levels = {}, []
         for field, array, start in zip(self.fields, batch, starts, strict=False):
             if field.spelling == "levels":
                 levels.append((start, self._hashes(field, array)))
             else:
-                numbers.append((start, self._numbers(field, array)))
-        n_rows, width = len(batch[0]), starts[-1]
-        buffer = np.empty((min(n_rows, max(1024, _BLOCK_BYTES // (8 * width))), width))
-        for first in range(0, n_rows, len(buffer)):
-            rows, block = slice(first, first + len(buffer)), buffer[: n_rows - first]
-            for start, values in numbers:
-                block[:, start] = values[rows]
+                numbers[start] = self._numbers(field, array)
+        n_rows, width, dtype = len(batch[0]), starts[-1], f"f{self.itemsize}"
+        size = min(n_rows, max(1024, _BLOCK_BYTES // (self.itemsize * width)))
+        # The padding keeps the staged columns out of each other's cache sets.
+        buffer, staged = np.empty((size, width), dtype), np.empty((len(numbers), size + 16), dtype)
+        places = np.array(list(numbers), np.uintp)
+        for first in range(0, n_rows, size):
+            rows, block = slice(first, first + size), buffer[: n_rows - first]
+            for column, values in zip(staged[:, : len(block)], numbers.values(), strict=True):
+                column[:] = values[rows]
+            _interleave(staged, places, block)
             for start, hashes in levels:
                 write_signs(hashes[rows], block, start)
                 if not self.gaps_are_levels:
                     block[hashes[rows] == MISSING, start : start + SPAN] = np.nan
             yield block
 
-    def _numbers(self, field: Field, array: pa.Array) -> NDArray[np.float64]:
+    def _numbers(self, field: Field, array: pa.Array) -> NDArray[Any]:
+        if array.type == pa.float32():
+            return np.asarray(array)
         try:
             return to_numbers(array, field.spelling)
         except MisspeltError as error:
@@ -116,10 +131,8 @@ class Labeller(Encoder):
 class TableSource(Source):
     """Some columns of a table, as rows of numbers."""
 
-    itemsize = 8
-
     def __init__(self, table: Table, encoder: Encoder, names: Sequence[str]) -> None:
-        self._table, self._encoder = table, encoder
+        self._table, self._encoder, self.itemsize = table, encoder, encoder.itemsize
         self.name, self.n_rows, self.in_memory = table.name, table.edges[-1], table.in_memory
         self.variables = tuple(
             Variable(name, span=field.span)
@@ -152,6 +165,6 @@ class TableSource(Source):
 
 def _encode(
     encoder: Encoder, read: Callable[..., Iterator[Batch]], *inputs: Any
-) -> Iterator[NDArray[np.float64]]:
+) -> Iterator[NDArray[Any]]:
     for batch in read(*inputs):
         yield from encoder.blocks(batch)

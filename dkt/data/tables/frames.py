@@ -34,8 +34,9 @@ class _Frame(Table):
 
     def types(self, names: Sequence[str]) -> list[pa.DataType]:
         dtypes = self._frame.dtypes
-        empty = [pd.Series([], dtype=_plain(dtypes[self._labels[name]])) for name in names]
-        return [_to_arrow(series, as_text=True).type for series in empty]
+        plain = [_plain(dtypes[self._labels[name]]) for name in names]
+        arrow = {d: _to_arrow(pd.Series([], dtype=d), as_text=True).type for d in set(plain)}
+        return [arrow[dtype] for dtype in plain]
 
     def _select(self, names: Sequence[str], frame: Any) -> Any:
         return frame[[self._labels[name] for name in names]]

@@ -176,10 +176,18 @@ def _sources(
         )
     names = [fields[0].name for fields in kept]
     sources: list[Source] = [
-        TableSource(table, Encoder(table.name, fields, public, options.nan_policy == "auto"), names)
+        TableSource(table, _encoder(table, fields, options, public), names)
         for table, fields in zip(tables, zip(*kept, strict=True), strict=True)
     ]
     return sources, tuple(set_aside)
+
+
+def _encoder(
+    table: Table, fields: tuple[Field, ...], options: DataOptions, public: bool
+) -> Encoder:
+    types = table.types([field.name for field in fields if field.spelling != "levels"])
+    itemsize = 4 if all(dtype == pa.float32() for dtype in types) else 8
+    return Encoder(table.name, fields, public, options.nan_policy == "auto", itemsize)
 
 
 def _field(column: Column, holds: str) -> Field:

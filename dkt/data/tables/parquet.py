@@ -60,8 +60,8 @@ class ParquetTable(Table):
             self._require_one_family(name)
 
     def types(self, names: Sequence[str]) -> list[pa.DataType]:
-        declared = ((footer.fields[name].type for footer in self._footers) for name in names)
-        return [next((t for t in types if t != pa.null()), pa.null()) for types in declared]
+        fields = [footer.fields for footer in self._footers]
+        return [_common({own[name].type for own in fields if name in own}) for name in names]
 
     def batches(self, selection: Selection, start: int, stop: int) -> Batches:
         pieces = []
@@ -89,6 +89,12 @@ class ParquetTable(Table):
                 f"Column {name!r} holds {' but '.join(witnesses)}. "
                 f"Save it with one type, or pass exclude={name!r}."
             )
+
+
+def _common(types: set[pa.DataType]) -> pa.DataType:
+    """A type that stands for a column's types in all the files."""
+    first, *others = sorted(types - {pa.null()}, key=str) or [pa.null()]
+    return pa.float64() if others and family(first) == "numbers" else first
 
 
 @contextmanager
