@@ -26,6 +26,7 @@ from numpy.typing import NDArray
 from zarr.codecs import BloscCodec
 
 import dkt
+from benchmarks.common import header, machine, median_times, row
 from dkt.data.opening import open_inputs
 from dkt.data.scanning import scan, stretches
 from dkt.data.source import DataOptions, Source
@@ -64,7 +65,7 @@ def _icechunk(values: Values, path: Path) -> Written:
 
 
 def _numpy(values: Values, path: Path) -> Written:
-    # One chunk wraps the array without a copy.
+    # dask.array.from_array would copy the values, and the copy would be timed.
     return values, lambda: da.from_delayed(
         dask.delayed(values, pure=False), values.shape, values.dtype
     ).rechunk((CHUNK_ROWS, WIDTH))
@@ -162,13 +163,13 @@ KINDS: dict[str, Callable[[Values, Path], Written]] = {
 }
 
 
-def best(run: Callable[[], Any], repeats: int, clock: Any = time.perf_counter) -> float:
+def processor_time(run: Callable[[], Any], repeats: int) -> float:
     times = []
     for _ in range(repeats):
-        start = clock()
+        start = time.process_time()
         run()
-        times.append(clock() - start)
-    return float(min(times))
+        times.append(time.process_time() - start)
+    return float(np.median(times))
 
 
 def dask_mean(*openers: Callable[[], Any]) -> None:
@@ -193,16 +194,15 @@ def dkt_read(*inputs: Any) -> None:
 def compare_kinds(samples: list[Values], folder: Path, arguments: argparse.Namespace) -> None:
     titles = ["Input", "Dask mean, s", "dkt read / Dask mean"]
     titles += [] if arguments.read_only else ["`mmd_test` / Dask mean"]
-    print(f"| {' | '.join(titles)} |\n|{'---|' * len(titles)}")
+    header(*titles)
     for kind in arguments.kinds:
         (folder / kind).mkdir()
         written = [KINDS[kind](v, folder / kind / n) for n, v in zip("xy", samples, strict=True)]
         inputs, openers = zip(*written, strict=True)
         runs = [partial(dask_mean, *openers), partial(dkt_read, *inputs)]
         runs += [] if arguments.read_only else [partial(dkt.mmd_test, *inputs, rng=0)]
-        plain, *ours = (best(run, arguments.repeats) for run in runs)
-        ratios = " | ".join(f"{seconds / plain:.2f}" for seconds in ours)
-        print(f"| {kind} | {plain:.2f} | {ratios} |", flush=True)
+        plain, *ours = median_times(*runs, repeats=arguments.repeats)
+        row(kind, f"{plain:.2f}", *(f"{seconds / plain:.2f}" for seconds in ours))
         shutil.rmtree(folder / kind)
 
 
@@ -231,14 +231,13 @@ def _readers(path: Path, n_rows: int) -> dict[str, Callable[[], Any]]:
 
 
 def compare_readers(values: Values, folder: Path, repeats: int) -> None:
-    print("Processor seconds for each GB decoded, over all threads.\n")
+    print("Processor seconds for each GB decoded, over all threads.")
     for index, (name, layout) in enumerate(ZARR_LAYOUTS.items()):
         readers = _readers(_zarr(values, folder / name, **layout)[0], len(values))
         if not index:
-            print(f"| Store | {' | '.join(readers)} |\n|---|{'---|' * len(readers)}")
-        times = [best(read, repeats, time.process_time) for read in readers.values()]
-        cells = " | ".join(f"{seconds / values.nbytes * 1e9:.2f}" for seconds in times)
-        print(f"| {name} | {cells} |", flush=True)
+            header("Store", *readers)
+        times = [processor_time(read, repeats) for read in readers.values()]
+        row(name, *(f"{seconds / values.nbytes * 1e9:.2f}" for seconds in times))
         shutil.rmtree(folder / name)
 
 
@@ -253,7 +252,7 @@ def main() -> None:
     warnings.simplefilter("ignore", zarr.errors.ZarrUserWarning)
     shape = ((arguments.megabytes << 20) // (4 * WIDTH), WIDTH)
     samples = [np.random.default_rng(seed).standard_normal(shape, np.float32) for seed in (0, 1)]
-    print(f"Inputs of {shape[0]:,} x {WIDTH} float32, best of {arguments.repeats}.\n")
+    print(f"Inputs of {shape[0]:,} x {WIDTH} float32, median of {arguments.repeats}.", machine())
     with tempfile.TemporaryDirectory() as folder:
         if arguments.readers:
             compare_readers(samples[0], Path(folder), arguments.repeats)

@@ -80,7 +80,7 @@ class Groups(NamedTuple):
     """
 
     codes: tuple[Source, ...]
-    count: int
+    count: int  # type: ignore[assignment]
 
 
 class Inputs(NamedTuple):
