@@ -50,6 +50,10 @@ def output_path(given: Given, name: str, suffix: str) -> Path | None:
     return path
 
 
+def show(result: Any, as_json: bool) -> None:
+    print(result.to_json() if as_json else result, flush=True)
+
+
 def kernel_test(name: str, given: Given) -> int:
     x, other = given.pop("x"), given.pop("score" if name == "ksd" else "y")
     as_json, dry_run = given.pop("json", False), given.pop("dry_run", False)
@@ -62,9 +66,18 @@ def kernel_test(name: str, given: Given) -> int:
     if dry_run:
         print(json.dumps(asdict(result), indent=2) if as_json else result)
         return 0
-    print(result.to_json() if as_json else result)
+    show(result, as_json)
     if report:
         from dkt.report.html import write_report
 
         write_report(result, report)
+    return EXIT_CODES[result.verdict]
+
+
+def guarded_test(name: str, given: Given) -> int:
+    x, y, as_json = given.pop("x"), given.pop("y"), given.pop("json", False)
+    tests = {"dpmmd": dkt.dpmmd, "dphsic": dkt.dphsic, "dcmmd": dkt.dcmmd, "dchsic": dkt.dchsic}
+    with running(given):
+        result = tests[name](x, y, **given)
+    show(result, as_json)
     return EXIT_CODES[result.verdict]

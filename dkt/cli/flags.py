@@ -3,7 +3,7 @@
 from argparse import BooleanOptionalAction
 from typing import Any
 
-from dkt.cli.values import json_object, scalar, several, sides
+from dkt.cli.values import json_object, per_column, scalar, several, sides
 
 Flags = dict[str, dict[str, Any]]
 
@@ -51,16 +51,36 @@ METHOD: Flags = {
     "weights": _value("VALUES", "uniform, increasing, decreasing, centred or numbers", several),
     "normalize": _value("HOW", "before pooling: auto, true, false, rms or sigma", scalar),
     "nu": _value("NUMBER", "the sharpness of the soft maximum, for fuse", float),
+    "tolerance": _value("SIZE", "test whether the effect size exceeds this", float),
+    "scales": _value("JSON", "pin the effect size's scales: an earlier --json result", json_object),
+    "correction": _value("HOW", "max_t (family-wise) or fdr (false discovery rate)"),
+    "like": _value("SKETCH", "use this sketch's features, so that the two can be compared"),
+    "real_landmarks": _switch("let the sketch hold real rows, as its landmarks"),
     "seed": _value("N", "the seed of all draws (default: a fresh one)", int, dest="rng"),
+}
+
+GUARANTEE: Flags = {
+    "epsilon": _value("NUMBER", "the privacy budget (required)", float, required=True),
+    "delta": _value("NUMBER", "the slack in the privacy guarantee", float),
+    "corrupted": _value("N", "the most rows that may be corrupt (required)", int, required=True),
+    "center": _value("VALUES", "each column's public location: numbers, or JSON", per_column),
+    "scale": _value("VALUES", "each column's public spread, likewise", per_column),
+    "runs": _value("N", "how many runs of consecutive rows to resample", int),
+    "unprotected_checkpoint": _switch("allow a checkpoint, which privacy does not cover"),
 }
 
 RUNNING: Flags = {
     "scheduler": _value("ADDRESS", "a Dask scheduler's address or file (default: local threads)"),
     "checkpoint": _value("PATH", "save progress here, and go on from it"),
     "progress": {"action": BooleanOptionalAction, "help": "a bar on stderr (default: if a tty)"},
+    "append": _switch("add to OUT only the rows appended to X since it was saved"),
+    "state": _value("PATH", "keep the monitor here between calls", required=True),
+    "batch": _switch("X is a new batch, and not a store that grows"),
+    "watch": _value("SECONDS", "look again at this interval, until there is an alarm", float),
     "dry_run": _switch("print the plan and stop"),
     "json": _switch("print JSON"),
     "report": _value("FILE.html", "also write a self-contained page"),
+    "out": _value("FILE.zarr", "also write every cell's result, to a new store"),
 }
 
-SECTIONS = {"reading": READING, "method": METHOD, "running": RUNNING}
+SECTIONS = {"reading": READING, "method": METHOD, "guarantee": GUARANTEE, "running": RUNNING}

@@ -5,20 +5,22 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from dkt.cli import commands
+from dkt.cli import commands, streams
 from dkt.cli.demo import demo
 from dkt.cli.flags import READING, SECTIONS
+from dkt.cli.locate import locate
 from dkt.version import __version__
 
 _EXITS = "Exit codes: 0 no difference found, 1 a difference, 2 an error, 3 inconclusive."
 _INPUT = "a path or URL of Zarr, NetCDF, Parquet, CSV or .npy"
 _TWO = {"x": _INPUT, "y": "likewise"}
-_TEST = (
-    *READING,
-    *("design", "kernel", "bandwidth", "standardize", "alpha", "order", "seed"),
-    *("resampling", "n_resamples", "combine", "weights", "normalize", "nu"),
-    *("scheduler", "checkpoint", "progress", "dry_run", "json", "report"),
-)
+_ANY = (*READING, "scheduler", "progress", "json")
+_KERNELS = (*_ANY, "design", "kernel", "bandwidth", "standardize", "order", "seed", "checkpoint")
+_POOLED = (*_KERNELS, "alpha", "n_resamples", "combine", "weights", "nu")
+_TEST = (*_POOLED, "resampling", "normalize", "tolerance", "scales", "dry_run", "report")
+_GUARDED = (*_POOLED, "center", "scale", "runs")
+_PRIVATE = (*_GUARDED, "epsilon", "delta", "unprotected_checkpoint")
+_ROBUST = (*_GUARDED, "corrupted")
 
 
 class Command(NamedTuple):
@@ -26,6 +28,10 @@ class Command(NamedTuple):
     run: Callable[[dict[str, Any]], int]
     inputs: dict[str, str]
     flags: Sequence[str]
+
+
+def _guarded(name: str) -> Callable[[dict[str, Any]], int]:
+    return partial(commands.guarded_test, name)
 
 
 COMMANDS = {
@@ -43,6 +49,28 @@ COMMANDS = {
         {"x": _INPUT, "score": "the gradient of the log density: stored like X, or FILE.py:NAME"},
         (*_TEST, "sampler"),
     ),
+    "locate": Command(
+        "in which columns or cells do X and Y differ?",
+        locate,
+        _TWO,
+        (*_ANY, "correction", "alpha", "n_resamples", "order", "paired", "seed", "out"),
+    ),
+    "sketch": Command(
+        "save a small summary of X, which mmd and monitor take in its place",
+        streams.sketch,
+        {"x": _INPUT, "out": "the path or URL of the sketch"},
+        (*_KERNELS, "like", "real_landmarks", "append"),
+    ),
+    "monitor": Command(
+        "have the new rows of X drifted from a sketch?",
+        streams.monitor,
+        {"reference": "a saved sketch", "x": _INPUT},
+        (*_ANY, "alpha", "state", "batch", "watch"),
+    ),
+    "dpmmd": Command("mmd, with differential privacy", _guarded("dpmmd"), _TWO, _PRIVATE),
+    "dphsic": Command("hsic, with differential privacy", _guarded("dphsic"), _TWO, _PRIVATE),
+    "dcmmd": Command("mmd, allowing for corrupted rows", _guarded("dcmmd"), _TWO, _ROBUST),
+    "dchsic": Command("hsic, allowing for corrupted rows", _guarded("dchsic"), _TWO, _ROBUST),
 }
 
 
@@ -69,7 +97,7 @@ def parse(arguments: Sequence[str] | None) -> dict[str, Any]:
             name,
             help=command.help,
             usage=usage,
-            description=command.help[0].upper() + command.help[1:],
+            description=f"dkt {name}: {command.help}",
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,
         )

@@ -42,6 +42,11 @@ def json_object(text: str) -> dict[str, Any]:
     return value
 
 
+def per_column(text: str) -> Any:
+    """Numbers as for `sides`, or a JSON object that gives them by name."""
+    return json_object(text) if text.lstrip().startswith("{") or ".json" in text else sides(text)
+
+
 def design(text: str) -> Any:
     """``block:64`` is ``Block(64)``."""
     from dkt.run.options import DESIGNS

@@ -1,0 +1,50 @@
+"""``dkt sketch`` and ``dkt monitor``."""
+
+import math
+import time
+
+import dkt
+from dkt.cli.commands import Given, running, show
+from dkt.errors import InputError
+
+
+def sketch(given: Given) -> int:
+    x, out = given.pop("x"), given.pop("out")
+    as_json, append = given.pop("json", False), given.pop("append", False)
+    remote = given.get("storage_options")
+    with running(given):
+        if append:
+            earlier = dkt.load(out, storage_options=remote)
+            if not isinstance(earlier, dkt.Sketch):
+                raise InputError("--append needs OUT to be a sketch, and it is a monitor's state.")
+            made = earlier.extended(x, **given)
+        else:
+            made = dkt.sketch(x, **given)
+        made.save(out, storage_options=remote)
+    show(made, as_json)
+    return 0
+
+
+def monitor(given: Given) -> int:
+    reference, x, state = given.pop("reference"), given.pop("x"), given.pop("state")
+    as_json, batch = given.pop("json", False), given.pop("batch", False)
+    interval, remote = given.pop("watch", None), given.get("storage_options")
+    if interval is not None and (batch or not 0 < interval < math.inf):
+        raise InputError("--watch takes a number of seconds above 0, and does not go with --batch.")
+    watcher = dkt.Monitor.resume(
+        state, reference, alpha=given.pop("alpha", None), storage_options=remote
+    )
+    with running(given):
+        seen = None
+        while True:
+            status = watcher.update(x, **given) if batch else watcher.catch_up(x, **given)
+            if status.n_rows != seen:
+                watcher.save(state, storage_options=remote)
+            if status.alarm or interval is None:
+                break
+            if status.n_rows != seen:
+                print(status)  # to stderr, as all is while running
+            seen = status.n_rows
+            time.sleep(interval)
+    show(status, as_json)
+    return int(status.alarm)
