@@ -76,10 +76,11 @@ def cell_inflation(found: Correlations) -> tuple[Floats, NDArray[np.int64]]:
     """Each band's factor, and how many times its runs were halved."""
     values, errors = found
     first = _first_uncorrelated(values > _CORRELATED * errors)
-    last = np.minimum(first + (first > 0), values.shape[-1] - 1)
+    last = np.minimum(first + 1, values.shape[-1] - 1)
     factors = _long_run_factors(values)
     both = np.take_along_axis(factors, np.stack([first, last], axis=-1), axis=-1).max(axis=-1)
-    return np.where(values[..., 0] > _NOTICEABLE * errors[..., 0], np.maximum(both, 1), 1), last
+    noticeable = values[..., 0] > _NOTICEABLE * errors[..., 0]
+    return np.where(noticeable, np.maximum(both, 1), 1), last * (first > 0)
 
 
 def field_evidence(found: Correlations) -> Floats:

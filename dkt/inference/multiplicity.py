@@ -14,6 +14,8 @@ from dkt.kernels.distances import Floats
 
 CORRECTIONS = ("max_t", "fdr")
 
+_SUSPECT = 4.0  # an inflation that chance does not give, and behind which a difference may hide
+
 
 class Decisions(NamedTuple):
     """An entry for each cell that was tested."""
@@ -67,7 +69,7 @@ def decide_cells(evidence: Evidence, n_resamples: int, correction: str, alpha: f
         null = np.sort(smallest_tails(evidence.maxima, pairing.n_signs))
         adjusted = np.maximum((1 + null.searchsorted(tail, "right")) / (1 + n_resamples), pvalue)
     reject = adjusted <= alpha
-    doubt = found["changed"] | (found["plain"] & (groups < pairing.n_groups))
+    doubt = found["changed"] | (found["plain"] & (found["inflation"].max(axis=1) > _SUSPECT))
     return Decisions(
         found["cell"],
         found["effect_size"],

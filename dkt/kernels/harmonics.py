@@ -5,6 +5,7 @@ one cosine. Each feature is rounded to a multiple of `GRAIN`, so sums are exact 
 same in any order.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,11 @@ from numpy.typing import NDArray
 
 from dkt.kernels.compiled import compiled, inlined
 from dkt.kernels.distances import Floats
-from dkt.kernels.simd import LANES, cos_turns, element, fma, load, maximum, store
+from dkt.kernels.scaling import LARGEST
+from dkt.kernels.simd import LANES, element, fma, load, maximum, store, zeros_for
 
 REACH = 4.0
 """Standardised values are cut off here."""
-GAP = 2 * REACH
-"""What stands for a gap among them."""
 GRAIN = 2.0**-14
 EXACT_ROWS = 1024
 """How many rows' features add up exactly in float32."""
@@ -26,12 +26,27 @@ ORDERS = np.array([1, 1, 0, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6])
 """The harmonic of each feature: a sine, then a cosine. 0 marks gaps. The smoothest come first."""
 N_FEATURES = len(ORDERS)
 
-_PERIOD = 3 * REACH
-_FREQUENCY = 2 * np.pi / _PERIOD
+_GAP = 2 * REACH  # what stands for a gap among standardised values
+_FREQUENCY = 2 * np.pi / (3 * REACH)
 _SPREADS = (0.8, 1.25)  # within these, the series is within 0.01 of the kernel
 _SHIFTER = np.float32(1.5 * 2**23 * GRAIN)  # adding this rounds to a multiple of the grain
-_ZERO, _QUARTER, _ONE = np.float32(0), np.float32(0.25), np.float32(1)
-_TURNS, _PER_REACH = np.float32(1 / _PERIOD), np.float32(1 / REACH)
+_ZERO, _ONE, _MINUS = np.float32(0), np.float32(1), np.float32(-1)
+_PER_REACH = np.float32(1 / REACH)
+
+
+def _in_squares(function: Callable[[Floats], Floats]) -> tuple[np.float32, ...]:
+    """An even function of a value within reach, as a polynomial in its square."""
+    fit = np.polynomial.Chebyshev.interpolate(lambda s: function(np.sqrt(s)), 4, (0, REACH**2))
+    return tuple(fit.convert(kind=np.polynomial.Polynomial).coef.astype(np.float32))
+
+
+_COSINE = _in_squares(lambda value: np.cos(_FREQUENCY * value))
+_SINE_OVER_VALUE = _in_squares(lambda value: np.sin(_FREQUENCY * value) / value)
+
+
+@inlined
+def _polynomial(x: Any, c: tuple[np.float32, ...]) -> Any:
+    return fma(fma(fma(fma(x, c[4], c[3]), x, c[2]), x, c[1]), x, c[0])
 
 
 @inlined
@@ -40,25 +55,40 @@ def _add(tile: Floats, feature: int, value: Any) -> None:
 
 
 @compiled
+def within_reach(block: Floats, centre: Floats, factor: Floats, out: Floats) -> int:
+    """Standardise each column and cut it off. Returns how many values are infinite or too large."""
+    unusual = 0
+    for i in range(len(block)):
+        for j in range(len(centre)):
+            value = np.float64(block[i, j])
+            scaled = np.float32((value - centre[j]) * factor[j])
+            unusual += abs(value) > LARGEST
+            cut = min(max(scaled, np.float32(-REACH)), np.float32(REACH))
+            out[i, j] = cut if scaled == scaled else np.float32(_GAP)
+    return unusual
+
+
+@compiled
 def add_harmonics(values: Floats, rows: NDArray[np.int64], tile: Floats, sums: Floats) -> None:
     """Add the features of some ``rows`` of standardised ``values`` to features x columns ``sums``.
 
     Both are padded to whole vectors. ``tile`` is zeroed room for one vector of each feature.
     """
-    stride, width = values.shape[1], sums.shape[1]
+    width = values.shape[1]
     for column in range(0, width, LANES):
         for index in range(len(rows)):
-            value = load(values, element(rows, index) * stride + column)
-            gap = maximum(value * _PER_REACH - _ONE, _ZERO)
-            turns, present = value * _TURNS, _ONE - gap
-            sine, cosine = cos_turns(turns - _QUARTER) * present, cos_turns(turns) * present
+            value = load(values, element(rows, index) * width + column)
+            gap = maximum(fma(value, _PER_REACH, _MINUS), _ZERO)
+            square, present = value * value, _ONE - gap
+            sine = _polynomial(square, _SINE_OVER_VALUE) * (value * present)
+            cosine = _polynomial(square, _COSINE) * present
             _add(tile, 0, sine)
             _add(tile, 1, cosine)
-            _add(tile, 2, gap)
-            twice, last_sine, last_cosine = cosine + cosine, gap * _ZERO, present
+            store(tile, 2 * LANES, load(tile, 2 * LANES) + gap)
+            twice, last_sine, last_cosine = cosine + cosine, zeros_for(tile), present
             for feature in range(3, N_FEATURES, 2):
-                sine, last_sine = fma(twice, sine, _ZERO - last_sine), sine
-                cosine, last_cosine = fma(twice, cosine, _ZERO - last_cosine), cosine
+                sine, last_sine = fma(twice, sine, last_sine * _MINUS), sine
+                cosine, last_cosine = fma(twice, cosine, last_cosine * _MINUS), cosine
                 _add(tile, feature, sine)
                 _add(tile, feature + 1, cosine)
         for feature in range(N_FEATURES):

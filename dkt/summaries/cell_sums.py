@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.designs.groups import Grouping
-from dkt.discrepancies.items import Screen
+from dkt.discrepancies.items import Cursor, Screen
 from dkt.kernels.distances import Floats
-from dkt.kernels.harmonics import EXACT_ROWS, GAP, N_FEATURES, REACH, add_harmonics
+from dkt.kernels.harmonics import EXACT_ROWS, N_FEATURES, add_harmonics, within_reach
 from dkt.kernels.hashing import shuffled_indices
-from dkt.kernels.scaling import Scaling, fit_scaling, fixed_scaling, standardise
+from dkt.kernels.scaling import fit_scaling
 from dkt.kernels.simd import LANES, aligned
 from dkt.kernels.space import read_only
 from dkt.summaries.sums import Parts
@@ -20,7 +20,8 @@ BUCKETS = 256
 """The features of a category. A level adds its sign to one of them."""
 
 _OWN_BUCKETS = 192
-_TILE_NUMBERS = 2**19
+_TILE_NUMBERS = 2**17
+_FEWEST_TILE_ROWS = 16
 
 Indices = NDArray[np.int64]
 
@@ -85,10 +86,6 @@ class CellMap(NamedTuple):
         scaling = fit_scaling(rows[:, numbers], weights, standardize=True, linear=False)
         return cls(numbers, scaling.centre, scaling.factor, categories)
 
-    def scaling(self) -> Scaling:
-        plain = fixed_scaling(self.centre, self.factor, REACH)
-        return plain._replace(gap_value=np.full(len(self.centre), GAP))
-
 
 class Stretch(NamedTuple):
     """Consecutive rows of one sample."""
@@ -105,24 +102,23 @@ class Stretch(NamedTuple):
         longest = n_rows if self.grouping.labelled else -(-n_rows // groups)
         return np.float32 if longest <= EXACT_ROWS else np.float64
 
-    def groups(self, labels: Iterable[Floats] | None) -> Indices:
-        """The group of each row."""
+    def groups(self, rows: range, labels: Cursor | None) -> Indices:
+        """The group of each of its next rows."""
         if labels is not None:
-            return np.concatenate([block[:, 0].astype(np.int64) for block in labels])
+            return np.concatenate([piece[:, 0] for _, piece in labels.pieces(rows)]).astype(int)
         n_rows, _, per, every, key, _ = self.grouping
-        indices = np.arange(self.rows.start, self.rows.stop)
+        indices = np.arange(rows.start, rows.stop)
         if key is not None:
-            shuffled_indices(key, n_rows, self.rows.start, indices)
+            shuffled_indices(key, n_rows, rows.start, indices)
         return indices * per // every
 
-
-def _tiles(blocks: Iterable[Floats], most: int) -> Iterator[tuple[slice, Floats]]:
-    done = 0
-    for block in blocks:
-        for start in range(0, len(block), most):
-            tile = block[start : start + most]
-            yield slice(done, done + len(tile)), tile
-            done += len(tile)
+    def tiles(self, blocks: Iterable[Floats], most: int) -> Iterator[tuple[range, Floats]]:
+        done = 0
+        for block in blocks:
+            for start in range(0, len(block), most):
+                tile = block[start : start + most]
+                yield self.rows[done : done + len(tile)], tile
+                done += len(tile)
 
 
 def summarise_cells(
@@ -132,34 +128,35 @@ def summarise_cells(
     labels: Iterable[Floats] | None = None,
 ) -> Parts:
     """Features x cells sums, and counts, by kind, sample and group."""
-    codes = stretch.groups(labels)
-    counts = np.bincount(codes)
-    present, groups = np.flatnonzero(counts), (np.cumsum(counts > 0) - 1)[codes]
-    scaling, width = cells.scaling(), len(cells.centre)
+    touched = stretch.grouping.touched(stretch.rows.start, stretch.rows.stop)
+    cursor = None if labels is None else Cursor(labels, stretch.rows.start)
+    width = len(cells.centre)
     padded = -(-width // LANES) * LANES
-    most = min(max(_TILE_NUMBERS // (padded + LANES), 1), 4 * EXACT_ROWS, len(codes))
-    values, places = aligned((most, padded + LANES), np.float32), np.arange(most, dtype=np.int32)
-    room = aligned((N_FEATURES, LANES), np.float32)
-    numbers = aligned((len(present), N_FEATURES, padded), stretch.dtype)
-    categories = np.zeros((len(present), BUCKETS, len(cells.categories)))
-    for at, block in _tiles(blocks, most):
-        unusual, gaps = standardise(read_only(block[:, cells.numbers]), scaling, values, places, 0)
-        if unusual > gaps or (stretch.screen.policy == "raise" and (gaps or cells.categories)):
-            stretch.screen.check(block, stretch.rows[at])
-        order = np.argsort(groups[at], kind="stable")
-        start = 0
-        for group, stop in enumerate(np.bincount(groups[at]).cumsum().tolist()):
-            for first in range(start, stop, EXACT_ROWS):
-                rows = order[first : min(first + EXACT_ROWS, stop)]
-                add_harmonics(values, rows, room, numbers[group])
-            start = stop
+    most = min(max(_TILE_NUMBERS // max(padded, LANES), _FEWEST_TILE_ROWS), len(stretch.rows))
+    values, room = aligned((most, padded), np.float32), aligned((N_FEATURES, LANES), np.float32)
+    counts = np.zeros(len(touched), np.int64)
+    numbers = aligned((len(touched), N_FEATURES, padded), stretch.dtype)
+    categories = np.zeros((len(touched), BUCKETS, len(cells.categories)))
+    for rows, block in stretch.tiles(blocks, most):
+        chosen = read_only(block[:, cells.numbers])
+        unusual = within_reach(chosen, cells.centre, cells.factor, values)
+        if unusual or stretch.screen.policy == "raise":
+            stretch.screen.check(block, rows)
+        groups = stretch.groups(rows, cursor) - touched.start
+        order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups, None, len(touched))
+        counts += sizes
+        ends = sizes.cumsum()
+        for group in np.flatnonzero(sizes):
+            members = order[ends[group] - sizes[group] : ends[group]]
+            for start in range(0, len(members), EXACT_ROWS):
+                add_harmonics(values, members[start : start + EXACT_ROWS], room, numbers[group])
         for index, levels in enumerate(cells.categories):
-            categories[:, :, index] += levels.sums(block, groups[at], len(present))
-    kinds = {"counts": counts[present], "numbers": numbers[..., :width], "categories": categories}
+            categories[:, :, index] += levels.sums(block, groups, len(touched))
+    kinds = {"counts": counts, "numbers": numbers[..., :width], "categories": categories}
     return Parts(
         {
-            (kind, stretch.sample, group): sums[index]
+            (kind, stretch.sample, touched[group]): sums[group]
             for kind, sums in kinds.items()
-            for index, group in enumerate(present.tolist())
+            for group in np.flatnonzero(counts)
         }
     )
