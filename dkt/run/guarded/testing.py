@@ -18,9 +18,11 @@ from dkt.inference.privacy import noise_scale, private_decision
 from dkt.inference.robustness import RobustFinding, allowance_for, robust_finding
 from dkt.kernels.catalogue import Kernel
 from dkt.kernels.distances import Floats
-from dkt.run.execute import execute, serial_blas
+from dkt.run.checkpoints import resumable
+from dkt.run.execute import Executor, serial_blas
+from dkt.run.guarded import hsic, mmd
 from dkt.run.guarded.options import GuardedOptions, PrivateOptions, RobustOptions
-from dkt.run.guarded.paths import PATHS, Path, Setting
+from dkt.run.guarded.paths import Path, Setting
 from dkt.run.guarded.spaces import public_spaces
 from dkt.run.options import generator, seed_from
 from dkt.run.problem import MOST_COLUMNS
@@ -31,6 +33,12 @@ MOST_EXACT_ROWS = {"mmd": 20_000, "hsic": 4096}
 MOST_KERNELS = 32
 MOST_FEATURES = 2**17
 
+_PATHS = {
+    ("mmd", "complete"): mmd.exact,
+    ("mmd", "fourier"): mmd.streamed,
+    ("hsic", "complete"): hsic.exact,
+    ("hsic", "fourier"): hsic.streamed,
+}
 _EXACT_ROWS = {"mmd": 8192, "hsic": 2048}  # up to which "auto" takes every pair
 _FEATURES = {"mmd": 256, "hsic": 64}
 _LIGHT = 2**21  # numbers, up to which rows in memory are not worth a graph
@@ -46,6 +54,7 @@ class Guarded(NamedTuple):
     path: Path
     kernels: list[tuple[Kernel, ...]]
     weights: Floats
+    executor: Executor
 
     @property
     def nu(self) -> float:
@@ -56,7 +65,7 @@ class Guarded(NamedTuple):
         options, work = self.setting.options, self.path.work
         light = sum(source.n_rows * source.width for source in work.sources) <= _LIGHT
         with serial_blas():
-            summary = execute(work, progress=options.progress, light=light)
+            summary = self.executor(work, progress=options.progress, light=light)
             rng = generator(self.setting.seed, "resamples")
             each = self.path.resample(summary, int(options.n_resamples), rng)
         with np.errstate(all="ignore"):
@@ -106,6 +115,7 @@ def _check_size(design: Design, kernels: list[tuple[Kernel, ...]]) -> None:
 
 
 def prepare(discrepancy: str, x: Any, y: Any, options: GuardedOptions) -> Guarded:
+    options, executor = resumable(options, x, y)
     inputs, seed = _open(discrepancy, x, y, options), seed_from(options.rng)
     sources, two_samples = inputs.sources, discrepancy == "mmd"
     n_rows = sum(source.n_rows for source in sources) if two_samples else sources[0].n_rows
@@ -118,9 +128,9 @@ def prepare(discrepancy: str, x: Any, y: Any, options: GuardedOptions) -> Guarde
     kernels = list(product(*(space.reported_kernels() for space in spaces)))
     _check_size(design, kernels)
     setting = Setting(sources, spaces, design, options, seed)
-    path = PATHS[discrepancy, design.name](setting)
+    path = _PATHS[discrepancy, design.name](setting)
     weights = kernel_weights(options.weights, kernels)
-    return Guarded(discrepancy, inputs, setting, resampling, path, kernels, weights)
+    return Guarded(discrepancy, inputs, setting, resampling, path, kernels, weights, executor)
 
 
 def run_private(test: Guarded, options: PrivateOptions) -> bool:
