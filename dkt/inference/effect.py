@@ -107,6 +107,12 @@ class Effect:
             return 1.0
         return self.noise.chance_above(tolerance, self.estimate)
 
+    def quantiles(self, size: float, chances: Floats) -> Floats:
+        """Of the estimate, were this the true size."""
+        if math.isnan(self.estimate):
+            return np.full(len(chances), math.nan)
+        return self.noise.quantile(size, chances)
+
     def _size_at(self, estimate: float, chance: float) -> float:
         """The true size at which an estimate would be the quantile for ``chance``."""
         at_zero = float(self.noise.quantile(0.0, chance))

@@ -1,37 +1,106 @@
-"""A result in plain words."""
+"""A result in plain words. The text, the HTML and the plots all take their sentences from here."""
 
+import math
 from typing import TYPE_CHECKING
+
+from dkt.inference.effect import Effect
 
 if TYPE_CHECKING:
     from dkt.report.result import Result
 
 _HEADLINES = {
-    "mmd": ("{0} and {1} differ", "No difference found between {0} and {1}"),
-    "hsic": ("{0} and {1} are dependent", "No dependence found between {0} and {1}"),
-    "ksd": ("{0} does not fit the model", "No misfit found between {0} and the model"),
+    "mmd": ("{0} and {1} differ", "No difference{2} found between {0} and {1}"),
+    "hsic": ("{0} and {1} are dependent", "No dependence{2} found between {0} and {1}"),
+    "ksd": ("{0} does not fit the model", "No misfit{2} found between {0} and the model"),
 }
+_LARGEST_FAMILIAR_SHIFT = 1.5
 
 
-def _joined(numbers: tuple[float, ...]) -> str:
+def printable(name: object) -> str:
+    """Spell out control characters, which a terminal would obey and XML forbids."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(name))
+
+
+def joined(numbers: tuple[float, ...]) -> str:
     return " and ".join(f"{number:,.0f}" for number in numbers)
 
 
-def describe(result: "Result") -> str:
+def size(value: float) -> str:
+    return f"{value:.3g}" if abs(value) >= 0.01 else f"{value:.2g}"
+
+
+def name_of_test(result: "Result") -> str:
+    return result.test.upper().replace("ONE-SAMPLE", "One-sample")
+
+
+def headline(result: "Result") -> str:
     found, not_found = _HEADLINES.get(result.test, _HEADLINES["ksd"])
-    headline = (found if result.reject else not_found).format(*result.inputs)
+    beyond = f" beyond the tolerance of {result.tolerance:g}" if result.tolerance else ""
     if result.verdict == "inconclusive":
-        headline = "Inconclusive"
-    at_floor = result.pvalue <= 1 / (result.n_resamples + 1)
-    floor = f", the floor for {result.n_resamples:,} resamples" if at_floor else ""
-    rows = f"{_joined(result.n_used)} rows"
+        return "Inconclusive"
+    first, second, *_ = (*map(printable, result.inputs), "")
+    return (found + beyond if result.reject else not_found).format(first, second, beyond)
+
+
+def is_at_floor(result: "Result") -> bool:
+    return not result.tolerance and result.pvalue <= 1 / (result.n_resamples + 1)
+
+
+def _equivalent_shift(effect: Effect, squared: float) -> float | None:
+    """The shift in one of some standard normal columns that has this squared MMD, if modest."""
+    (kernel,), (scales,) = effect.kernels, effect.scales
+    if kernel.family.name != "gaussian" or not math.isclose(
+        kernel.bandwidth**2, 2 * scales.n_cells
+    ):
+        return None
+    ceiling = 2 * (1 + 2 / scales.n_cells) ** (-scales.n_cells / 2)
+    if not 0 < squared < ceiling:
+        return None
+    shift = math.sqrt(-(2 * scales.n_cells + 4) * math.log1p(-squared / ceiling))
+    return shift if shift <= _LARGEST_FAMILIAR_SHIFT else None
+
+
+def _likeness(result: "Result", squared: float) -> str:
+    shift = _equivalent_shift(result.effect, squared) if result.test.endswith("mmd") else None
+    return f", like a shift of {shift:.2g} standard deviations in one column" if shift else ""
+
+
+def effect_sentence(result: "Result") -> str:
+    estimate, (low, high) = result.effect_size, result.confidence_interval()
+    if math.isnan(estimate):
+        return "There are too few groups of rows to estimate an effect size."
+    stated = f"Effect size {size(estimate)} (95% interval {size(low)} to {size(high)})"
+    if low > 0 and (result.reject or result.tolerance):
+        return f"{stated}{_likeness(result, estimate)}."
+    bound = "It is at most" if result.reject else "That rules out any above"
+    return f"{stated}. {bound} {size(high)}{_likeness(result, high)}."
+
+
+def rows_phrase(result: "Result") -> str:
+    rows = f"{joined(result.n_used)} rows"
     if result.n_used != result.n_rows:
-        rows += f" of {_joined(result.n_rows)}"
+        rows += f" of {joined(result.n_rows)}"
     if result.n_effective != result.n_used:
-        rows += f", worth about {_joined(result.n_effective)} independent ones"
+        rows += f", worth about {joined(result.n_effective)} independent ones"
+    return rows
+
+
+def stated_kernel(effect: Effect) -> str:
+    return " and ".join(f"{k.family.name}, bandwidth {k.bandwidth:.3g}" for k in effect.kernels)
+
+
+def remarks(result: "Result") -> list[str]:
+    aside = [f"Set aside: {name} ({reason})." for name, reason in result.set_aside]
+    return [printable(remark) for remark in (*aside, *result.notes)]
+
+
+def describe(result: "Result") -> str:
+    floor = f", the floor for {result.n_resamples:,} resamples" if is_at_floor(result) else ""
+    kernels = f"{len(result.kernels)} kernel{'s' * (len(result.kernels) > 1)}"
     lines = [
-        f"{headline} (p = {result.pvalue:.3g}{floor}; alpha = {result.alpha:g}).",
-        f"{result.test.upper()} test on {rows}; {len(result.kernels)} kernels; seed {result.seed}.",
-        *(f"Set aside: {name} ({reason})." for name, reason in result.set_aside),
-        *result.notes,
+        f"{headline(result)} (p = {result.pvalue:.3g}{floor}; alpha = {result.alpha:g}).",
+        effect_sentence(result),
+        f"{name_of_test(result)} test on {rows_phrase(result)}; {kernels}; seed {result.seed}.",
+        *remarks(result),
     ]
     return "\n".join(lines)

@@ -105,6 +105,8 @@ class TestOptions(Options):
     combine: str = "aggregate"
     weights: Any = "uniform"
     normalize: bool | str = "auto"
+    tolerance: float | None = None
+    scales: Any = field(default=None, repr=False)
     checkpoint: Any = None
     nu: float | Callable[[float], float] | None = None
 
@@ -118,6 +120,8 @@ class TestOptions(Options):
         check_choice("normalize", self.normalize, ("auto", True, False, "rms", "sigma"))
         if self.n_resamples is not None:
             check_number("n_resamples", self.n_resamples, 0, MOST_RESAMPLES + 1, whole=True)
+        if self.tolerance is not None and (self.tolerance is False or self.tolerance != 0):
+            check_number("tolerance", self.tolerance, 0, math.inf)
         if isinstance(self.weights, str):
             check_choice("weights", self.weights, WEIGHTINGS)
         if self.nu is not None and not callable(self.nu):

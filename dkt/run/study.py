@@ -21,6 +21,7 @@ from dkt.kernels.space import Space, distances_in, distinct
 from dkt.run.execute import Executor, execute
 from dkt.run.layout import Layout
 from dkt.run.pilot import choose_strips, fetch
+from dkt.run.share import Indices, keeping, split_summary
 from dkt.run.tasks import Work, all_sources, calls_of
 from dkt.summaries.passes import Tools
 
@@ -72,11 +73,19 @@ class Study:
         survey, name = self.layout.survey, self.layout.problem.discrepancy.split()[-1]
         return Work(name, partial(survey.run, self.tools), calls_of(survey, sources), sources)
 
+    def _run(self, work: Work, run: Executor) -> Any:
+        return run(work, progress=self.layout.problem.options.progress, light=self.is_light)
+
     def summary(self, run: Executor = execute) -> Any:
         """Read the data, once."""
-        problem = self.layout.problem
-        work = self.work(all_sources(problem.inputs))
-        return run(work, progress=problem.options.progress, light=self.is_light)
+        return self._run(self.work(all_sources(self.layout.problem.inputs)), run)
+
+    def summary_and_share(
+        self, rows: Sequence[Indices], run: Executor = execute
+    ) -> tuple[Any, list[Floats]]:
+        """Read the data once, and keep some rows of each source on the way."""
+        sources = all_sources(self.layout.problem.inputs)
+        return split_summary(self._run(keeping(self.work(sources), rows), run), sources)
 
 
 def feature_sides(fitted: Fitted) -> list[tuple[Core, Floats]]:

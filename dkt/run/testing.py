@@ -3,10 +3,9 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dkt.data.opening import open_inputs
 from dkt.data.source import DataOptions
@@ -16,15 +15,21 @@ from dkt.inference.decision import Finding, Procedure, by_signs, decide
 from dkt.inference.order import Series, check_order
 from dkt.inference.permutations import permute_rows
 from dkt.inference.resampling import NEAR, Resampled, require_outcomes
-from dkt.inference.runs import centred
+from dkt.inference.runs import Runs, centred
 from dkt.inference.signs import Contrast, contrasts
+from dkt.inference.witness import Drift, drift_of, feature_witness, row_witness
 from dkt.kernels.catalogue import Kernel
 from dkt.kernels.distances import Floats
+from dkt.run.effects import measure
 from dkt.run.execute import Executor, execute, serial_blas
-from dkt.run.layout import Layout, lay_out_test
+from dkt.run.layout import lay_out_test
 from dkt.run.options import MOST_RESAMPLES, TestOptions, generator, seed_from
+from dkt.run.outcome import Outcome, best_view
 from dkt.run.problem import Problem, positive_numbers
 from dkt.run.readings import Reading
+from dkt.run.scoring import Scorer
+from dkt.run.share import choose_share, share_size
+from dkt.run.stated import statements
 from dkt.run.study import Study
 
 _RESAMPLES = 999
@@ -32,18 +37,6 @@ _ORDERED_REMEDY = (
     "Use the default design, or Fourier or Complete, which allow for it; or shuffle the rows, if "
     "their order means nothing."
 )
-
-
-class Outcome(NamedTuple):
-    layout: Layout
-    procedure: Procedure
-    finding: Finding
-    seed: int
-    kernels: list[tuple[Kernel, ...]]
-    views: NDArray[np.int64]
-    """The kernel of each view."""
-    factor: float
-    """What turns a statistic into the user's units."""
 
 
 def kernel_weights(given: Any, kernels: list[tuple[Kernel, ...]]) -> Floats:
@@ -135,32 +128,82 @@ def _find(
     procedure: Procedure,
     options: TestOptions,
     rng: np.random.Generator,
-) -> Finding:
+) -> tuple[Finding, Runs | None]:
+    """An incomplete design has no runs."""
     parametric = procedure.resampling == "parametric"
     simulate = partial(_simulate, reading, options, rng) if parametric else None
     if not reading.incomplete:
-        return decide(reading.runs(summary, rng), procedure, rng, simulate)
+        runs = reading.runs(summary, rng)
+        return decide(runs, procedure, rng, simulate), runs
     reading.refuse_ordered(summary, only_sorted=not procedure.ordered, remedy=_ORDERED_REMEDY)
     contrast, spread = reading.contrast(summary)
     if simulate is None:
-        return by_signs([contrast], procedure, rng, spread=spread)
+        return by_signs([contrast], procedure, rng, spread=spread), None
     null = simulate(contrast, procedure.draws)
-    return Finding(combine([null], procedure.combination), "parametric", contrast.n_signs)
+    return Finding(combine([null], procedure.combination), "parametric", contrast.n_signs), None
+
+
+def _scorer(reading: Reading, summary: Any, share: list[Floats], view: int) -> Scorer | None:
+    """The witness of the test's best view. A feature design gives it from every row."""
+    problem, (space, *_) = reading.layout.problem, reading.study.fitted.spaces
+    if problem.discrepancy != "mmd":
+        return None
+    if reading.geometries:
+        of_x = summary.groups < reading.layout.groupings[0].n_groups
+        members = np.stack([of_x, ~of_x]).astype(np.float64)
+        means = members @ summary.sums / (members @ summary.counts)[:, None]
+        witness = feature_witness(space, reading.geometries[0], view, means)
+    else:
+        witness = row_witness(space, view, share[:2])
+    options = problem.options
+    chosen = options.variables is not None or options.exclude is not None
+    chosen |= bool(problem.inputs.set_aside) or isinstance(options.groups, str)
+    return Scorer(witness, problem.sources[0].variables, options.dim, chosen)
 
 
 def run_test(problem: Problem, options: TestOptions, run: Executor = execute) -> Outcome:
-    seed = seed_from(options.rng)
+    seed, ordered, paired = seed_from(options.rng), options.order == "auto", bool(options.paired)
     layout, rng = lay_out_test(problem, options, seed), generator(seed, "test")
+    stated, effect_rng = statements(layout, options.scales), generator(seed, "effect")
+    size = share_size(problem, options.tolerance)
+    kept = choose_share(problem, size, effect_rng, ordered=ordered, paired=paired)
     with serial_blas():
-        reading = Reading(Study.begin(layout, rng))
+        study = Study.begin(layout, rng)
+        reading, summary, runs = Reading(study), None, None
         procedure = _procedure(reading, options)
         finding = _by_permuting_rows(reading, procedure, rng) if layout.permutes_rows else None
-        if finding is None:
+        if finding is not None:
+            share = [rows[some] for rows, some in zip(study.pilot, kept, strict=True)]
+        else:
             if layout.permutes_rows:
                 layout = replace(layout, resampling="wild")
                 procedure = procedure._replace(resampling="wild")
-            finding = _find(reading, reading.study.summary(run), procedure, options, rng)
-    fitted = reading.study.fitted
+            summary, share = study.summary_and_share(kept, run)
+            finding, runs = _find(reading, summary, procedure, options, rng)
+        effect, own_runs = measure(study, stated, share, effect_rng, ordered=ordered, paired=paired)
+        view = best_view(finding)
+        drift: tuple[Drift, ...] = ()
+        if procedure.ordered and runs is None:
+            drift = drift_of(own_runs, 0, problem.sizes)
+        elif procedure.ordered and runs is not None:
+            drift = drift_of(runs, view, [stream.n_items for stream in layout.survey.streams])
+        scorer = _scorer(reading, summary, share, view)
     return Outcome(
-        layout, procedure, finding, seed, fitted.kernels(), reading.kernels, fitted.factor
+        test=problem.discrepancy,
+        design=repr(layout.design),
+        inputs=tuple(source.name for source in problem.sources),
+        n_rows=problem.sizes[: len(layout.n_used)],
+        n_used=layout.n_used,
+        procedure=procedure,
+        finding=finding,
+        seed=seed,
+        kernels=study.fitted.kernels(),
+        views=reading.kernels,
+        effect=effect,
+        tolerance=options.tolerance,
+        factor=study.fitted.factor,
+        set_aside=problem.inputs.set_aside,
+        notes=problem.inputs.notes,
+        drift=drift,
+        scorer=scorer,
     )

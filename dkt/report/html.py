@@ -1,0 +1,99 @@
+"""Results as HTML: a card for notebooks, and a page that needs nothing but itself."""
+
+import base64
+import functools
+import io
+import os
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dkt.errors import InputError
+from dkt.report import location_plots, text
+from dkt.report.drawing import can_draw
+from dkt.report.plots import plot_locations, plot_result
+from dkt.version import __version__
+
+if TYPE_CHECKING:
+    import jinja2
+    import xarray as xr
+
+    from dkt.report.result import Result
+
+_MOST_TABLE_ROWS = 50
+
+
+@functools.cache
+def _templates() -> "jinja2.Environment":
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("dkt.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"size": text.size, "printable": text.printable}
+    environment.globals |= {"text": text, "version": __version__}
+    return environment
+
+
+def _picture(draw: Callable[..., Any], found: Any) -> str | None:
+    """As a data URL. An SVG that is shown as an image can neither run scripts nor fetch."""
+    if not can_draw():
+        return None
+    from matplotlib.figure import Figure
+
+    saved = io.BytesIO()
+    draw(found, Figure()).savefig(saved, format="svg", dpi=150, metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(saved.getvalue()).decode()}"
+
+
+def card(result: "Result") -> str:
+    return _templates().get_template("card.html").render(result=result)
+
+
+def page(found: "Result | xr.Dataset") -> str:
+    """A whole document about a test's result, or about what `dkt.locate` found."""
+    if hasattr(type(found), "confidence_interval"):
+        picture = _picture(plot_result, found)
+        return _templates().get_template("result.html").render(result=found, picture=picture)
+    cells = location_plots.checked(found)
+    template = _templates().get_template("locations.html")
+    return template.render(
+        title=location_plots.summary(cells),
+        cells=cells,
+        rows=location_plots.ranked(cells, _MOST_TABLE_ROWS),
+        picture=_picture(plot_locations, cells),
+    )
+
+
+def write_report(found: "Result | xr.Dataset", path: str | os.PathLike[str]) -> None:
+    """Write one self-contained page. Any file that is there is replaced whole, or left as it was.
+
+    Parameters
+    ----------
+    found : Result, or the Dataset that `dkt.locate` returns
+    path : path
+        Ending in ``.html`` or ``.htm``.
+
+    Examples
+    --------
+    >>> import dkt, numpy as np, tempfile
+    >>> x, y = np.random.default_rng(0).normal(size=(2, 1000, 3))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_report(dkt.mmd_test(x, y + 1, rng=0), f"{folder}/report.html")
+    ...     os.listdir(folder)
+    ['report.html']
+    """
+    path = Path(path)
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"Cannot write {path}: name an .html file in a folder that exists.")
+    document, unfinished = page(found), path.with_name(f".dkt-{uuid.uuid4().hex}.tmp")
+    try:
+        unfinished.write_text(document, encoding="utf-8")
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)

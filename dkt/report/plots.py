@@ -1,0 +1,125 @@
+"""Pictures of a result."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dkt.report import text
+from dkt.report.drawing import BLUE, GREY, INK, ORANGE, dress, heading, label, legend, sized
+from dkt.report.location_plots import plot_locations
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from dkt.report.result import Result
+
+__all__ = ["plot_locations", "plot_result"]
+
+_FARTHEST = 2.5  # widths of the null, beyond which the observed statistic is only pointed to
+
+
+def _null(axes: "Axes", result: "Result") -> None:
+    null, observed = (
+        result.null_distribution[np.isfinite(result.null_distribution)],
+        result.statistic,
+    )
+    if result.tolerance:
+        dress(axes, "Effect size against the tolerance", "effect size, were it at the tolerance")
+    else:
+        dress(axes, "Statistic against chance", f"statistic in {len(null):,} resamples")
+    axes.set_yticks([])
+    axes.spines["left"].set_visible(False)
+    if not len(null):
+        return
+    low, high = np.quantile(null, [0.001, 0.999])
+    width = high - low or abs(high) or 1.0
+    counts, edges = np.histogram(null, 40, (low, low + width))
+    axes.stairs(counts, edges, fill=True, color=GREY)
+    at = float(np.clip(observed, low - _FARTHEST * width, high + _FARTHEST * width))
+    off_scale = at != observed
+    if off_scale:
+        at = high + width / 2 if observed > high else low - width / 2
+    colour, on_left = ORANGE if result.reject else BLUE, at > (min(low, at) + max(high, at)) / 2
+    if off_scale:
+        axes.plot(at, counts.max() * 1.12, ">" if on_left else "<", color=colour, markersize=8)
+    else:
+        axes.axvline(at, color=colour, linewidth=2)
+    axes.annotate(
+        f"observed {text.size(observed)}{', off the scale' * off_scale}",
+        (at, counts.max() * 1.12),
+        (-8 if on_left else 8, 0),
+        textcoords="offset points",
+        ha="right" if on_left else "left",
+        va="center",
+        color=colour,
+        fontsize=9,
+    )
+    axes.set_ylim(0, counts.max() * 1.22)
+    axes.locator_params(axis="x", nbins=5)
+    axes.ticklabel_format(axis="x", scilimits=(-3, 4), useMathText=True)
+    axes.xaxis.get_offset_text().set_fontsize(8.5)
+
+
+def _evidence(axes: "Axes", result: "Result") -> None:
+    """A line for each family of kernels; for HSIC, for each of y's kernels as well."""
+    lines: dict[str, list[tuple[float, float]]] = {}
+    for row in result.kernels:
+        if isinstance(row.bandwidth, tuple):
+            families = "/".join(dict.fromkeys(row.kernel))
+            name, bandwidth = f"{families}, y at {row.bandwidth[1]:.2g}", row.bandwidth[0]
+        else:
+            name, bandwidth = str(row.kernel), row.bandwidth
+        lines.setdefault(name, []).append((bandwidth, row.pvalue))
+    colours = [BLUE, ORANGE, INK, "#3f9b6e", "#8a63b8", "#b8962e"]
+    handles = [
+        axes.plot(*np.transpose(sorted(points)), "o-", markersize=4, color=colours[i % 6])[0]
+        for i, points in enumerate(lines.values())
+    ]
+    if 1 < len(lines) <= len(colours):
+        legend(axes, handles, list(lines))
+    axes.axhline(result.alpha, color=GREY, linestyle="--", linewidth=1, zorder=0)
+    axes.set(xscale="log", yscale="log", ylim=(1.3, 0.6 / (result.n_resamples + 1)))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter("{x:g}")
+    bandwidths = sorted({bandwidth for points in lines.values() for bandwidth, _ in points})
+    ticks = bandwidths[:: -(-len(bandwidths) // 8)]
+    axes.set_xticks(ticks, [f"{float(f'{tick:.2g}'):g}" for tick in ticks])
+    axes.minorticks_off()
+    whose = "x's bandwidth" if result.test == "hsic" else "bandwidth"
+    dress(axes, "Evidence by bandwidth", f"{whose}, from fine to coarse", "p-value of each kernel")
+
+
+def _drift(axes: "Axes", result: "Result") -> None:
+    names = [label(name) for name in result.inputs]
+    longest = max(drift.edges[-1] for drift in result.drift)
+    # Samples of very different lengths are each stretched to the width of the plot.
+    stretch = min(drift.edges[-1] for drift in result.drift) < longest / 2
+    handles = [
+        axes.stairs(values, edges / edges[-1] if stretch else edges, baseline=None, color=c, lw=1.6)
+        for (edges, values), c in zip(result.drift, (BLUE, ORANGE), strict=False)
+    ]
+    axes.axhline(0, color=GREY, linewidth=1, zorder=0)
+    axes.set_xlim(0, 1 if stretch else longest)
+    axes.xaxis.set_major_formatter("{x:.0%}" if stretch else "{x:,.0f}")
+    rows = "place in each sample" if stretch else "row"
+    if result.test == "hsic" and longest < result.n_rows[0] - 1:
+        rows += f", with the one {longest:,.0f} further on"
+    if len(handles) == 2:
+        legend(axes, handles, names, loc="lower right", bbox_to_anchor=(1, 0.97), ncols=2)
+    meaning = "more like x than y" if len(handles) == 2 else "part in the statistic"
+    dress(axes, "Drift along the rows", rows, meaning)
+
+
+def plot_result(result: "Result", figure: "Figure | None" = None) -> "Figure":
+    """Draw a result, on a new pyplot figure under its headline unless a figure is given."""
+    titled = figure is None
+    figure = sized(figure, 9, (5.4 if result.drift else 3.0) + 0.4 * titled)
+    panels = figure.subplot_mosaic("ne;dd" if result.drift else "ne")
+    _null(panels["n"], result)
+    _evidence(panels["e"], result)
+    if result.drift:
+        _drift(panels["d"], result)
+    if titled:
+        heading(figure, f"{label(text.headline(result), 72)} (p = {result.pvalue:.3g})")
+    return figure

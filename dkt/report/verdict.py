@@ -1,0 +1,80 @@
+"""The verdict on what a test found, with or without a tolerance, and why it may be withheld."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dkt.kernels.distances import Floats
+from dkt.run.outcome import Outcome
+
+
+class Judgement(NamedTuple):
+    verdict: str
+    pvalue: float
+    statistic: float
+    null: Floats
+    notes: tuple[str, ...] = ()
+
+
+def _doubt_note(outcome: Outcome) -> str:
+    doubt = outcome.finding.doubt
+    if isinstance(doubt, bool):
+        cause = (
+            "The rows are sorted, or depend on each other too strongly to tell: were they "
+            "independent, the finding would be clear."
+        )
+    else:
+        name, n_rows = outcome.inputs[doubt.sample], outcome.n_rows[doubt.sample]
+        length = n_rows // 2 if outcome.test == "hsic" else n_rows
+        start, stop = round(doubt.start * length), round(doubt.stop * length)
+        twin = f", or those {length:,} further on," if length < n_rows else ""
+        cause = (
+            f"Rows {start:,} to {stop:,} of {name}{twin} stand far from the rest, but one "
+            "stretch could also be a passing event."
+        )
+    return f"{cause} {_ways_forward(outcome)}"
+
+
+def _ways_forward(outcome: Outcome) -> str:
+    paired = ", paired=True if x and y follow one clock" if outcome.test == "mmd" else ""
+    return (
+        f"Use order='independent' if the order of the rows means nothing{paired}, or groups= to "
+        "name the independent units."
+    )
+
+
+def _against_zero(outcome: Outcome) -> Judgement:
+    combined, how = outcome.finding.combined, outcome.procedure.combination
+    factor = 1.0 if how.normalize else outcome.factor
+    found = combined.pvalue, combined.statistic * factor, combined.null * factor
+    if combined.pvalue <= how.alpha:
+        return Judgement("difference", *found)
+    if outcome.finding.doubt:
+        return Judgement("inconclusive", *found, (_doubt_note(outcome),))
+    return Judgement("no difference", *found)
+
+
+def _against_tolerance(outcome: Outcome, tolerance: float, plain: Judgement) -> Judgement:
+    effect, count = outcome.effect, outcome.procedure.n_resamples
+    alpha, pvalue = outcome.procedure.combination.alpha, effect.pvalue(tolerance)
+    found = pvalue, effect.estimate, effect.quantiles(tolerance, (np.arange(count) + 0.5) / count)
+    if pvalue <= alpha:
+        return Judgement("difference", *found)
+    ruled_out = effect.interval().high <= tolerance
+    if plain.verdict == "inconclusive" and not ruled_out:
+        return Judgement("inconclusive", *found, plain.notes)
+    if plain.verdict != "difference":
+        return Judgement("no difference", *found)
+    note = f"Against a tolerance of 0 the test would reject (p = {plain.pvalue:.3g})."
+    if ruled_out or effect.pvalue(0.0) <= alpha:
+        return Judgement("no difference", *found, (note,))
+    # The effect size cannot even see a difference that is known to be there.
+    note += " The effect size is too uncertain to set against so small a tolerance: raise it."
+    if outcome.procedure.ordered:
+        note += f" Or it may be the order of the rows that blurs it. {_ways_forward(outcome)}"
+    return Judgement("inconclusive", *found, (note,))
+
+
+def judge(outcome: Outcome) -> Judgement:
+    plain = _against_zero(outcome)
+    return _against_tolerance(outcome, outcome.tolerance, plain) if outcome.tolerance else plain

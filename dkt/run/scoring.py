@@ -1,0 +1,156 @@
+"""Apply a witness to any input: lazily to all of its rows, or to fetch the most telling."""
+
+import os
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkt.data.combining import Transformed, take_columns
+from dkt.data.opening import open_inputs
+from dkt.data.scanning import scan, stretches
+from dkt.data.source import DataOptions, Source, Variable
+from dkt.discrepancies.items import Screen
+from dkt.errors import InputError
+from dkt.inference.witness import Witness
+from dkt.kernels.distances import Floats
+from dkt.run.execute import execute
+from dkt.run.options import check_choice, check_number
+from dkt.run.tasks import Call, Read, Work
+
+MOST_TELLING = 10_000
+
+
+class Telling(NamedTuple):
+    """The rows that are most typical of one sample, the most telling first."""
+
+    positions: NDArray[np.int64]
+    scores: Floats
+    rows: Any
+    """Of a pandas table, as they are in it. Of any other input, as the numbers that were tested."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Best:
+    """Adding two keeps the best of both. The earlier row wins a tie, however rows are chunked."""
+
+    count: int
+    found: Telling
+
+    def __add__(self, other: "_Best") -> "_Best":
+        both = [np.concatenate(pair) for pair in zip(self.found, other.found, strict=True)]
+        best = np.lexsort((both[0], -both[1]))[: self.count]
+        return _Best(self.count, Telling(*(part[best] for part in both)))
+
+
+def _scored(
+    witness: Witness, screen: Screen, start: int, blocks: Iterable[Floats]
+) -> Iterator[tuple[int, Floats, Floats]]:
+    for block in blocks:
+        screen.check(block, range(start, start + len(block)))
+        yield start, block, witness(block)
+        start += len(block)
+
+
+def _scores(witness: Witness, screen: Screen, start: int, blocks: Iterable[Floats]) -> Floats:
+    return np.concatenate([scores for *_, scores in _scored(witness, screen, start, blocks)])
+
+
+def _read_and_score(score: Callable[..., Floats], read: Callable[..., Any], *values: Any) -> Floats:
+    return score(read(*values))
+
+
+def _best(witness: Witness, screen: Screen, count: int, start: int, blocks: Any) -> _Best:
+    total = None
+    for first, block, scores in _scored(witness, screen, start, blocks[0][0]):
+        top = np.argsort(-scores, kind="stable")[:count]
+        best = _Best(count, Telling(first + top, scores[top], block[top]))
+        total = best if total is None else total + best
+    assert total is not None
+    return total
+
+
+def _lazily(source: Source, score: Callable[..., Floats]) -> Any:
+    import dask.array  # importing Dask takes longer than a small test
+    from dask.task_spec import Task
+
+    graph, name, spans = dict(source.graph()), f"dkt-witness-{uuid.uuid4().hex}", stretches(source)
+    for index, (start, stop) in enumerate(spans):
+        read, inputs = source.rows(start, stop)
+        graph.update({task.key: task for task in inputs})
+        function = partial(_read_and_score, partial(score, start), read)
+        graph[name, index] = Task((name, index), function, *(task.ref() for task in inputs))
+    return dask.array.Array(graph, name, (tuple(b - a for a, b in spans),), dtype=np.float64)
+
+
+def _same_cells(a: Variable, b: Variable) -> bool:
+    if (a.width, a.span) != (b.width, b.span):
+        return False
+    if set(a.dims) & set(b.dims) and (a.dims, a.shape) != (b.dims, b.shape):
+        return False
+    shared = a.coords.keys() & b.coords.keys() & set(a.dims)
+    return all(np.array_equal(a.coords[name][1], b.coords[name][1]) for name in shared)
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """A witness, with what it takes to read new rows as the tested ones were read."""
+
+    witness: Witness
+    variables: tuple[Variable, ...]
+    dim: str | Sequence[str] | None = None
+    chosen: bool = False
+    """Whether the variables were picked from among others, so that even one goes by its name."""
+
+    def _open(self, data: Any, storage_options: Mapping[str, Any] | None) -> tuple[Source, Screen]:
+        names = [variable.name for variable in self.variables]
+        may_have_names = isinstance(data, str | os.PathLike) or any(
+            hasattr(data, attribute) for attribute in ("columns", "data_vars", "array_keys")
+        )
+        by_name = may_have_names and (len(names) > 1 or self.chosen)
+        options = DataOptions(self.dim, names if by_name else None, storage_options=storage_options)
+        (source,) = open_inputs({"rows": data}, options, match="features").sources
+        found = {variable.name: variable for variable in source.variables}
+        if by_name and found.keys() == set(names):
+            ends = dict(zip(found, np.cumsum([v.width for v in found.values()]), strict=True))
+            columns = np.concatenate([np.arange(ends[n] - found[n].width, ends[n]) for n in names])
+            ordered = tuple(found[name] for name in names)
+            if list(found) != names:
+                source = Transformed(source, partial(take_columns, columns), ordered)
+        width = sum(variable.width for variable in self.variables)
+        pairs = zip(source.variables, self.variables, strict=False)
+        if source.width != width or (
+            len(found) == len(names) and not all(_same_cells(*pair) for pair in pairs)
+        ):
+            raise InputError(
+                f"{source.name} does not have the columns that were tested ({source.width:,} "
+                f"numbers in a row, against {width:,}). Give rows with the same columns, types "
+                "and grid, in the same order of dimensions."
+            )
+        return source, Screen(source.name, tuple((v.name, v.width) for v in source.variables))
+
+    def scores(self, data: Any, storage_options: Mapping[str, Any] | None) -> Any:
+        source, screen = self._open(data, storage_options)
+        score = partial(_scores, self.witness, screen)
+        if source.in_memory:
+            return scan(source, [(0, source.n_rows)], partial(score, 0))[0]
+        return _lazily(source, score)
+
+    def most_telling(
+        self, data: Any, count: int, of: str, storage_options: Mapping[str, Any] | None
+    ) -> Telling:
+        check_number("count", count, 0, MOST_TELLING + 1, whole=True)
+        check_choice("of", of, ("x", "y"))
+        (source, screen), sign = self._open(data, storage_options), 1 if of == "x" else -1
+        witness = self.witness._replace(
+            weights=sign * self.witness.weights, offset=sign * self.witness.offset
+        )
+        calls = [Call(start, ((Read(0, start, stop),),)) for start, stop in stretches(source)]
+        work = Work("witness", partial(_best, witness, screen, count), calls, [source])
+        positions, scores, rows = execute(work, light=len(calls) == 1).found
+        from_pandas = source.in_memory and hasattr(data, "iloc")
+        return Telling(positions, sign * scores, data.iloc[positions] if from_pandas else rows)

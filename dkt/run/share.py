@@ -1,0 +1,123 @@
+"""Keep a seeded share of the rows as the pass goes by, so that they need no second read."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkt.data.source import Source
+from dkt.kernels.distances import Floats
+from dkt.run.problem import Problem
+from dkt.run.tasks import Call, Read, Work, all_sources
+from dkt.summaries.sums import Parts
+
+Indices = NDArray[np.int64]
+Tap = tuple[int, int, Read, Indices]
+"""Which part and lane of a call to listen to, what it reads, and the rows to keep."""
+
+_FEWEST_ROWS = 2048
+_MOST_ROWS = 32_768
+_MOST_BYTES = 2**26
+_ROWS_HOWEVER_WIDE = 64
+_PRECISION = 100  # rows times tolerance, at which the estimate is good to about a fifth of it
+
+
+def share_size(problem: Problem, tolerance: float | None) -> int:
+    """Rows in all. Their pairs grow as the rows of the data do, and so cost a fixed part."""
+    two_samples = problem.discrepancy == "mmd"
+    total = sum(problem.sizes) if two_samples else problem.sizes[0]
+    wanted = min(max(3 * math.sqrt(total), _FEWEST_ROWS), _MOST_ROWS)
+    if tolerance:
+        wanted = min(max(2 * wanted, _PRECISION / tolerance), 2 * _MOST_ROWS)
+    widths = [source.width * source.itemsize for source in problem.sources]
+    affordable = _MOST_BYTES / (max(widths) if two_samples else sum(widths))
+    # The other cores cost about four times as much for each pair.
+    wanted = min(wanted if two_samples else wanted / 2, affordable)
+    return min(max(int(wanted), _ROWS_HOWEVER_WIDE), total)
+
+
+def _draw(n_rows: int, count: int, rng: np.random.Generator, ordered: bool) -> Indices:
+    """A row from each of ``count`` equal strata; or, if order means nothing, any rows."""
+    if not ordered:
+        return np.sort(rng.choice(n_rows, count, replace=False))
+    edges = np.arange(count + 1) * n_rows // count
+    return rng.integers(edges[:-1], edges[1:])
+
+
+def choose_share(
+    problem: Problem, size: int, rng: np.random.Generator, *, ordered: bool, paired: bool
+) -> list[Indices]:
+    """The rows to keep of each source, and then of each source of group codes."""
+    sizes = problem.sizes
+    if problem.discrepancy == "mmd" and not paired:
+        counts = [min(own, max(size // 2, size - other)) for own, other in (sizes, sizes[::-1])]
+        rows = [_draw(n, count, rng, ordered) for n, count in zip(sizes, counts, strict=True)]
+    else:
+        rows = [_draw(sizes[0], size // 2 if paired else size, rng, ordered)] * len(sizes)
+    n_labels = 0 if problem.inputs.groups is None else 2 if problem.discrepancy == "mmd" else 1
+    rows += rows[:n_labels]
+    return rows + [np.zeros(0, np.int64)] * (len(all_sources(problem.inputs)) - len(rows))
+
+
+def _listen(
+    blocks: Iterable[Floats], read: Read, rows: Indices, kept: dict[Any, Floats]
+) -> Iterator[Floats]:
+    start, done, pieces = read.start, 0, []
+    for block in blocks:
+        upto = int(np.searchsorted(rows, start + len(block)))
+        if upto > done:
+            pieces.append(block[rows[done:upto] - start])
+            if upto == len(rows):
+                kept[read.source, int(rows[0])] = np.concatenate(pieces)
+        start, done = start + len(block), upto
+        yield block
+
+
+def _with_taps(
+    function: Callable[[Any, Any], Any], argument: tuple[Any, Sequence[Tap]], blocks: Any
+) -> Parts:
+    job, taps = argument
+    kept: dict[Any, Floats] = {}
+    blocks = [list(lanes) for lanes in blocks]
+    for part, lane, read, rows in taps:
+        blocks[part][lane] = _listen(blocks[part][lane], read, rows, kept)
+    parts = {} if job is None else {"sums": function(job, blocks)}
+    for part, lane, read, rows in taps:
+        if (read.source, int(rows[0])) not in kept:
+            deque(blocks[part][lane], maxlen=0)
+    return Parts({**parts, "share": Parts(kept)})  # type: ignore[dict-item]
+
+
+def keeping(work: Work, share: Sequence[Indices]) -> Work:
+    """The same work, whose summary now has two parts: "sums", as before, and "share"."""
+    free = [np.ones(len(rows), bool) for rows in share]
+
+    def taps(reads: Sequence[Sequence[Read]]) -> Iterator[Tap]:
+        for part, lanes in enumerate(reads):
+            for lane, read in enumerate(lanes):
+                rows, unclaimed = share[read.source], free[read.source]
+                first, last = rows.searchsorted((read.start, read.stop))
+                wanted = first + np.flatnonzero(unclaimed[first:last])
+                unclaimed[wanted] = False
+                for together in np.split(wanted, np.flatnonzero(np.diff(wanted) > 1) + 1):
+                    if len(together):
+                        yield part, lane, read, rows[together]
+
+    calls = [Call((call.argument, tuple(taps(call.reads))), call.reads) for call in work.calls]
+    # A design may skip a row, such as the odd one out. The share must not depend on that.
+    for source, rows in enumerate(share):
+        for row in rows[free[source]].tolist():
+            reads = ((Read(source, row, row + 1),),)
+            calls.append(Call((None, tuple(taps(reads))), reads))
+    return work._replace(function=partial(_with_taps, work.function), calls=calls)
+
+
+def split_summary(summary: Any, sources: Sequence[Source]) -> tuple[Any, list[Floats]]:
+    """The pass's own summary, and the kept rows of each source that has any, in stored order."""
+    kept = summary.arrays["share"].arrays
+    pieces = [[kept[key] for key in sorted(kept) if key[0] == i] for i in range(len(sources))]
+    return summary.arrays["sums"], [np.concatenate(some) for some in pieces if some]
