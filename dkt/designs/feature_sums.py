@@ -23,7 +23,7 @@ from dkt.kernels.distances import (
     panels_of,
     products,
 )
-from dkt.kernels.profiles import exponentials, is_ladder, square_sums
+from dkt.kernels.profiles import exponentials, square_sums
 from dkt.kernels.simd import LANES, aligned, load, store, zeros_for
 
 
@@ -107,7 +107,7 @@ class FeatureAdder:
         self._core = features.core._replace(left=column) if column else features.core
         self._panels = panels_of(features.points)
         self._work = workspace(features.core, features.points.dtype)
-        fused = isinstance(self._core, KernelCore) and is_ladder(self._core.table)
+        fused = isinstance(self._core, KernelCore) and self._core.table.ladder
         self._add = _add_ladder if fused else _add_features
         self.size = features.size
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dkt.designs.base import Design, between
-from dkt.designs.pair_sums import Grouped, Totals, add_blocks, add_chosen, partner
+from dkt.designs.pair_sums import Dealt, Totals, add_chosen, add_dealt_blocks, partner
 from dkt.discrepancies.core import Core
 from dkt.kernels.hashing import draw32
 
 
 class Span(NamedTuple):
-    """Items in the order in which the design sees them."""
+    """Nearby items, read together."""
 
-    grouped: Grouped
+    dealt: Dealt
     carried: int
     """How many of them, at the front, belong to the span before."""
     key: int
@@ -66,7 +66,7 @@ class Block(LocalDesign):
         return (whole * self.size * (self.size - 1) + rest * (rest - 1)) // 2
 
     def add_pairs(self, core: Core, span: Span, to: Totals) -> None:
-        add_blocks(core, span.grouped, self.size, to)
+        add_dealt_blocks(core, span.dealt, self.size, to)
 
 
 class _Earlier(NamedTuple):
@@ -100,8 +100,8 @@ class Diagonal(LocalDesign):
         return r * (2 * n_items - r - 1) // 2
 
     def add_pairs(self, core: Core, span: Span, to: Totals) -> None:
-        turns = min(self.diagonals, len(span.grouped.items))
-        add_chosen(core, span.grouped, _Earlier(turns, 1), span.carried, to)
+        turns = min(self.diagonals, len(span.dealt.items))
+        add_chosen(core, span.dealt, _Earlier(turns, 1), span.carried, to)
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class Linear(LocalDesign):
         return n_items // 2
 
     def add_pairs(self, core: Core, span: Span, to: Totals) -> None:
-        add_chosen(core, span.grouped, _Earlier(1, 2), 0, to)
+        add_chosen(core, span.dealt, _Earlier(1, 2), 0, to)
 
 
 class _Drawn(NamedTuple):
@@ -142,5 +142,5 @@ class Random(LocalDesign):
         return n_items * self.pairs_per_row
 
     def add_pairs(self, core: Core, span: Span, to: Totals) -> None:
-        window = min(max(512, 8 * self.pairs_per_row), len(span.grouped.items) - 1)
-        add_chosen(core, span.grouped, _Drawn(self.pairs_per_row, window, span.key), 0, to)
+        window = min(max(512, 8 * self.pairs_per_row), len(span.dealt.items) - 1)
+        add_chosen(core, span.dealt, _Drawn(self.pairs_per_row, window, span.key), 0, to)

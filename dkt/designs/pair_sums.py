@@ -8,13 +8,21 @@ from numpy.typing import NDArray
 from dkt.discrepancies.core import Core, evaluate, workspace
 from dkt.kernels.compiled import compiled, inner, polymorphic
 from dkt.kernels.distances import TILE_ROWS, TILE_SIZE, Floats, Pairs, Tile
-from dkt.kernels.simd import LANES, aligned, fma, load, store, zeros_for
+from dkt.kernels.simd import LANES, aligned, element, fma, load, store, zeros_for
 
 
 class Grouped(NamedTuple):
     """Items, each with its row or column in the sums."""
 
     items: Floats
+    groups: NDArray[np.int64]
+
+
+class Dealt(NamedTuple):
+    """Items, with the order in which a design sees them, and the group of each place in it."""
+
+    items: Floats
+    order: NDArray[np.int64]
     groups: NDArray[np.int64]
 
 
@@ -32,7 +40,9 @@ class Totals(NamedTuple):
     def zeros(cls, core: Core, rows: int, columns: int) -> "Totals":
         count = core.n_values + 1
         return cls(
-            np.zeros((count, rows, columns)), np.zeros((count, rows)), np.zeros((count, LANES))
+            aligned((count, rows, columns), np.float64),
+            np.zeros((count, rows)),
+            np.zeros((count, LANES)),
         )
 
 
@@ -45,23 +55,35 @@ def _add_tile(
     adjacent = len(columns) == LANES
     for j in range(1, len(columns)):
         adjacent &= columns[j] == columns[0] + j
+    weights = (count - 1) * TILE_SIZE
     for k in range(count):
         total = squares = zeros_for(work)
+        corner = k * height * width + columns[0]
         for i in range(len(rows)):
             at = k * TILE_SIZE + i * LANES
-            value = load(work, at) * load(work, (count - 1) * TILE_SIZE + i * LANES)
+            value = load(work, at) * load(work, weights + i * LANES)
             total, squares = total + value, fma(value, value, squares)
-            if i + 1 < len(rows) and rows[i + 1] == rows[i]:
+            row = element(rows, i)
+            if i + 1 < len(rows) and element(rows, i + 1) == row:
                 continue
             if adjacent:
-                cell = (k * height + rows[i]) * width + columns[0]
+                cell = corner + row * width
                 store(to.between, cell, load(to.between, cell) + total)
             else:
                 store(work, at, total)
+                line = to.between[k, row]
                 for j in range(len(columns)):
-                    to.between[k, rows[i], columns[j]] += work[k, i * LANES + j]
+                    line[np.uint64(element(columns, j))] += element(work, at + j)
             total = zeros_for(work)
         store(to.squares, k * LANES, load(to.squares, k * LANES) + squares)
+
+
+@inner
+def _transpose(items: Floats, first: int, lanes: int, panel: Floats) -> None:
+    width = len(panel)
+    for c in range(width):
+        for j in range(LANES):  # a fixed count unrolls; spare lanes repeat the last item
+            panel[c, j] = element(items, (first + min(j, lanes - 1)) * width + c)
 
 
 @compiled
@@ -74,9 +96,7 @@ def _add_blocks(
         end = min(block + step, len(b.items))
         for column in range(block, end, LANES):
             lanes = min(LANES, end - column)
-            for j in range(lanes):
-                for c in range(len(panel)):
-                    panel[c, j] = b.items[column + j, c]
+            _transpose(b.items, column, lanes, panel)
             stop = column + lanes if size else len(a.items)
             for start in range(block, stop, TILE_ROWS):
                 rows = min(TILE_ROWS, stop - start)
@@ -99,6 +119,17 @@ def add_blocks(core: Core, items: Grouped, size: int, to: Totals) -> None:
     _add_blocks(core, items, items, size, *_scratch(core, items.items), to)
 
 
+def add_dealt_blocks(core: Core, dealt: Dealt, size: int, to: Totals) -> None:
+    """The same in a given order. Blocks are gathered a few at a time, to stay in cache."""
+    items, order, groups = dealt
+    step = min(size * max(2**18 // (size * items[0].nbytes), 1), len(order))
+    gathered, scratch = np.empty_like(items[:step]), _scratch(core, items)
+    for at in range(0, len(order), step):
+        some = order[at : at + step]
+        part = Grouped(items.take(some, 0, gathered[: len(some)], "clip"), groups[at : at + step])
+        _add_blocks(core, part, part, size, *scratch, to)
+
+
 def add_rectangle(core: Core, a: Grouped, b: Grouped, to: Totals) -> None:
     """Add every pair of an item of ``a`` with an item of ``b``."""
     _add_blocks(core, a, b, 0, *_scratch(core, a.items), to)
@@ -116,29 +147,31 @@ def partner(rule: Any, item: int, turn: int, n_items: int) -> Any:
 @compiled
 def _add_chosen(
     core: Core,
-    grouped: Grouped,
+    dealt: Dealt,
     rule: Any,
     first: int,
     chosen: NDArray[np.int32],
     work: Floats,
     to: Totals,
 ) -> None:
-    items, groups = grouped
-    left, right, count = chosen[0], chosen[1], to.between.shape[2] - 1
+    items, order, groups = dealt
+    left, right, cells = chosen[0], chosen[1], chosen[2]
+    count, width, flat = len(to.own) - 1, to.own.shape[1], to.between[0, 0]
+    depth = count + 1
     item, turn = first, 0
     while item < len(items):
         size = 0
         while size < TILE_SIZE and item < len(items):
             other = partner(rule, item, turn, len(items))
-            left[size], right[size] = item, other
+            left[size], right[size] = order[item], order[max(other, 0)]
+            cells[size] = (groups[item] * width + groups[max(other, 0)]) * depth
             size += other >= 0
             item, turn = (item, turn + 1) if turn + 1 < rule.turns else (item + 1, 0)
         evaluate(core, Pairs(items, left, right, size), work)
         for p in range(size):
-            cell = to.between[groups[left[p]], groups[right[p]]]
             for k in range(count):
-                cell[k] += work[k, p]
-            cell[count] += 1
+                flat[np.uint64(cells[p] + k)] += element(work, k * TILE_SIZE + p)
+            flat[cells[p] + count] += 1
         for k in range(count):
             for p in range(size, -(-size // LANES) * LANES):
                 work[k, p] = 0
@@ -148,9 +181,11 @@ def _add_chosen(
             store(to.squares, k * LANES, load(to.squares, k * LANES) + squares)
 
 
-def add_chosen(core: Core, items: Grouped, rule: Any, first: int, to: Totals) -> None:
+def add_chosen(core: Core, items: Dealt, rule: Any, first: int, to: Totals) -> None:
     """Add the pairs that a rule gives each item from ``first`` on."""
     by_cell = np.zeros((*to.between.shape[1:], len(to.between)))  # a pair's sums lie together
-    chosen, work = np.zeros((2, TILE_SIZE), np.int32), workspace(core, items.items.dtype)
-    _add_chosen(core, items, rule, first, chosen, work, to._replace(between=by_cell))
+    chosen, work = np.zeros((3, TILE_SIZE), np.int32), workspace(core, items.items.dtype)
+    _add_chosen(
+        core, items, rule, first, chosen, work, to._replace(between=by_cell.reshape(1, 1, -1))
+    )
     to.between[:] += by_cell.transpose(2, 0, 1)

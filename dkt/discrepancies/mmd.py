@@ -8,8 +8,8 @@ import numpy as np
 from dkt.discrepancies.core import Fitted, Form, KernelCore, evaluate
 from dkt.discrepancies.items import Encoder, Slot, Stream
 from dkt.kernels.compiled import inner
-from dkt.kernels.distances import TILE_SIZE, Floats
-from dkt.kernels.profiles import KernelTable, kernel_values
+from dkt.kernels.distances import TILE_SIZE, Floats, measure
+from dkt.kernels.profiles import KernelTable, double_differences, kernel_values
 from dkt.kernels.simd import LANES, fma, load, store
 from dkt.kernels.space import KernelChoice, Space, fit_space
 
@@ -27,7 +27,7 @@ class PairedCore(NamedTuple):
 
     @property
     def work_rows(self) -> int:
-        return 2 * self.n_values + 1
+        return 2 * self.n_values + 3
 
 
 @inner
@@ -36,6 +36,11 @@ def paired_values(core: PairedCore, pairs: Any, work: Floats) -> None:
     x, y = core.column, core.column + core.width + 1
     term = work[count:]
     # In this order the terms cancel exactly where x equals y.
+    if core.table.ladder:
+        for row, (left, right) in enumerate(((x, x), (x, y), (y, y), (y, x))):
+            measure(pairs, core.table.metric[0], left, right, core.width, term[row])
+        double_differences(core.table, term, pairs.size, work)
+        return
     kernel_values(core.table, pairs, x, x, core.width, work)
     for left, right, sign in ((x, y, -1.0), (y, y, 1.0), (y, x, -1.0)):
         kernel_values(core.table, pairs, left, right, core.width, term)

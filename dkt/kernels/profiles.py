@@ -40,6 +40,8 @@ class KernelTable(NamedTuple):
     shape: Floats
     polynomials: Floats
     """For a Matern kernel: the factors of exp(-z) in its value and its two slopes."""
+    ladder: bool = False
+    """Whether all are exponentials of one distance, for which there are faster loops."""
 
 
 def _matern_polynomials(nu: float) -> NDArray[np.float64]:
@@ -78,7 +80,8 @@ def kernel_table(kernels: Sequence[Kernel], dtype: DTypeLike) -> KernelTable:
             if abs(steps - round(steps)) < 1e-12 and 0 < round(steps) <= _MOST_SQUARINGS - spent:
                 table.squarings[k] = round(steps)
         previous, spent = rate, spent + table.squarings[k] if table.squarings[k] else 0
-    return table
+    alike = len({(family.profile, family.metric) for family, _ in kernels}) == 1
+    return table._replace(ladder=alike and kernels[0].family.profile == EXPONENTIAL)
 
 
 def wave_table(bandwidths: Sequence[float], dtype: DTypeLike) -> KernelTable:
@@ -130,16 +133,28 @@ def apply_profile(table: KernelTable, k: int, distances: Floats, size: int, out:
             store(out, row + p, cos_turns(fma(load(distances, p), rate, shape)))
 
 
-def is_ladder(table: KernelTable) -> bool:
-    """Whether the kernels are all exponentials of one distance."""
-    return bool((table.profile == EXPONENTIAL).all() and (table.metric == table.metric[0]).all())
-
-
 @inlined
 def exponentials(table: KernelTable, k: int, distances: Floats, size: int, out: Floats) -> None:
     factor = table.rate[k] * -_LOG2_E
     for p in range(0, size, LANES):
         store(out, p, exp2(load(distances, p) * factor))
+
+
+@inner
+def double_differences(table: KernelTable, distances: Floats, size: int, out: Floats) -> None:
+    """For a ladder: ``k(a) - k(b) + k(c) - k(d)``, from four rows of distances."""
+    for p in range(0, size, LANES):
+        a = b = c = d = zeros_for(out)
+        for k in range(len(table.rate)):
+            if table.squarings[k] == 0:
+                factor = table.rate[k] * -_LOG2_E
+                a = exp2(load(distances, p) * factor)
+                b = exp2(load(distances, p + TILE_SIZE) * factor)
+                c = exp2(load(distances, p + 2 * TILE_SIZE) * factor)
+                d = exp2(load(distances, p + 3 * TILE_SIZE) * factor)
+            for _ in range(table.squarings[k]):
+                a, b, c, d = square(a), square(b), square(c), square(d)
+            store(out, k * TILE_SIZE + p, (a - b) + (c - d))
 
 
 @inlined

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from dkt.designs.feature_sums import FeatureAdder
 from dkt.designs.groups import Batch
 from dkt.designs.local import LocalDesign, Span
-from dkt.designs.pair_sums import Grouped, Totals
+from dkt.designs.pair_sums import Dealt, Totals
 from dkt.designs.quadratic import Stretch
 from dkt.discrepancies.items import ItemReader
 from dkt.kernels.distances import Floats
@@ -99,12 +99,13 @@ class LocalPass(Pass):
             items = reader.read(stop - start)
             watch.add(items, start, count)
             positions = np.arange(-len(carried), len(items))
+            order = np.arange(len(positions))
             if self.striped:
                 turn, strip = np.divmod(positions, count)
-                items = items.take(_strip_bounds(len(items), count)[strip] + turn, axis=0)
+                order = _strip_bounds(len(items), count)[strip] + turn
             elif len(carried):
                 items = np.concatenate([carried, items])
-            span = Span(Grouped(items, positions % count), len(carried), tools.key + start)
+            span = Span(Dealt(items, order, positions % count), len(carried), tools.key + start)
             self.design.add_pairs(tools.core, span, totals)
             carried = items[len(items) - min(self._carried, len(items)) :].copy()
         block = {(0, 0, count, count): totals.between}

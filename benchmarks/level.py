@@ -1,0 +1,126 @@
+"""False alarms at level 0.05, by simulation. "r" marks the share of trials that a design refused.
+
+python -m benchmarks.level mmd | combinations | combining [--trials N] [--only WORD ...]
+"""
+
+import argparse
+from functools import partial
+
+import dkt
+from benchmarks.cases import (
+    against,
+    by_value,
+    normal,
+    series,
+    sparse,
+    spiked,
+    spiked_score,
+    standard_score,
+    two,
+    verdicts,
+)
+from benchmarks.common import header, row
+from dkt.run.rules import RULES
+
+TESTS = {
+    "mmd": dkt.mmd_test,
+    "hsic": dkt.hsic_test,
+    "ksd": dkt.ksd_test,
+    "one-sample mmd": dkt.mmd_test,
+}
+RESAMPLES = 99  # the level does not depend on their number
+
+
+def cell(shares):
+    if shares["refused"] == 1:
+        return "refused"
+    extras = {"r": shares["refused"], "i": shares["inconclusive"]}
+    marks = [f"{mark} {share:.3f}" for mark, share in extras.items() if share]
+    return f"{shares['difference']:.3f}" + (f" ({', '.join(marks)})" if marks else "")
+
+
+def mmd(trials, only):
+    cases = {
+        **{
+            f"{name}, {m:,} and {n:,}": two(draw, m, n)
+            for name, draw in (("normal", normal), ("99% zeros", sparse))
+            for m, n in ((1000, 1000), (500, 1500), (8, 8000))
+        },
+        "90% zeros, 100 and 100,000": two(sparse, 100, 100_000, share=0.1),
+        "99% zeros, 100 and 100,000": two(sparse, 100, 100_000),
+        "AR(1) 0.5, 4,096": two(series, 4096, correlation=0.5),
+        "AR(1) 0.9, 4,096": two(series, 4096),
+        "AR(1) 0.99, 100,000": two(series, 100_000, correlation=0.99),
+        "sorted, 2,048": two(by_value, 2048),
+    }
+    designs = only or ["nystrom", "block", "random", "complete"]
+    header("Rows", *(design.capitalize() for design in designs))
+    for label, problem in cases.items():
+        cells = [
+            "too large"
+            if design == "complete" and "100,000" in label
+            else cell(verdicts(dkt.mmd_test, problem, trials, design=design, n_resamples=RESAMPLES))
+            for design in designs
+        ]
+        row(label, *cells)
+
+
+def null_problems(discrepancy, n=1024):
+    """Each case, with a sampler of its model. A Gaussian model has no sparse case."""
+    if discrepancy in ("mmd", "hsic"):
+        draws = (normal, partial(sparse, share=0.02), partial(series, correlation=0.8), by_value)
+        return [(two(draw, n), None) for draw in draws]
+    model = standard_score if discrepancy == "ksd" else dkt.Gaussian([0, 0, 0], 1)
+    spike = (against(spiked, n, spiked_score), spiked) if discrepancy == "ksd" else None
+    chain = against(series, n, model, correlation=0.8)
+    independent, ordered = against(normal, n, model), against(by_value, n, model)
+    return [(independent, normal), spike, (chain, normal), (ordered, normal)]
+
+
+def small_design(discrepancy, design):
+    """The default of each design, with fewer features or pairs where that only saves time."""
+    smaller = {"nystrom": "auto", "fourier": dkt.Fourier(32), "diagonal": dkt.Diagonal(32)}
+    return dkt.Thinned(8) if design == "thinned" else smaller.get(design, design)
+
+
+def combinations(trials, only):
+    header("Test", "Design", "Resampling", "Independent", "Sparse", "AR(1) 0.8", "Sorted")
+    for (discrepancy, design), rule in RULES.items():
+        for resampling in rule.resampling:
+            if not set(only) <= {discrepancy, design, resampling}:
+                continue
+            options = {"design": small_design(discrepancy, design), "resampling": resampling}
+            options["n_resamples"] = RESAMPLES if resampling == "wild" else 19
+            cells = []
+            for case in null_problems(discrepancy, 1024 if resampling == "wild" else 256):
+                if case is not None and resampling == "parametric":
+                    options["sampler"] = case[1]
+                cells.append(
+                    case and cell(verdicts(TESTS[discrepancy], case[0], trials, **options))
+                )
+            row(discrepancy.upper(), design.capitalize(), resampling, *(c or "" for c in cells))
+
+
+def combining(trials, only):
+    header("combine", "normalize", "Independent", "Sparse", "AR(1) 0.8", "Sorted")
+    ways = [(method, "auto") for method in ("aggregate", "bisection", "bonferroni")]
+    ways += [(m, n) for m in ("mean", "max", "fuse") for n in (False, "rms", "sigma")]
+    for method, normalize in ways:
+        options = {"design": dkt.Nystrom(24), "combine": method, "normalize": normalize}
+        options["n_resamples"] = 499 if method == "bonferroni" else RESAMPLES
+        problems = [problem for problem, _ in null_problems("mmd")]
+        row(
+            method,
+            normalize,
+            *(cell(verdicts(dkt.mmd_test, p, trials, **options)) for p in problems),
+        )
+
+
+if __name__ == "__main__":
+    tables = {table.__name__: table for table in (mmd, combinations, combining)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", choices=tables)
+    parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--only", nargs="*", default=[], help="tests, designs or resamplings")
+    args = parser.parse_args()
+    tables[args.table](args.trials, args.only)
