@@ -5,13 +5,19 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any, TypeVar
 
+from dkt.discrepancies.models import Model
+from dkt.errors import InputError
 from dkt.report.result import Result, result_of
+from dkt.run.checkpoints import resumable
 from dkt.run.estimating import run_estimate
 from dkt.run.layout import lay_out_test
-from dkt.run.options import EstimateOptions, TestOptions, parse
+from dkt.run.options import EstimateOptions, Options, TestOptions, parse
 from dkt.run.planning import Plan, plan_of
-from dkt.run.problem import pose
+from dkt.run.problem import Problem, pose
+from dkt.run.streams.comparing import compare
+from dkt.run.streams.digests import Digest
 from dkt.run.testing import run_test
+from dkt.streams import digest_or_rows
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -34,14 +40,28 @@ def takes(kind: Any, **defaults: Any) -> Callable[[Function], Function]:
     return decorate
 
 
+def _pose_rows(discrepancy: str, x: Any, other: Any, options: Options) -> Problem:
+    if any(isinstance(digest_or_rows(data), Digest) for data in (x, other)):
+        raise InputError(
+            "A sketch holds no rows, and stands for them only in mmd_test against rows or another "
+            "sketch. That result has an effect_size. Here, give the rows themselves."
+        )
+    return pose(discrepancy, x, other, options)
+
+
 def _test(discrepancy: str, x: Any, other: Any, given: dict[str, Any]) -> Result:
     options = parse(TestOptions, given)
-    return result_of(run_test(pose(discrepancy, x, other, options), options))
+    x, other = digest_or_rows(x), digest_or_rows(other)
+    sketched = isinstance(x, Digest) or isinstance(other, Digest)
+    if sketched and discrepancy == "mmd" and not isinstance(other, Model):
+        return result_of(compare(x, other, options))
+    options, run = resumable(options, x, other)
+    return result_of(run_test(_pose_rows(discrepancy, x, other, options), options, run))
 
 
 def _estimate(discrepancy: str, x: Any, other: Any, given: dict[str, Any]) -> Any:
     options = parse(EstimateOptions, given)
-    values = run_estimate(pose(discrepancy, x, other, options), options)
+    values = run_estimate(_pose_rows(discrepancy, x, other, options), options)
     return float(values[0]) if len(values) == 1 else values
 
 
@@ -56,7 +76,8 @@ def mmd_test(x: Any, y: Any, **options: Any) -> Result:
     ----------
     x, y : array, table, xarray object, or the path or URL of one
         Rows lie along ``dim`` (by default the first axis), and all other axes are features. The
-        samples may differ in size. ``y`` may instead be a model, such as `Gaussian`.
+        samples may differ in size. ``y`` may instead be a model, such as `Gaussian`. Either
+        or both may be a `Sketch`, or the local path of a saved one.
     design : "auto" or a design
         Which pairs or features are used. "auto" is `Nystrom`.
     kernel, bandwidth, standardize
@@ -68,6 +89,8 @@ def mmd_test(x: Any, y: Any, **options: Any) -> Result:
         What is independent. By default dkt finds that out from the order of the rows.
     rng : int or Generator, optional
         For one seed the p-value is the same, however the data are chunked and wherever it runs.
+    checkpoint : path or URL, optional
+        Where to save the pass as it goes. After a kill, the same call goes on from there.
     **options
         See docs/options.md for the rest.
 
@@ -213,4 +236,4 @@ def plan(test: str, x: Any, y: Any, **options: Any) -> Plan:
     128000
     """
     parsed = parse(TestOptions, options)
-    return plan_of(lay_out_test(pose(test, x, y, parsed), parsed, seed=0))
+    return plan_of(lay_out_test(_pose_rows(test, x, y, parsed), parsed, seed=0))

@@ -1,50 +1,176 @@
 """Saved references, and a monitor that watches new rows against one."""
 
+import json
+import math
 import os
 from collections.abc import Mapping
 from typing import Any
 
-from dkt.report.streams import Status
+from dkt.data.records import Place, holds_record
+from dkt.errors import InputError
+from dkt.kernels.scales import Scales
+from dkt.report.streams import Status, describe_sketch, sketch_facts
+from dkt.run.options import check_number, parse
+from dkt.run.streams import formats
+from dkt.run.streams.building import SketchOptions, build, extend, is_empty
+from dkt.run.streams.digests import Digest
+from dkt.run.streams.monitoring import FeedOptions, Watcher
 
 Path = str | os.PathLike[str]
 Remote = Mapping[str, Any] | None
 
 
 class Sketch:
-    """A small summary of one sample. ``str`` describes it, and ``n_rows`` counts its rows."""
+    """A small summary of one sample, which `mmd_test` takes in place of it. See `sketch`.
 
-    n_rows: int
+    It never changes: ``+`` and `extended` make a new one.
+    """
+
+    def __init__(self, digest: Digest) -> None:
+        self._digest = digest
+
+    @property
+    def n_rows(self) -> int:
+        """The rows that it stands for."""
+        return self._digest.bookmark.n_rows
+
+    @property
+    def scales(self) -> Scales:
+        """What each column is divided by, in every test against it and in their effect sizes."""
+        return self._digest.scales
 
     def __add__(self, other: "Sketch") -> "Sketch":
-        raise NotImplementedError
+        """The sketch of these rows followed by the other's, which was made ``like`` this one."""
+        if not isinstance(other, Sketch):
+            raise InputError("Only a sketch adds to a sketch. Add dkt.sketch(rows, like=first).")
+        return Sketch(self._digest + other._digest)
 
     def extended(self, data: Any, **options: Any) -> "Sketch":
-        """Add the rows appended to ``data`` since: ``load(out).extended(x).save(out)``."""
-        raise NotImplementedError
+        """Add the rows that were appended to the input since it was sketched, reading only those.
+
+        Examples
+        --------
+        >>> import dkt, numpy as np
+        >>> history = np.random.default_rng(0).normal(size=(3000, 2))
+        >>> dkt.sketch(history[:2000], rng=0).extended(history).n_rows
+        3000
+        """
+        return Sketch(extend(self._digest, data, parse(SketchOptions, options)))
 
     def save(self, path: Path, *, storage_options: Remote = None) -> None:
-        raise NotImplementedError
+        """Write it as Zarr, atomically. It replaces an earlier sketch there, and nothing else."""
+        Place(path, storage_options).write(formats.sketch_record(self._digest))
 
     def to_json(self) -> str:
-        raise NotImplementedError
+        """What it is a sketch of."""
+        return json.dumps(sketch_facts(self._digest), indent=2, allow_nan=False)
+
+    def __repr__(self) -> str:
+        return describe_sketch(self._digest)
+
+
+def digest_or_rows(data: Any) -> Any:
+    """The contents of a sketch, or of one saved at a local path. Any other input is as it was."""
+    if isinstance(data, Sketch):
+        return data._digest
+    return _digest_of(data) if holds_record(data) else data
+
+
+def _digest_of(reference: Any, storage_options: Remote = None) -> Digest:
+    if isinstance(reference, Sketch):
+        return reference._digest
+    if not isinstance(reference, str | os.PathLike):
+        raise InputError(
+            f"A sketch is needed here, not a {type(reference).__name__}. Make one with dkt.sketch."
+        )
+    return Place(reference, storage_options).read({formats.SKETCH: formats.sketch_from})
 
 
 def sketch(data: Any, *, like: Sketch | Path | None = None, **options: Any) -> Sketch:
-    """Options: the data options, design, kernel, bandwidth, standardize, order, rng, progress,
-    checkpoint and real_landmarks. `mmd_test` takes a sketch, or the local path of a saved one."""
-    raise NotImplementedError
+    """Summarise a sample in a few megabytes, so that no later test need read it again.
+
+    Parameters
+    ----------
+    data : any input of `mmd_test`, or an iterator of them
+        An iterator, such as a generator, may be of any length. Its first rows fix the scales.
+    like : Sketch or path, optional
+        An earlier sketch whose scales and landmarks to use, so that the two add and compare.
+    real_landmarks : bool
+        Whether the landmarks are rows of the data. By default the sketch holds no row.
+    design, kernel, bandwidth, standardize, order, rng, checkpoint, progress
+        As for `mmd_test`, with `Nystrom` or `Fourier` for the design.
+    **options
+        How to read the input, as for `mmd_test`. The sketch reads later inputs likewise.
+
+    Examples
+    --------
+    >>> import dkt, numpy as np
+    >>> history, today = np.random.default_rng(0).normal(size=(2, 5000, 3))
+    >>> reference = dkt.sketch(history, rng=0)
+    >>> dkt.mmd_test(reference, today + 0.1, rng=0).verdict
+    'difference'
+    >>> (reference + dkt.sketch(today, like=reference)).n_rows
+    10000
+    """
+    parsed = parse(SketchOptions, options)
+    if isinstance(data, Sketch) or holds_record(data):
+        raise InputError("That is one of dkt's own files, and holds no rows. Use dkt.load.")
+    earlier = None if like is None else _digest_of(like, parsed.storage_options)
+    return Sketch(build(data, earlier, parsed))
 
 
 def load(path: Path, *, storage_options: Remote = None) -> Any:
-    """The `Sketch` or `Monitor` that was saved at a path or URL."""
-    raise NotImplementedError
+    """Read and check the `Sketch` or `Monitor` that was saved at a path or URL.
+
+    Examples
+    --------
+    >>> import dkt, numpy as np, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     dkt.sketch(np.random.default_rng(0).normal(size=500), rng=0).save(folder)
+    ...     dkt.load(folder).n_rows
+    500
+    """
+    return Place(path, storage_options).read(
+        {
+            formats.SKETCH: lambda record: Sketch(formats.sketch_from(record)),
+            formats.MONITOR: lambda record: Monitor._of(formats.monitor_from(record)),
+        }
+    )
 
 
 class Monitor:
-    status: Status
+    """Watch an endless stream of rows, and raise an alarm once they differ from a reference.
+
+    While nothing changes, the chance of ever raising an alarm is at most ``alpha``, however long
+    it runs and however small the reference. That is proved for independent rows, and simulated
+    for dependent ones: see docs/streams.md. Its memory and the cost of an update stay flat.
+
+    Parameters
+    ----------
+    reference : Sketch or path
+        New rows are compared with its latest 65,536.
+    alpha : float
+
+    Examples
+    --------
+    >>> import dkt, numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> monitor = dkt.Monitor(dkt.sketch(rng.normal(size=(5000, 2)), rng=0))
+    >>> for day in range(30):
+    ...     status = monitor.update(rng.normal(size=(200, 2)) + (day >= 20))
+    >>> status.alarm, status.alarm_batch
+    (True, 20)
+    """
 
     def __init__(self, reference: Sketch | Path, *, alpha: float = 0.01) -> None:
-        raise NotImplementedError
+        check_number("alpha", alpha, 0, 1)
+        self._watcher = Watcher(_digest_of(reference), float(alpha))
+
+    @classmethod
+    def _of(cls, watcher: Watcher) -> "Monitor":
+        monitor = cls.__new__(cls)
+        monitor._watcher = watcher
+        return monitor
 
     @classmethod
     def resume(
@@ -55,15 +181,52 @@ class Monitor:
         alpha: float | None = None,
         storage_options: Remote = None,
     ) -> "Monitor":
-        """The monitor saved at ``state``, or a new one if nothing is there yet."""
-        raise NotImplementedError
+        """The monitor saved at ``state``, or a new one if nothing is there yet.
+
+        A saved monitor keeps the reference as it was at its start, even if that has since grown.
+        """
+        place, digest = Place(state, storage_options), _digest_of(reference, storage_options)
+        if place.is_vacant():
+            return cls(Sketch(digest), **({} if alpha is None else {"alpha": alpha}))
+        watcher = place.read({formats.MONITOR: formats.monitor_from})
+        if watcher.reference.basis.identity != digest.basis.identity:
+            cause = "another reference"
+        elif alpha is not None and alpha != watcher.alpha:
+            cause = f"alpha={watcher.alpha:g}"
+        else:
+            return cls._of(watcher)
+        raise InputError(
+            f"The monitor saved at {place.name} has {cause}. To start afresh, delete it or give "
+            "another path."
+        )
+
+    @property
+    def status(self) -> Status:
+        feed, state = self._watcher.feed, self._watcher.watch.state
+        return Status(
+            state.alarm is not None,
+            max(math.exp(-state.evidence), 1e-300),
+            self._watcher.alpha,
+            feed.n_rows,
+            feed.n_batches,
+            *(state.alarm or ()),
+        )
 
     def update(self, batch: Any, **options: Any) -> Status:
-        raise NotImplementedError
+        """Take in the next rows: any input of `mmd_test`, with its options for reading."""
+        parsed = parse(FeedOptions, options)
+        if not is_empty(batch):
+            self._watcher.update(batch, parsed)
+        return self.status
 
     def catch_up(self, store: Any, **options: Any) -> Status:
-        """Take in the rows appended to a growing store since the last call."""
-        raise NotImplementedError
+        """Take in, as one batch, the rows appended to a growing input since the last call."""
+        self._watcher.catch_up(store, parse(FeedOptions, options))
+        return self.status
 
     def save(self, path: Path, *, storage_options: Remote = None) -> None:
-        raise NotImplementedError
+        """Write its state, with its reference, atomically. `load` or `resume` reads it back."""
+        Place(path, storage_options).write(formats.monitor_record(self._watcher))
+
+    def __repr__(self) -> str:
+        return f"Monitor: {self.status}"

@@ -1,7 +1,11 @@
-"""What a monitor reports."""
+"""What a sketch and a monitor say of themselves."""
 
 import json
 from dataclasses import asdict, dataclass
+from typing import Any
+
+from dkt.data.choosing import listed
+from dkt.run.streams.digests import Digest
 
 
 @dataclass(frozen=True)
@@ -44,3 +48,34 @@ class Status:
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=2, allow_nan=False)
+
+
+def sketch_facts(digest: Digest) -> dict[str, Any]:
+    basis, schema = digest.basis, digest.schema
+    return {
+        "n_rows": digest.bookmark.n_rows,
+        "n_used": int(digest.tally.counts.sum()),
+        "n_runs": len(digest.tally.counts),
+        "width": schema.width,
+        "columns": [] if schema.container == "array" else [v.name for v in schema.variables],
+        "set_aside": dict(schema.ignored),
+        "design": repr(basis.design),
+        "kernels": [[k.family.name, k.bandwidth] for k in basis.space.reported_kernels()],
+        "real_landmarks": bool(basis.real_landmarks),
+        "basis": basis.identity,
+        "seed": digest.seed,
+    }
+
+
+def describe_sketch(digest: Digest) -> str:
+    facts = sketch_facts(digest)
+    columns = listed(facts["columns"]) or f"{facts['width']:,} numeric columns"
+    holds = "Its landmarks are real rows" if facts["real_landmarks"] else "It holds no row"
+    return "\n".join(
+        [
+            f"Sketch of {facts['n_rows']:,} rows in {facts['n_runs']} runs: {columns}.",
+            f"{facts['design']} at {len(facts['kernels'])} kernels; basis {facts['basis']}; "
+            f"seed {facts['seed']}. {holds}.",
+            *(f"Set aside: {name} ({reason})." for name, reason in facts["set_aside"].items()),
+        ]
+    )

@@ -1,0 +1,1 @@
+"""Sketches and the monitor: build, compare, watch and store."""

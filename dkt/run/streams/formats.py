@@ -1,0 +1,181 @@
+"""Version 1 of the files of sketches and monitors, field by field. docs/formats.md describes it."""
+
+from dataclasses import asdict, fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkt.data.records import Record
+from dkt.data.schema import Schema
+from dkt.data.source import DataOptions, Variable
+from dkt.errors import InputError
+from dkt.inference.runs import RowSpread
+from dkt.inference.spacing import Spacing
+from dkt.inference.watching import Alarm, WatchState
+from dkt.inference.whitening import Whitening
+from dkt.kernels.catalogue import Kernel, family_named
+from dkt.kernels.scaling import Scaling
+from dkt.kernels.space import Space
+from dkt.run.options import DESIGNS
+from dkt.run.streams.basis import Basis
+from dkt.run.streams.digests import Bookmark, Digest
+from dkt.run.streams.monitoring import Feed, Watcher
+from dkt.summaries.sketch_pass import Axes
+from dkt.summaries.tally import BLOCK, Tally
+
+SKETCH, MONITOR = "sketch", "monitor"
+
+Arrays = dict[str, NDArray[Any]]
+_READING = ("dim", "variables", "nan_policy", "absent_chunks")
+_WATCHED = ("totals", "snapshots", "witnesses", "witnessed")
+
+
+def _prefixed(prefix: str, parts: Any) -> Arrays:
+    return {f"{prefix}_{name}": values for name, values in parts._asdict().items()}
+
+
+def _gathered(kind: Any, prefix: str, arrays: Arrays) -> Any:
+    return kind(*(arrays[f"{prefix}_{name}"] for name in kind._fields))
+
+
+def _schema_entries(schema: Schema) -> tuple[dict[str, Any], Arrays]:
+    coords = {key: coord for v in schema.variables for key, coord in v.coords.items()}
+    grid, arrays = {}, {}
+    for index, (key, (dims, values)) in enumerate(coords.items()):
+        grid[key] = {"dims": dims, "array": f"coordinate_{index}"}
+        if values.dtype.kind in "biufmM":
+            arrays[f"coordinate_{index}"] = values
+        else:
+            grid[key] = {"dims": dims, "labels": values.astype(str).tolist()}
+    variables = [
+        {"name": v.name, "dims": v.dims, "shape": v.shape, "span": v.span, "coords": [*v.coords]}
+        for v in schema.variables
+    ]
+    reading = {name: getattr(schema.options, name) for name in _READING}
+    entries = {"container": schema.container, "columns": variables, "ignored": schema.ignored}
+    return entries | {"grid": grid, "options": reading}, arrays
+
+
+def _schema_from(held: dict[str, Any], arrays: Arrays) -> Schema:
+    grid = {
+        key: (tuple(c["dims"]), arrays[c["array"]] if "array" in c else np.array(c["labels"]))
+        for key, c in held["grid"].items()
+    }
+    variables = tuple(
+        Variable(
+            v["name"],
+            tuple(v["dims"]),
+            tuple(v["shape"]),
+            {key: grid[key] for key in v["coords"]},
+            v["span"],
+        )
+        for v in held["columns"]
+    )
+    ignored = tuple((name, reason) for name, reason in held["ignored"])
+    return Schema(held["container"], variables, ignored, DataOptions(**held["options"]))
+
+
+def sketch_record(digest: Digest) -> Record:
+    basis, tally = digest.basis, digest.tally.settled()
+    if tally.counts.min() < BLOCK:
+        raise InputError(
+            f"A sketch of fewer than {BLOCK} rows would give them away, so it cannot be saved. "
+            "Add it to a larger sketch first."
+        )
+    schema, arrays = _schema_entries(digest.schema)
+    attributes = {
+        "schema": schema,
+        "bookmark": digest.bookmark._asdict(),
+        "seed": digest.seed,
+        "order": digest.order,
+        "design": {"name": basis.design.name, **asdict(basis.design)},
+        "real_landmarks": bool(basis.real_landmarks),
+        "kernels": [[k.family.name, k.bandwidth] for k in basis.space.kernels],
+        "stated_kernel": [basis.stated.family.name, basis.stated.bandwidth],
+        "unit": basis.space.unit,
+    }
+    arrays |= {field.name: getattr(tally, field.name) for field in fields(tally)}
+    arrays |= _prefixed("scaling", basis.space.scaling) | _prefixed("spread", basis.spread)
+    arrays |= _prefixed("axes", basis.axes) | {
+        "points": basis.points,
+        "frequencies": basis.frequencies,
+        "whitening": basis.whitening.matrices.astype(np.float32),
+        "views": basis.whitening.kernels,
+    }
+    return Record(SKETCH, attributes, arrays)
+
+
+def _require_shapes(arrays: Arrays, shapes: dict[str, tuple[int, ...]]) -> None:
+    """Compiled code trusts the sizes of its arrays."""
+    for name, shape in shapes.items():
+        if arrays[name].shape != shape:
+            raise ValueError(f"{name} has shape {arrays[name].shape}, not {shape}")
+
+
+def sketch_from(record: Record) -> Digest:
+    held, arrays = record.attributes, record.arrays
+    schema, scaling = _schema_from(held["schema"], arrays), _gathered(Scaling, "scaling", arrays)
+    *kernels, stated = (
+        Kernel(family_named(name), bandwidth)
+        for name, bandwidth in (*held["kernels"], held["stated_kernel"])
+    )
+    no_sample, settings = np.zeros((0, scaling.width + 1), np.float32), dict(held["design"])
+    design: Any = DESIGNS[settings.pop("name")](**settings)
+    basis = Basis(
+        Space(scaling, tuple(kernels), held["unit"], no_sample),
+        design,
+        arrays["points"],
+        held["real_landmarks"],
+        Whitening(arrays["whitening"].astype(np.float64), arrays["views"]),
+        _gathered(RowSpread, "spread", arrays),
+        _gathered(Axes, "axes", arrays),
+        stated,
+        arrays["frequencies"],
+    )
+    _require_shapes(
+        arrays,
+        {f"scaling_{name}": (schema.width,) for name in ("centre", "factor", "limit", "gap_value")}
+        | {name: (len(arrays[name]), scaling.width + 1) for name in ("points", "frequencies")}
+        | {"sums": (len(arrays["counts"]), basis.features.columns.size)},
+    )
+    tally = Tally(*(arrays[field.name] for field in fields(Tally)))
+    return Digest(schema, basis, tally, Bookmark(**held["bookmark"]), held["seed"], held["order"])
+
+
+def monitor_record(watcher: Watcher) -> Record:
+    _, attributes, arrays = sketch_record(watcher.reference)
+    feed, state = watcher.feed, watcher.watch.state
+    attributes["monitor"] = {
+        "alpha": watcher.alpha,
+        "spacing": watcher.spacing._asdict(),
+        "n_rows": feed.n_rows,
+        "n_batches": feed.n_batches,
+        "n_blocks": feed.n_blocks,
+        "partial_start": feed.partial_start,
+        "bookmark": feed.bookmark._asdict(),
+        "n_spaced": state.n_blocks,
+        "evidence": state.evidence,
+        "alarm": state.alarm and state.alarm._asdict(),
+    }
+    watched = {f"monitor_{name}": getattr(state, name) for name in _WATCHED}
+    return Record(MONITOR, attributes, arrays | watched | {"monitor_partial": feed.partial})
+
+
+def monitor_from(record: Record) -> Watcher:
+    held, arrays = record.attributes["monitor"], record.arrays
+    feed = Feed(
+        arrays["monitor_partial"],
+        tuple(held["partial_start"]),
+        held["n_rows"],
+        held["n_batches"],
+        held["n_blocks"],
+        Bookmark(**held["bookmark"]),
+    )
+    state = WatchState(
+        **{name: arrays[f"monitor_{name}"] for name in _WATCHED},
+        n_blocks=held["n_spaced"],
+        evidence=held["evidence"],
+        alarm=held["alarm"] and Alarm(**held["alarm"]),
+    )
+    return Watcher(sketch_from(record), held["alpha"], (Spacing(**held["spacing"]), feed, state))
