@@ -2,6 +2,7 @@
 
 The plain features take the cosine and the sine of a phase that is rounded twice. For a huge row
 the two roundings differ, and both features can be 1. Here one reduced phase serves both.
+They also lie on a grid on which a tile's float32 sum is exact, so no row sways another's share.
 """
 
 from typing import Any, NamedTuple
@@ -12,9 +13,11 @@ from dkt.designs.features import FeatureMap, Fourier
 from dkt.designs.groups import Batch
 from dkt.discrepancies.core import evaluate, gram
 from dkt.kernels.compiled import inner
-from dkt.kernels.distances import DOT, TILE_SIZE, Floats, measure
+from dkt.kernels.distances import DOT, TILE_ROWS, TILE_SIZE, Floats, measure
 from dkt.kernels.simd import LANES, cos_turns, load, maximum, minimum, store
 from dkt.kernels.space import Space
+
+_SNAP = 0.75 * 2 ** TILE_ROWS.bit_length()  # adding it rounds off the bits that a sum would lose
 
 
 class WaveCore(NamedTuple):
@@ -44,8 +47,8 @@ def _waves(core: WaveCore, pairs: Any, work: Floats) -> None:
             # The cut-off also catches a dot product that overflowed to infinity or NaN.
             turns = minimum(maximum(load(dots, p) * rate, -most), most)
             phase = turns - ((turns + 3 * most) - 3 * most)  # the sum rounds to a whole number
-            store(work, 2 * k * TILE_SIZE + p, cos_turns(phase))
-            store(work, (2 * k + 1) * TILE_SIZE + p, cos_turns(phase - 0.25))
+            store(work, 2 * k * TILE_SIZE + p, cos_turns(phase) + _SNAP - _SNAP)
+            store(work, (2 * k + 1) * TILE_SIZE + p, cos_turns(phase - 0.25) + _SNAP - _SNAP)
 
 
 @evaluate.register(WaveCore)

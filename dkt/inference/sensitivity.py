@@ -4,12 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dkt.kernels.distances import TILE_ROWS
-
 _ROUNDOFF = 2.0**-53
-# A float32 feature vector is within 2^-16 of unit length, and a row can change how the float32
-# sum of its own tile rounds.
-_FLOAT32_SLACK = 2.0**-14 + 2 * TILE_ROWS**2 * 2.0**-24
+_FLOAT32_SLACK = 2.0**-14  # features are within 2^-16 of unit length, and HSIC multiplies two
 
 
 class Sensitivity(NamedTuple):
