@@ -16,7 +16,7 @@ import zarr
 from scipy import ndimage, signal, stats
 
 import dkt
-from benchmarks.common import header, machine, median_times, row
+from benchmarks.common import header, machine, row
 from benchmarks.real_data import flights_table
 from dkt.data.opening import open_inputs
 from dkt.run.cells import LocateOptions, Search
@@ -47,8 +47,8 @@ def sparse(rng, rows):
     return (rng.random((rows, CELLS), np.float32) < 0.01) * field(rng, rows)
 
 
-def slow_and_noisy(rng, rows):
-    return field(rng, rows) + 0.1 * field(rng, rows, 0.99)
+def slow_and_noisy(rng, rows, every=1):
+    return field(rng, rows) + 0.1 * (np.arange(CELLS) % every == 0) * field(rng, rows, 0.99)
 
 
 def seasonal(rng, rows):
@@ -67,6 +67,7 @@ NULLS = {
     "8 cells AR(1) 0.9 to 0.9999": both(partial(field, phi=FEW)),
     "a quarter of the cells AR(1) 0.9": both(partial(field, phi=np.resize([0.9, 0, 0, 0], CELLS))),
     "noise over a faint AR(1) 0.99": both(slow_and_noisy),
+    "the same in a tenth of the cells": both(partial(slow_and_noisy, every=10)),
     "seasons, and AR(1) 0.5": both(seasonal),
     "both sorted": both(lambda rng, rows: np.sort(field(rng, rows), axis=0)),
     "log-normal, 100 against 4,000 rows": both(lambda *a: np.exp(field(*a)), 100, 4000),
@@ -183,8 +184,14 @@ def the_pass(paths):
 STORES = {
     "64 columns": ((2**21, 64), (2**17, 64)),
     "100,000 cells, cut in time": ((5000, 250, 400), (80, 250, 400)),
-    "100,000 cells, cut in space": ((5000, 250, 400), (5000, 4, 400)),
+    "100,000 cells, cut in space": ((5000, 250, 400), (5000, 40, 40)),
 }
+
+
+def seconds(function, *arguments):
+    start = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - start
 
 
 def speed(arguments):
@@ -195,33 +202,27 @@ def speed(arguments):
             with tempfile.TemporaryDirectory() as folder:
                 paths = write_stores(folder, shape, chunks)
                 dkt.locate(*np.eye(64, dtype="f4").reshape(2, 32, 64))  # compiles
-                mean, once = median_times(
-                    partial(dask_mean, paths),
-                    partial(the_pass, paths),
-                    repeats=arguments.trials or 1,
-                )
-                start = time.perf_counter()
-                dkt.locate(*paths, rng=0)
-                rest = max(time.perf_counter() - start - once, 0)
+                mean, once = seconds(dask_mean, paths), seconds(the_pass, paths)
+                rest = max(seconds(dkt.locate, *paths) - once, 0)
             row(name, f"{shape[0]:,}", *(f"{v:.2f}" for v in (mean, once, once / mean, rest)))
 
 
 def million(_):
     x, y = (
         da.random.default_rng(seed).standard_normal(
-            (256, 1000, 1000), chunks=(256, 20, 1000), dtype="f4"
+            (256, 1000, 1000), chunks=(256, 100, 200), dtype="f4"
         )
         for seed in (0, 1)
     )
     patch = np.zeros((1000, 1000), np.float32)
     patch[500:520, 500:520] = 1
     start = time.perf_counter()
-    reject = dkt.locate(x, y + patch, rng=0)["reject"].values
-    seconds, inside = time.perf_counter() - start, patch.ravel() > 0
+    reject = dkt.locate(x, y + patch, rng=0)["reject"].values.ravel()
+    taken, inside = time.perf_counter() - start, patch.ravel() > 0
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     header("Cells", "Rows a side", "Patch found", "False alarms", "Peak memory (GB)", "Time (s)")
     found = f"{reject[inside].sum()} of {inside.sum()}"
-    row(f"{reject.size:,}", len(x), found, reject[~inside].sum(), f"{peak:.1f}", f"{seconds:.0f}")
+    row(f"{reject.size:,}", len(x), found, reject[~inside].sum(), f"{peak:.1f}", f"{taken:.0f}")
 
 
 if __name__ == "__main__":

@@ -1,53 +1,122 @@
-"""Cut wide inputs into bands of adjacent columns, along their chunks."""
+"""Cut wide inputs into bands of columns that can be read on their own."""
 
-from collections.abc import Sequence
-from itertools import accumulate, pairwise
+import copy
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise, product
 from math import prod
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dkt.data.combining import select_columns
 from dkt.data.fields import FieldSource
-from dkt.data.source import Source
+from dkt.data.source import Source, Variable
+from dkt.data.stored import Box, extents
 
 
-def column_cuts(source: Source) -> Sequence[int]:
-    """The columns at which `select_columns` can start with no waste, ascending from 0."""
-    if isinstance(source, FieldSource):
-        for axis, size in zip(source.feature_axes, source.feature_shape, strict=True):
-            if size > 1:
-                return [cut * (source.width // size) for cut in source.stored.cuts(axis)]
-    if not hasattr(source, "columns"):
-        return [0]
-    if hasattr(source, "inner"):
-        return column_cuts(source.inner)
-    parts: Sequence[Source] = getattr(source, "parts", ())
-    if not parts:
-        return [0]
-    if parts[0].width == source.width:
-        return column_cuts(parts[0])
-    offsets = accumulate((part.width for part in parts), initial=0)
-    return [at + cut for at, part in zip(offsets, parts, strict=False) for cut in column_cuts(part)]
+class Place(NamedTuple):
+    """A box of a grid, whose cells are the columns from ``first`` on."""
+
+    first: int
+    shape: tuple[int, ...]
+    box: Box
+
+    def columns(self) -> NDArray[np.int64]:
+        indices = np.ix_(*(np.arange(part.start, part.stop) for part in self.box))
+        return self.first + np.ravel(np.ravel_multi_index(indices, self.shape))
 
 
-def cell_spans(source: Source) -> NDArray[np.int64]:
-    """How many columns each cell takes."""
+class Band(NamedTuple):
+    place: Place
+    sources: list[Source]
+    """The same columns of each input."""
+
+
+def cell_starts(source: Source) -> NDArray[np.int64]:
+    """The first column of each cell, and then the number of columns."""
     variables = source.variables
-    return np.repeat([v.span for v in variables], [prod(v.shape) for v in variables])
+    spans = np.repeat([v.span for v in variables], [prod(v.shape) for v in variables])
+    return np.append(0, spans.cumsum())
 
 
-def bands(sources: Sequence[Source], fewest: int, most: int) -> list[tuple[slice, slice]]:
-    """The cells and the columns of each band, which has about ``fewest`` to ``most`` columns.
+def _grid(source: Any) -> FieldSource | None:
+    """The stored array behind a source, if no step between them moves or mixes its columns."""
+    if isinstance(source, FieldSource):
+        return source
+    if not hasattr(source, "columns"):
+        return None
+    grids = [_grid(part) for part in getattr(source, "parts", None) or [source.inner]]
+    return grids[0] if all(grid and grid.width == source.width for grid in grids) else None
 
-    A chunk wider than ``most`` is shared between bands, each of which reads all of it.
+
+def _select_box(source: Any, box: Box) -> Source:
+    variables = (Variable(source.name, ("feature",), (prod(extents(box)),)),)
+    if isinstance(source, FieldSource):
+        spans = dict(zip(source.feature_axes, box, strict=True))
+        whole = tuple(spans.get(axis, slice(0, n)) for axis, n in enumerate(source.stored.shape))
+        axes = source.row_axes, source.feature_axes
+        return FieldSource(source.name, source.stored, axes, variables[0], source._cells, whole)
+    narrow = copy.copy(source)
+    if hasattr(source, "parts"):
+        narrow.parts = tuple(_select_box(part, box) for part in source.parts)
+    else:
+        narrow.inner = _select_box(source.inner, box)
+    narrow.variables = variables
+    selected: Source = narrow
+    return selected
+
+
+def _evenly(start: int, stop: int, most: int) -> list[int]:
+    """Where each of the fewest equal parts starts that are no longer than ``most``."""
+    count = -(-(stop - start) // most)
+    return [start + part * (stop - start) // count for part in range(count)]
+
+
+def _boxes(grids: Sequence[FieldSource], fewest: int, most: int) -> Iterator[Box]:
+    """Join chunks from the last axis on, and split any that are too large from the first."""
+    shape = grids[0].feature_shape
+    edges = [
+        [*min((grid.stored.cuts(grid.feature_axes[axis]) for grid in grids), key=len), size]
+        for axis, size in enumerate(shape)
+    ]
+
+    def sizes() -> list[int]:
+        return [int(np.diff(along).max()) for along in edges]
+
+    for axis in reversed(range(len(shape))):
+        edges[axis] = [*edges[axis][: -1 : -(-fewest // prod(sizes()))], shape[axis]]
+    for axis, size in enumerate(shape):
+        longest = max(most * sizes()[axis] // prod(sizes()), 1)
+        edges[axis] = [
+            *(at for a, b in pairwise(edges[axis]) for at in _evenly(a, b, longest)),
+            size,
+        ]
+    return product(*([slice(*span) for span in pairwise(along)] for along in edges))
+
+
+def bands(sources: Sequence[Source], fewest: int, most: int) -> Iterator[Band]:
+    """Bands of whole cells, with about ``fewest`` to ``most`` columns each.
+
+    A large array of numbers is cut along its chunks. Anything else, and a chunk that is wider
+    than ``most``, is shared between bands that each read all of it.
     """
-    starts = np.append(0, cell_spans(sources[0]).cumsum())
-    cuts, width = np.array(min(map(column_cuts, sources), key=len)), int(starts[-1])
-    edges = [0]
-    while edges[-1] < width:
-        at = cuts.searchsorted(edges[-1] + fewest)
-        stop = int(cuts[at]) if at < len(cuts) else width
-        count = -(-(stop - edges[-1]) // most)
-        edges += np.linspace(edges[-1], stop, count + 1)[1:].round().astype(int).tolist()
-    cells = np.unique(starts.searchsorted(edges)).tolist()
-    return [(slice(a, b), slice(int(starts[a]), int(starts[b]))) for a, b in pairwise(cells)]
+    starts, first = cell_starts(sources[0]), 0
+
+    def key(variable: Variable) -> Variable | None:
+        return variable if variable.width > fewest and variable.span == 1 else None
+
+    for large, together in groupby(sources[0].variables, key):
+        last = first + sum(variable.width for variable in together)
+        parts = [select_columns(source, first, last) for source in sources]
+        grids = [grid for part in parts if large and (grid := _grid(part))]
+        if len(grids) == len(parts) and len({grid.feature_shape for grid in grids}) == 1:
+            for box in _boxes(grids, fewest, most):
+                place = Place(first, grids[0].feature_shape, box)
+                yield Band(place, [_select_box(part, box) for part in parts])
+        else:
+            edges = np.unique(starts[starts.searchsorted([*_evenly(first, last, most), last])])
+            for start, stop in pairwise(edges.tolist()):
+                place = Place(start, (stop - start,), (slice(0, stop - start),))
+                yield Band(place, [select_columns(source, start, stop) for source in sources])
+        first = last

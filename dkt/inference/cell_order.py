@@ -133,6 +133,6 @@ def take_out_changes(series: Floats) -> Floats:
     rest = flat - step * (excess / np.maximum(size, 0.5))[:, None]
     squares, products = _products(rest)
     far = excess**2 > size * (_FAR_OUT * squares / (count - 2) + _NO_VARIANCE)
-    far &= products * np.sqrt(count) <= 2 * squares + _NO_VARIANCE
+    far &= products * np.sqrt(count) <= _CORRELATED * squares + _NO_VARIANCE
     series[far.reshape(series.shape[:-1])] = rest[far]
     return np.abs(excess * far).reshape(series.shape[:-1])

@@ -62,7 +62,7 @@ def within_reach(block: Floats, centre: Floats, factor: Floats, out: Floats) -> 
         for j in range(len(centre)):
             value = np.float64(block[i, j])
             scaled = np.float32((value - centre[j]) * factor[j])
-            unusual += abs(value) > LARGEST
+            unusual += 1 if abs(value) > LARGEST else 0
             cut = min(max(scaled, np.float32(-REACH)), np.float32(REACH))
             out[i, j] = cut if scaled == scaled else np.float32(_GAP)
     return unusual

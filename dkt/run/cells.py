@@ -15,8 +15,7 @@ import numpy as np
 from dask.task_spec import TaskRef
 from numpy.typing import NDArray
 
-from dkt.data.bands import bands, cell_spans
-from dkt.data.opening import select_columns
+from dkt.data.bands import Place, bands, cell_starts
 from dkt.data.scanning import stretches
 from dkt.data.source import DataOptions, Inputs, Source
 from dkt.designs.groups import Grouping
@@ -69,32 +68,44 @@ class LocateOptions(DataOptions):
         return int(self.n_resamples or min(max(999, 10 / self.alpha - 1), MOST_RESAMPLES))
 
 
+class _BandScreen(NamedTuple):
+    """Refuses a bad value in a band, and names its place in the whole input."""
+
+    screen: Screen
+    place: Place
+
+    def check(self, block: Floats, rows: Sequence[int] | NDArray[np.int64]) -> None:
+        try:
+            self.screen.check(block, rows)
+        except InputError:
+            columns = self.place.columns()
+            for values, row in zip(block, rows, strict=True):
+                whole = np.zeros((1, columns[-1] + 1), block.dtype)
+                whole[0, columns] = values
+                self.screen.check(whole, [row])
+
+
 class _Band(NamedTuple):
     cells: NDArray[np.int64]
     spans: NDArray[np.int64]
     sources: list[Source]
-    screens: list[Screen]
+    screens: list[_BandScreen]
 
 
 class _Resampling(NamedTuple):
     """What every strip needs to draw the same pairing and the same signs."""
 
     seed: int
-    count: int
+    draws: int
     alpha: float
     labelled: bool
     ordered: bool
     paired: bool
 
 
-def _screen(source: Source, columns: slice, options: LocateOptions) -> Screen:
-    policy: Any = "raise" if options.nan_policy == "raise" else "gaps"
-    if columns.stop - columns.start == source.width:
-        return Screen(source.name, tuple((v.name, v.width) for v in source.variables), policy)
-    return Screen(f"{source.name}, counting columns from {columns.start:,},", (), policy)
-
-
-def _pick(strips: Sequence[Sequence[range]], screen: Screen, *reads: Iterable[Floats]) -> Floats:
+def _pick(
+    strips: Sequence[Sequence[range]], screen: _BandScreen, *reads: Iterable[Floats]
+) -> Floats:
     pieces, numbers = [], [np.concatenate(together) for together in strips]
     for rows, blocks in zip(numbers, reads, strict=True):
         pieces += [piece for _, piece in Cursor(blocks, rows[0]).pieces(rows)]
@@ -127,7 +138,7 @@ def _test_strip(how: _Resampling, kind: str, cells: NDArray[np.int64], *pieces: 
     pairing = Pairing.of((x, y), labels, rng, ordered=how.ordered, paired=how.paired)
     pairing.require(how.alpha)
     sums = np.stack([arrays[kind, i, g] for i in (0, 1) for g in groups[i]])
-    test = CellTest(pairing, draw_signs(pairing.n_signs, how.count, rng))
+    test = CellTest(pairing, draw_signs(pairing.n_signs, how.draws, rng))
     return test(cells, sums, numbers=kind == "numbers")
 
 
@@ -144,17 +155,14 @@ class Search:
         most = BAND_COLUMNS
         if self._groupings[0].scattered:  # each stretch then has sums for every group
             most //= 8 * -(-self._groupings[0].n_groups // RUNS)
-        sources, spans = inputs.sources, cell_spans(inputs.sources[0])
-        self._bands = [
-            _Band(
-                np.arange(cells.start, cells.stop),
-                spans[cells],
-                [select_columns(source, columns.start, columns.stop) for source in sources],
-                [_screen(source, columns, options) for source in sources],
-            )
-            for cells, columns in bands(sources, STRIP_CELLS, most)
-        ]
-        self.n_cells = len(spans)
+        starts = cell_starts(inputs.sources[0])
+        self._bands, self._n_cells, spans = [], len(starts) - 1, np.diff(starts)
+        policy: Any = "raise" if options.nan_policy == "raise" else "gaps"
+        names = tuple((variable.name, variable.width) for variable in inputs.sources[0].variables)
+        for place, sources in bands(inputs.sources, STRIP_CELLS, most):
+            cells = np.unique(starts.searchsorted(place.columns(), "right") - 1)
+            screens = [_BandScreen(Screen(s.name, names, policy), place) for s in inputs.sources]
+            self._bands.append(_Band(cells, spans[cells], sources, screens))
         self._maps = self._pilot()
 
     def _group(self) -> list[Grouping]:
@@ -190,7 +198,7 @@ class Search:
 
     def scales(self) -> Floats:
         """The pilot's scale for each cell: 0 where it saw one value, and NaN for a category."""
-        scales = np.full(self.n_cells, np.nan)
+        scales = np.full(self._n_cells, np.nan)
         for index, band in enumerate(self._bands):
             factor = self._maps[index].factor
             scales[band.cells[band.spans == 1]] = np.where(factor < 1e149, 1 / factor, 0)
@@ -204,8 +212,9 @@ class Search:
             zip(band.sources, self._groupings, strict=True)
         ):
             lanes, steps = [source, *(labels.codes[sample : sample + 1] if labels else ())], []
+            check, gaps = band.screens[sample].check, self._options.nan_policy != "raise"
             for start, stop in stretches(source):
-                stretch = Stretch(sample, range(start, stop), grouping, band.screens[sample])
+                stretch = Stretch(sample, range(start, stop), grouping, check, gaps)
                 recipes = [lane.rows(start, stop) for lane in lanes]
                 steps.append(stages.read("sum", partial(summarise_cells, stretch), recipes, cells))
                 stages.keep(stages.step("count", _no_evidence, steps[-1]))

@@ -11,14 +11,23 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from dask.sizeof import sizeof
 from dask.task_spec import DataNode, Task, TaskRef
 
 from dkt.data.combining import together
 from dkt.data.source import Rows, Source
-from dkt.run.execute import execute, serial_blas
+from dkt.run.blas import serial_blas
+from dkt.run.execute import execute
 from dkt.run.tasks import Call, Read, Work
+from dkt.summaries.sums import Parts
 
 _FAN_IN = 4
+
+
+@sizeof.register(Parts)
+def _size_of_parts(parts: Parts) -> int:
+    """Lets a cluster bring tasks to large sums, and spill them."""
+    return sum(map(sizeof, parts.arrays.values()))
 
 
 class Stages(Source):
@@ -67,8 +76,7 @@ class Stages(Source):
 
     def total(self, *, progress: bool = False) -> Any:
         calls = [Call(None, ((Read(0, row, row + 1),),)) for row in range(self.n_rows)]
-        with serial_blas():
-            return execute(Work(self.name, _first, calls, [self]), progress=progress)
+        return execute(Work(self.name, _first, calls, [self]), progress=progress)
 
     def cuts(self) -> Sequence[int]:
         return range(self.n_rows)

@@ -1,13 +1,13 @@
 """For each group of rows and each cell, the sums of that cell's own features."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dkt.designs.groups import Grouping
-from dkt.discrepancies.items import Cursor, Screen
+from dkt.discrepancies.items import Cursor
 from dkt.kernels.distances import Floats
 from dkt.kernels.harmonics import EXACT_ROWS, N_FEATURES, add_harmonics, within_reach
 from dkt.kernels.hashing import shuffled_indices
@@ -63,7 +63,7 @@ def _codes(signs: Floats) -> Indices:
 
 
 class CellMap(NamedTuple):
-    """What turns some adjacent columns into the features of their cells."""
+    """What turns some columns into the features of their cells."""
 
     numbers: Indices | slice
     """The columns that are cells of their own."""
@@ -93,7 +93,9 @@ class Stretch(NamedTuple):
     sample: int
     rows: range
     grouping: Grouping
-    screen: Screen
+    refuse: Callable[[Floats, range], None]
+    """Raises an error that names the first bad value in some rows, if there is one."""
+    allows_gaps: bool
 
     @property
     def dtype(self) -> type[np.floating]:
@@ -140,8 +142,8 @@ def summarise_cells(
     for rows, block in stretch.tiles(blocks, most):
         chosen = read_only(block[:, cells.numbers])
         unusual = within_reach(chosen, cells.centre, cells.factor, values)
-        if unusual or stretch.screen.policy == "raise":
-            stretch.screen.check(block, rows)
+        if unusual or not stretch.allows_gaps:
+            stretch.refuse(block, rows)
         groups = stretch.groups(rows, cursor) - touched.start
         order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups, None, len(touched))
         counts += sizes

@@ -1,0 +1,161 @@
+"""The arithmetic of ``locate`` against naive oracles, and its error rates and power."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import ndimage, signal, stats
+
+import dkt
+from dkt.inference import cell_signs
+
+
+def autoregressive(rng, shape, phi):
+    steps = rng.normal(size=shape)
+    steps[1:] *= np.sqrt(1 - phi**2)
+    return signal.lfilter([1], [1, -phi], steps, axis=0)
+
+
+def paired_mmd(x, y, kernel):
+    core = kernel(x[:, None], x) + kernel(y[:, None], y) - 2 * kernel(x[:, None], y)
+    return core[~np.eye(len(x), dtype=bool)].mean()
+
+
+def test_the_effect_size_is_the_squared_mmd_under_the_stated_kernel(rng):
+    x, y = rng.uniform(size=(2, 60, 4))
+    y = y * [1, 3, 1, 1] + [0, -1, 0.7, 0]
+    x[:20, 3] = y[-3:, 3] = np.nan
+    found = dkt.locate(x, y, paired=True, order="independent", rng=0)
+    for column, bandwidth in enumerate(found["bandwidth"].values):
+
+        def kernel(a, b, bandwidth=bandwidth):
+            return np.nan_to_num(np.exp(-(((a - b) / bandwidth) ** 2))) + np.isnan(a) * np.isnan(b)
+
+        expected = paired_mmd(x[:, column], y[:, column], kernel)
+        assert_allclose(found["effect_size"][column], expected, rtol=0.005, atol=3e-4)
+
+
+def test_the_effect_size_of_a_category_is_that_of_the_matching_kernel(rng):
+    x, y = rng.choice(list("abcde"), 60), rng.choice(list("abfg"), 60)
+    frames = (pd.DataFrame({"level": values}) for values in (x, y))
+    found = dkt.locate(*frames, paired=True, order="independent", rng=0)
+    assert_allclose(found["effect_size"], paired_mmd(x, y, lambda a, b: 1.0 * (a == b)))
+
+
+def test_effect_sizes_agree_between_cells_and_with_the_closed_form(rng):
+    scales = np.geomspace(1e-3, 1e3, 8)
+    x, y = rng.normal(size=(2, 50_000, 8))
+    found = dkt.locate(x * scales, (y + 1) * scales, rng=0)
+    variance = 1.25  # of the pooled rows
+    exact = 2 * np.sqrt(variance / (variance + 2)) * (1 - np.exp(-0.5 / (variance + 2)))
+    assert_allclose(found["effect_size"], exact, rtol=0.04)
+    assert_allclose(found["bandwidth"], np.sqrt(2 * variance) * scales, rtol=0.02)
+
+
+def test_resampling_matches_least_squares(rng):
+    differences, signs = rng.normal(size=(5, 6, 32)) + 0.2, cell_signs.draw_signs(32, 200, rng)
+
+    def tail(cell, vector):
+        tails = []
+        for k in (1, 2, 4, 6):
+            fitted = cell[:k].T @ np.linalg.lstsq(cell[:k].T, vector)[0]
+            tails.append(stats.beta.sf(fitted @ fitted / (vector @ vector), k / 2, (32 - k) / 2))
+        return min(tails)
+
+    observed = np.array([tail(cell, np.ones(32)) for cell in differences])
+    null = np.array([[tail(cell, e) for e in signs.T.astype(float)] for cell in differences])
+    basis, maps, ranks = cell_signs.orthonormal(differences, 16)
+    reached, maxima = cell_signs.resample_cells(
+        basis, cell_signs.view_ranks(ranks), observed, signs
+    )
+    assert_array_equal(reached, (null <= observed[:, None]).sum(axis=1))
+    assert_allclose(cell_signs.smallest_tails(maxima, 32), null.min(axis=0), rtol=2e-3)
+
+    terms, _ = cell_signs.about_the_mean(basis.sum(axis=2) / np.sqrt(32), maps)
+    for cell, own in zip(differences, terms, strict=True):
+        mean = cell.mean(axis=1)
+        assert_allclose(own.sum(), mean @ np.linalg.solve(np.cov(cell, bias=True), mean))
+
+
+def test_shared_signs_make_copies_of_a_column_count_once(rng):
+    x, y = rng.normal(size=(2, 1000, 1))
+    found = dkt.locate(np.tile(x, 50), np.tile(y, 50) + 0.1, order="independent", rng=0)
+    assert 0.001 < found["pvalue"][0] < 0.5
+    assert_allclose(found["pvalue_adjusted"], found["pvalue"], atol=0.002)
+
+
+def test_changes_of_mean_scale_and_shape_are_found(rng):
+    x, y = rng.normal(size=(2, 4000, 40))
+    y[:, 0] += 0.2
+    y[:, 1] *= 1.15
+    y[:, 2] = rng.uniform(-1, 1, 4000) * np.sqrt(3)
+    y[:, 3] = (rng.gamma(6, size=4000) - 6) / np.sqrt(6)
+    assert np.flatnonzero(dkt.locate(x, y, rng=0)["reject"]).tolist() == [0, 1, 2, 3]
+
+
+def test_false_discovery_control_resolves_one_cell_among_thousands(rng):
+    x, y = rng.normal(size=(2, 128, 3000))
+    y[:, 7] += 1.5
+    found = dkt.locate(x, y, correction="fdr", n_resamples=99, rng=0)
+    assert np.flatnonzero(found["reject"]).tolist() == [7]
+    assert_allclose(found["pvalue_adjusted"], stats.false_discovery_control(found["pvalue"]))
+
+
+def test_the_family_wise_rate_holds_in_space_and_time_with_some_very_slow_cells(rng):
+    def draw():
+        values = ndimage.gaussian_filter1d(autoregressive(rng, (512, 24), 0.5), 1.5, mode="wrap")
+        slow = [autoregressive(rng, (512, 1), phi) for phi in (0.9, 0.99, 0.9999)]
+        return np.hstack([values, *slow])
+
+    alarms = [dkt.locate(draw(), draw(), n_resamples=199, rng=i).n_rejected for i in range(150)]
+    assert np.count_nonzero(alarms) <= stats.binom.ppf(0.99, 150, 0.05)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "draw"),
+    [
+        ((256, 256), lambda rng, shape: rng.normal(size=shape)),
+        ((256, 256), lambda rng, shape: autoregressive(rng, shape, 0.7)),
+        ((256, 256), lambda rng, shape: np.sort(rng.normal(size=shape), axis=0)),
+        ((20, 20), lambda rng, shape: rng.exponential(size=shape)),
+        ((64, 3000), lambda rng, shape: rng.random(shape) < 0.01),
+    ],
+    ids=["independent", "autoregressive", "sorted", "few rows", "sparse and unequal"],
+)
+def test_pvalues_hold_their_level(rng, sizes, draw):
+    pvalues = dkt.locate(*(draw(rng, (rows, 2000)) for rows in sizes), rng=0)["pvalue"]
+    for level in (0.05, 0.002):
+        assert (pvalues <= level).sum() <= stats.binom.ppf(0.99, 2000, level)
+
+
+def test_groups_are_the_unit(rng):
+    labels = rng.permutation(np.arange(2000) % 40)
+    x, y = rng.normal(size=(2, 2000, 50)) + rng.normal(size=(2, 40, 50))[:, labels]
+    y[:, 0] += 2
+    assert dkt.locate(x, y, rng=0).n_rejected > 25
+    found = dkt.locate(x, y, groups=(labels, labels + 40), rng=0)
+    assert np.flatnonzero(found["reject"]).tolist() == [0]
+
+
+def test_pairing_cancels_what_the_samples_share(rng):
+    shared = autoregressive(rng, (2000, 5), 0.95)
+    x, y = shared + 0.1 * rng.normal(size=(2, 2000, 5))
+    y[:, 2] += 0.05
+    assert dkt.locate(x, y, rng=0).n_rejected == 0
+    assert np.flatnonzero(dkt.locate(x, y, paired=True, rng=0)["reject"]).tolist() == [2]
+
+
+@pytest.mark.parametrize("share", [0.01, 0.03, 0.1, 0.5])
+def test_a_late_gross_change_is_never_no_difference(rng, share):
+    x, y = rng.normal(size=(2, 8192, 20))
+    y[-int(share * 8192) :, 4] += 10
+    found = dkt.locate(x, y, rng=0)
+    assert np.flatnonzero(found["reject"] | found["inconclusive"]).tolist() == [4]
+    assert found["reject"][4] or share < 0.5
+
+
+def test_sorted_rows_that_differ_are_inconclusive_until_their_order_is_set_aside(rng):
+    x, y = np.sort(rng.normal(size=(2, 4000, 1)), axis=1)
+    assert dkt.locate(x, y, rng=0).verdict == "no difference"
+    assert dkt.locate(x, y + 0.5, rng=0).verdict == "inconclusive"
+    assert dkt.locate(x, y + 0.5, order="independent", rng=0).verdict == "difference"
