@@ -104,7 +104,7 @@ def _open_all(
     arrays = {name: data for name, data in inputs.items() if name not in tables}
     opened = open_arrays(arrays, options, match=match, alone=not tables) if arrays else {}
     if tables:
-        found = open_tables(tables, options, match=match, public=public)
+        found = open_tables(tables, options, match=match, public=public, alone=not arrays)
         labels = found.labels or [None] * len(tables)
         for name, source, label in zip(tables, found.sources, labels, strict=True):
             opened[name] = Opened(source, label, True, found.set_aside)

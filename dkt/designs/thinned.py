@@ -43,7 +43,8 @@ def _halve(core: KernelCore, items: Floats, rng: np.random.Generator) -> Floats:
     half = len(items) // 2
     pairs = items[: 2 * half].reshape(half, 2 * items.shape[1])
     signs = np.zeros(half, np.float32)
-    _balance(gram(PairedCore(core.table, core.width), pairs, pairs).sum(axis=0), signs)
+    if half:
+        _balance(gram(PairedCore(core.table, core.width), pairs, pairs).sum(axis=0), signs)
     side = rng.integers(2)
     kept = np.append(2 * np.arange(half) + ((signs > 0) == side), 2 * half + side)
     return items[kept[kept < len(items)]]

@@ -13,7 +13,7 @@ from dkt.inference.runs import Runs
 from dkt.inference.signs import Contrast, contrasts, flip_signs
 from dkt.kernels.distances import Floats
 
-_LAST_RESORT = 8  # runs, for rows that are dependent however far they are merged
+_WIDE_GAP = 4  # runs, for rows that are dependent however far they are merged
 
 
 class Procedure(NamedTuple):
@@ -86,7 +86,8 @@ def _resample_runs(
         return Finding(
             combine([simulate(observed, procedure.draws)], how), "parametric", runs.sizes[0]
         )
-    tested = contrasts(runs, rng, gap=procedure.ordered, paired=procedure.paired)
+    gap = _WIDE_GAP if order.dependent else int(procedure.ordered)
+    tested = contrasts(runs, rng, gap=gap, paired=procedure.paired)
     return by_signs(tested, procedure, rng, n_signs=min(runs.sizes), spread=spread)
 
 
@@ -99,13 +100,6 @@ def decide(
     alpha = procedure.combination.alpha
     order = check_order(series_of(runs.blended(), procedure.paired), procedure.most_runs)
     finding = _resample_runs(runs, order, procedure, rng, simulate)
-    if (
-        order.dependent
-        and finding.combined.pvalue <= alpha
-        and alpha * 2 ** (_LAST_RESORT - 2) >= 1
-    ):
-        coarser = _resample_runs(runs, order._replace(n_runs=_LAST_RESORT), procedure, rng, None)
-        finding = max(finding, coarser, key=lambda found: found.combined.pvalue)
     steady = runs.steadied()
     series = series_of(steady, procedure.paired)
     return finding._replace(

@@ -22,7 +22,8 @@ _PLAINLY_CORRELATED = 3.5
 _FAR_OUT = 22.0  # minus the log of the chance, under a Gaussian bound, of such a stretch
 _ROWS_OUT = 4.5  # and no fewer rows than this could account for it
 _CLEARLY = 7.0  # z-score at which independent rows would plainly differ
-_ROWS_IN_A_RUN = 8.0  # runs worth fewer independent rows than this are still suspect
+_ROWS_IN_A_RUN = 16.0  # runs that are worth more independent rows than this hide little
+_CANCELLING = 0.4  # of the squared mean that independent runs would give
 
 
 class Stretch(NamedTuple):
@@ -151,19 +152,35 @@ def _long_run_spread(series: Series, n_runs: int, means_taken: int = 1) -> tuple
 
 def inflation(runs: Runs, series: list[Series], order: Order) -> list[float]:
     """For each series of `Runs.steadied`, how many rows are worth one independent row."""
-    if not order.merged:
-        return [1.0] * len(series)
     rows = runs.row_spread().trace * (len(runs.sizes) / len(series))
     usable = rows > 0
     ratios = [_long_run_spread(one, order.n_runs)[0][usable] / rows[usable] for one in series]
-    return [float(np.max(ratio, initial=1.0)) for ratio in ratios]
+    found = [float(np.max(ratio, initial=1.0)) for ratio in ratios]
+    # Dependence within a run leaves neighbours uncorrelated, and shows only here, roughly.
+    return [ratio if order.merged or ratio > 2 else 1.0 for ratio in found]
+
+
+def _squared_mean(runs: Runs) -> Floats:
+    """The squared length of one sample's mean, or of the difference between two."""
+    weights = np.repeat([(-1) ** i / total for i, total in enumerate(runs.totals)], runs.sizes)
+    return runs.gram @ weights @ weights
+
+
+def _sorted_alike(runs: Runs, series: list[Series], order: Order) -> bool:
+    """Whether the runs differ widely and yet nearly cancel, as do many classes stored in turn."""
+    lengths = [one.counts.sum() / min(order.n_runs, len(one.counts)) for one in series]
+    if (
+        not order.merged
+        or np.divide(lengths, inflation(runs, series, order)).min() > _ROWS_IN_A_RUN
+    ):
+        return False
+    expected = sum(_long_run_spread(one, order.n_runs)[0] / one.counts.sum() for one in series)
+    return bool((_squared_mean(runs) <= _CANCELLING * expected).all())
 
 
 def _would_differ(runs: Runs, series: list[Series]) -> bool:
     """Whether the statistic would be plainly too large, were the rows independent."""
-    signs = [(-1) ** i / total for i, total in enumerate(runs.totals)]
-    weights = np.repeat(signs, runs.sizes)
-    squared, variance = runs.gram @ weights @ weights, float(np.abs(signs).sum())
+    squared, variance = _squared_mean(runs), sum(1 / total for total in runs.totals)
     trace, frobenius, _ = runs.row_spread()
     for one in series:  # a pilot can miss much of a sorted store, but rows vary no less than runs
         length = one.counts.mean()
@@ -230,7 +247,5 @@ def doubts(runs: Runs, series: list[Series], order: Order) -> Stretch | bool:
     for stretch in stretches:
         if stretch is not None:
             return stretch
-    lengths = [one.counts.sum() / min(order.n_runs, len(one.counts)) for one in series]
-    worth = np.divide(lengths, inflation(runs, series, order))
-    suspect = order.dependent or bool(stretches) or (order.merged and worth.min() < _ROWS_IN_A_RUN)
-    return bool(suspect) and _would_differ(runs, series)
+    suspect = order.dependent or bool(stretches) or _sorted_alike(runs, series, order)
+    return suspect and _would_differ(runs, series)

@@ -11,7 +11,7 @@ from dkt.inference.runs import Runs, centred
 from dkt.kernels.distances import Floats
 
 _UNEQUAL = 1.1
-_FEWEST_FOR_GAP = 8
+_FEWEST_FOR_GAP = 16
 
 
 class Contrast(NamedTuple):
@@ -31,15 +31,20 @@ class Contrast(NamedTuple):
         return self.sums.sum(axis=(1, 2)) / self.pairs.sum()
 
 
-def _apart(positions: NDArray[np.int64], gap: bool) -> NDArray[np.bool_]:
-    """Which groups are neither the same nor, with a gap, neighbours. -1 is no position."""
+def _apart(positions: NDArray[np.int64], gap: int) -> NDArray[np.bool_]:
+    """Which groups are more than ``gap`` apart. -1 is no position."""
     near = np.abs(positions[:, None] - positions) <= gap
     return ~(near & (positions[:, None] >= 0) & (positions >= 0))
 
 
-def contrast_of(sums: Floats, pairs: Floats, noise: Floats, *, gap: bool = False) -> Contrast:
-    """Leave out each group's own pairs and, with a gap, those between neighbours."""
-    kept = _apart(np.arange(len(pairs)), gap and len(pairs) >= _FEWEST_FOR_GAP)
+def _affordable(gap: int, n_groups: int) -> int:
+    """A gap must leave enough pairs of groups to resample."""
+    return min(gap, n_groups // 4) if n_groups >= _FEWEST_FOR_GAP else 0
+
+
+def contrast_of(sums: Floats, pairs: Floats, noise: Floats, *, gap: int = 0) -> Contrast:
+    """Leave out each group's own pairs and those between groups up to ``gap`` apart."""
+    kept = _apart(np.arange(len(pairs)), _affordable(gap, len(pairs)))
     return Contrast(sums * kept, pairs * kept, noise)
 
 
@@ -60,9 +65,9 @@ def _partners(runs: Runs, paired: bool, rng: np.random.Generator) -> NDArray[np.
     return partners
 
 
-def _difference(runs: Runs, partners: NDArray[np.int64], gap: bool) -> Contrast:
+def _difference(runs: Runs, partners: NDArray[np.int64], gap: int) -> Contrast:
     """Each sign's group is a share of the mean of x, less a share of the mean of y."""
-    gap = gap and min(runs.sizes) >= _FEWEST_FOR_GAP
+    gap = _affordable(gap, min(runs.sizes))
     kept = _apart(partners[0], gap) & _apart(partners[1], gap)
     shares = np.zeros((partners.shape[1], len(runs.counts)))
     for i, (groups, total) in enumerate(zip(partners, runs.totals, strict=True)):
@@ -77,7 +82,7 @@ def _difference(runs: Runs, partners: NDArray[np.int64], gap: bool) -> Contrast:
     return Contrast(sums, np.outer(size, size) * kept, runs.noise)
 
 
-def _own_variation(runs: Runs, gap: bool) -> Contrast:
+def _own_variation(runs: Runs, gap: int) -> Contrast:
     """What the larger sample's own runs say that the difference of two means should be."""
     larger = int(np.argmax(runs.totals))
     part, (m, n) = runs.sample(larger), sorted(runs.totals)
@@ -86,7 +91,7 @@ def _own_variation(runs: Runs, gap: bool) -> Contrast:
     return contrast_of(sums, np.outer(counts, counts), runs.noise, gap=gap)
 
 
-def contrasts(runs: Runs, rng: np.random.Generator, *, gap: bool, paired: bool) -> list[Contrast]:
+def contrasts(runs: Runs, rng: np.random.Generator, *, gap: int, paired: bool) -> list[Contrast]:
     """The observed contrast, then any other whose null distribution it must also beat.
 
     Between groups of unequal size, signs are not exact: on sparse data the smaller sample can

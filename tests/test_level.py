@@ -1,0 +1,106 @@
+"""Level, power and verdicts, by short seeded simulations. The long ones are in benchmarks/."""
+
+import numpy as np
+import pytest
+from scipy.stats import binom
+
+import dkt
+from benchmarks import cases
+from benchmarks.cases import against, normal, series, sparse, standard_score, two, verdicts
+
+FEW = {"design": dkt.Nystrom(24)}
+DAYS = np.repeat(np.arange(20), 50)
+
+
+def by_day(rng):
+    return normal(rng, 1000) + normal(rng, 20)[DAYS], normal(rng, 1000) + normal(rng, 20)[DAYS]
+
+
+NULLS = {
+    "small": (dkt.mmd_test, two(normal, 20, 35), {}),
+    "duplicates": (dkt.mmd_test, two(lambda rng, n: rng.integers(3, size=n), 400), {}),
+    "sparse, unequal": (dkt.mmd_test, two(sparse, 100, 20_000), {}),
+    "time order": (dkt.mmd_test, two(series, 4096), FEW),
+    "time order, complete": (
+        dkt.mmd_test,
+        two(series, 400, correlation=0.5),
+        {"design": "complete"},
+    ),
+    "time order, blocks": (dkt.mmd_test, two(series, 4096, correlation=0.5), {"design": "block"}),
+    "sorted, shuffled": (dkt.mmd_test, two(cases.by_value, 1000), {"order": "independent", **FEW}),
+    "groups": (dkt.mmd_test, by_day, {"groups": DAYS, **FEW}),
+    "two series": (dkt.hsic_test, two(series, 4096), {"design": dkt.Nystrom(8)}),
+    "independent groups": (dkt.hsic_test, by_day, {"groups": DAYS, "design": dkt.Nystrom(8)}),
+    "sparse groups": (dkt.hsic_test, two(sparse, 1000), {"groups": DAYS}),
+    "a chain": (dkt.ksd_test, against(series, 4096, standard_score), {}),
+}
+
+
+@pytest.mark.parametrize("name", NULLS)
+def test_level(name):
+    test, problem, options = NULLS[name]
+    shares = verdicts(test, problem, 80, n_resamples=99, **options)
+    assert shares["difference"] <= binom.isf(0.002, 80, 0.05) / 80
+    assert shares["refused"] == 0
+
+
+@pytest.mark.parametrize("name", list(cases.ORDERED)[7:])
+def test_a_gross_difference_is_never_reported_as_none(name):
+    assert verdicts(dkt.mmd_test, cases.ORDERED[name], 5)["no difference"] == 0
+
+
+@pytest.mark.parametrize("name", ["independent", "both sorted by value", "both sorted by class"])
+def test_no_difference_is_not_called_inconclusive(name):
+    assert verdicts(dkt.mmd_test, cases.ORDERED[name], 10)["inconclusive"] == 0
+
+
+def test_an_inconclusive_result_names_the_rows_and_the_ways_forward(rng):
+    x, y = cases.tail_shifted(1 / 64, 10)(rng)
+    result = dkt.mmd_test(x, y, rng=0)
+    assert (result.verdict, result.reject) == ("inconclusive", False)
+    assert all(words in str(result) for words in ("8,064 to 8,192 of y", "order=", "groups="))
+    assert dkt.mmd_test(x, y, order="independent", rng=0).reject
+
+
+def test_dependent_rows_are_worth_fewer(rng):
+    result = dkt.mmd_test(*two(series, 20_000)(rng), rng=0)
+    assert all(20_000 / 40 < n < 20_000 / 5 for n in result.n_effective)
+
+
+@pytest.mark.parametrize("order", ["auto", "independent"])
+@pytest.mark.parametrize("design", ["block", "random", "diagonal", "linear"])
+def test_a_pair_design_refuses_sorted_rows(rng, design, order):
+    x, y = two(cases.by_value, 3000)(rng)
+    with pytest.raises(dkt.InputError, match=r"sorted.*default design"):
+        dkt.mmd_test(x, y, design=design, order=order)
+    with pytest.raises(dkt.InputError, match="sorted"):
+        dkt.mmd(x, y, design=design)
+
+
+def test_blocks_refuse_faint_dependence_that_outlasts_a_strip(rng):
+    def faint():
+        return normal(rng, 2_000_000, 1) + 0.1 * normal(rng, 1000, 1).repeat(2000, axis=0)
+
+    with pytest.raises(dkt.InputError, match="depend on their neighbours"):
+        dkt.mmd_test(faint(), faint(), design=dkt.Block(64), bandwidth=1.0, rng=0)
+
+
+def test_pairing_cancels_a_shared_trend(rng):
+    trend = np.linspace(0, 20, 2000)[:, None]
+    x, y = trend + normal(rng, 2000, 2), trend + normal(rng, 2000, 2)
+    assert not dkt.mmd_test(x, y, paired=True, rng=0).reject
+    assert dkt.mmd_test(x, y + np.array([0, 0.3]), paired=True, rng=0).reject
+
+
+def test_the_default_finds_a_change_of_shape_that_blocks_miss():
+    problem = cases.mixture(8192, 1.15)
+    assert verdicts(dkt.mmd_test, problem, 10)["difference"] >= 0.9
+    assert verdicts(dkt.mmd_test, problem, 10, design="block")["difference"] <= 0.6
+
+
+def test_hsic_takes_labels_and_unequal_widths(rng):
+    labels = rng.choice(["cat", "dog", "eel"], 3000)
+    x = normal(rng, 3000, 5)
+    assert not dkt.hsic_test(x, labels, rng=0).reject
+    x[labels == "eel", 0] += 0.6
+    assert dkt.hsic_test(x, labels, rng=0).reject
