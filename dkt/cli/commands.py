@@ -16,6 +16,9 @@ EXIT_CODES = {"no difference": 0, "difference": 1, "inconclusive": 3}
 
 Given = dict[str, Any]
 
+# These import the library or run the user's code, so they wait until parsing is over.
+_CONVERTED = {"design": values.design, "sampler": values.function, "scales": values.scales}
+
 
 @contextmanager
 def running(given: Given) -> Iterator[None]:
@@ -26,9 +29,8 @@ def running(given: Given) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(redirect_stdout(sys.stderr))
         given.setdefault("progress", sys.stderr.isatty())
-        for name, convert in (("design", values.design), ("sampler", values.function)):
-            if name in given:
-                given[name] = convert(given[name])
+        for name in given.keys() & _CONVERTED:
+            given[name] = _CONVERTED[name](given[name])
         for name in ("dim", "variables", "exclude"):
             if len(given.get(name, ())) == 1:
                 (given[name],) = given[name]
@@ -39,14 +41,14 @@ def running(given: Given) -> Iterator[None]:
         yield
 
 
-def output_path(given: Given, name: str, suffix: str) -> Path | None:
+def output_path(given: Given, name: str, *suffixes: str) -> Path | None:
     """Check where a file will go, before the work that it records."""
     if name not in given:
         return None
     path = Path(given.pop(name))
     # The suffix also keeps a slip of the hand from replacing an input.
-    if not path.suffix.lower().startswith(suffix) or path.is_dir() or not path.parent.is_dir():
-        raise InputError(f"--{name} {path}: name a {suffix} file in a folder that exists.")
+    if path.suffix.lower() not in suffixes or path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"--{name} {path}: name a {suffixes[0]} file in a folder that exists.")
     return path
 
 
@@ -54,10 +56,17 @@ def show(result: Any, as_json: bool) -> None:
     print(result.to_json() if as_json else result, flush=True)
 
 
+def write_report(found: Any, path: Path | None) -> None:
+    if path is not None:
+        from dkt.report import html
+
+        html.write_report(found, path)
+
+
 def kernel_test(name: str, given: Given) -> int:
     x, other = given.pop("x"), given.pop("score" if name == "ksd" else "y")
     as_json, dry_run = given.pop("json", False), given.pop("dry_run", False)
-    report = output_path(given, "report", ".htm")
+    report = output_path(given, "report", ".html", ".htm")
     test = {"mmd": dkt.mmd_test, "hsic": dkt.hsic_test, "ksd": dkt.ksd_test}[name]
     with running(given):
         if name == "ksd" and values.names_function(other):
@@ -67,10 +76,7 @@ def kernel_test(name: str, given: Given) -> int:
         print(json.dumps(asdict(result), indent=2) if as_json else result)
         return 0
     show(result, as_json)
-    if report:
-        from dkt.report.html import write_report
-
-        write_report(result, report)
+    write_report(result, report)
     return EXIT_CODES[result.verdict]
 
 

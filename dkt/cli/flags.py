@@ -52,7 +52,7 @@ METHOD: Flags = {
     "normalize": _value("HOW", "before pooling: auto, true, false, rms or sigma", scalar),
     "nu": _value("NUMBER", "the sharpness of the soft maximum, for fuse", float),
     "tolerance": _value("SIZE", "test whether the effect size exceeds this", float),
-    "scales": _value("JSON", "pin the effect size's scales: an earlier --json result", json_object),
+    "scales": _value("VALUES", "pin the effect size's scales: numbers, JSON or a sketch"),
     "correction": _value("HOW", "max_t (family-wise) or fdr (false discovery rate)"),
     "like": _value("SKETCH", "use this sketch's features, so that the two can be compared"),
     "real_landmarks": _switch("let the sketch hold real rows, as its landmarks"),

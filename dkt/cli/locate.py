@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import dkt
-from dkt.cli.commands import EXIT_CODES, Given, output_path, running
+from dkt.cli.commands import EXIT_CODES, Given, output_path, running, write_report
 from dkt.errors import InputError
 
 _SHOWN = 20
 
 
 def _text(found: Any) -> str:
+    from dkt.report.text import printable
+
     about, cells = found.attrs, found.to_dataframe()
     differing = cells[cells["reject"]].sort_values("effect_size", ascending=False)
     lines = [
@@ -23,11 +25,12 @@ def _text(found: Any) -> str:
     ]
     if len(differing):
         table = differing[["effect_size", "pvalue_adjusted"]].head(_SHOWN).reset_index()
-        lines.append(table.to_string(index=False, float_format="{:.4g}".format))
+        lines += table.to_string(index=False, float_format="{:.4g}".format).split("\n")
     if len(differing) > _SHOWN:
         lines.append(f"These are the {_SHOWN} largest. --json and --out give them all.")
     aside = zip(about["set_aside"], about["set_aside_reasons"], strict=True)
-    return "\n".join([*lines, *(f"Set aside: {n} ({why})." for n, why in aside), *about["notes"]])
+    lines += [*(f"Set aside: {name} ({why})." for name, why in aside), *about["notes"]]
+    return "\n".join(map(printable, lines))
 
 
 def _json(found: Any) -> str:
@@ -52,9 +55,11 @@ def locate(given: Given) -> int:
     if "out" in given and Path(given["out"]).exists():
         raise InputError(f"--out {given['out']} exists. Remove it, or give another path.")
     out = output_path(given, "out", ".zarr")
+    report = output_path(given, "report", ".html", ".htm")
     with running(given):
         found = dkt.locate(x, y, **given)
     print(_json(found) if as_json else _text(found))
     if out:
         _write(found, out)
+    write_report(found, report)
     return EXIT_CODES[found.attrs["verdict"]]

@@ -53,7 +53,7 @@ COMMANDS = {
         "in which columns or cells do X and Y differ?",
         locate,
         _TWO,
-        (*_ANY, "correction", "alpha", "n_resamples", "order", "paired", "seed", "out"),
+        (*_ANY, "correction", "alpha", "n_resamples", "order", "paired", "seed", "out", "report"),
     ),
     "sketch": Command(
         "save a small summary of X, which mmd and monitor take in its place",

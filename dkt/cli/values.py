@@ -1,6 +1,7 @@
 """From the text of an argument to the value of an option. The library checks the value."""
 
 import json
+import os
 import runpy
 from argparse import ArgumentTypeError
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+import dkt
 from dkt.errors import InputError
 
 
@@ -45,6 +47,18 @@ def json_object(text: str) -> dict[str, Any]:
 def per_column(text: str) -> Any:
     """Numbers as for `sides`, or a JSON object that gives them by name."""
     return json_object(text) if text.lstrip().startswith("{") or ".json" in text else sides(text)
+
+
+def scales(text: str) -> Any:
+    """As for `per_column`; or those of an earlier result in JSON, or of a saved sketch."""
+    if os.path.isdir(text):
+        return dkt.load(text)
+    try:
+        value = per_column(text)
+    except ArgumentTypeError as error:
+        raise InputError(f"--scales: {error}.") from None
+    is_result = isinstance(value, dict) and {"verdict", "scales"} <= value.keys()
+    return value["scales"] if is_result else value
 
 
 def design(text: str) -> Any:

@@ -1,0 +1,178 @@
+"""The default test on a `distributed` cluster, over up to a terabyte that is made as it is read.
+
+    python -m benchmarks.scale runs --gigabytes 10 100 1000 --control 100
+    python -m benchmarks.scale workers
+    python -m benchmarks.scale graph
+
+Every value is a fresh uniform draw, and none is stored. In y, one column is moved by a twentieth
+of a standard deviation, but for the control.
+"""
+
+import argparse
+import os
+import tempfile
+import threading
+import time
+import tracemalloc
+from contextlib import contextmanager
+from functools import partial
+
+import cloudpickle
+import numba
+import numpy as np
+import psutil
+import xarray as xr
+import zarr
+from xarray.core import indexing
+
+import dkt
+from benchmarks.common import header, machine, median_times, row
+from benchmarks.processes import cluster
+from dkt.kernels.hashing import mix
+from dkt.run.graph import build_graph
+from dkt.run.layout import lay_out_test
+from dkt.run.memory import in_units
+from dkt.run.options import TestOptions
+from dkt.run.problem import pose
+from dkt.run.tasks import Work, calls_of
+
+SHIFT = 0.05 / 12**0.5
+
+
+@numba.njit(nogil=True)
+def fill(values, key, first):
+    for i in range(len(values)):
+        values[i] = np.int64(mix(key, first + i)) * 2.0**-64
+
+
+class Generated(xr.backends.BackendArray):
+    """Like a file that xarray has opened lazily: any rows can be had without the others."""
+
+    def __init__(self, shape, dtype, seed, shift):
+        self.shape, self.dtype, self.shift = shape, np.dtype(dtype), shift
+        self.key = int(np.random.default_rng(seed).integers(2**63))
+
+    def __getitem__(self, key):
+        support = indexing.IndexingSupport.BASIC
+        return indexing.explicit_indexing_adapter(key, self.shape, support, self.read)
+
+    def read(self, key):
+        rows, width = range(self.shape[0])[key[0]], self.shape[1]
+        block = np.empty((len(rows), width), self.dtype)
+        fill(block.reshape(-1), self.key, rows.start * width)
+        block[:, 0] += self.shift
+        return block[:, key[1]]
+
+
+def samples(gigabytes, given, shift=SHIFT):
+    rows = int(gigabytes * 1e9 / (2 * given.columns * np.dtype(given.dtype).itemsize))
+    arrays = [Generated((rows, given.columns), given.dtype, *how) for how in ((1, 0), (2, shift))]
+    lazy = [xr.Variable(("row", "column"), indexing.LazilyIndexedArray(a)) for a in arrays]
+    return [xr.DataArray(variable) for variable in lazy]
+
+
+@contextmanager
+def watching(client):
+    """Five times a second, the resident memory of the largest worker, the scheduler and this."""
+    roles = [client.run(os.getpid).values(), [client.run_on_scheduler(os.getpid)], [os.getpid()]]
+    roles = [[psutil.Process(pid) for pid in pids] for pids in roles]
+    history, done = [], threading.Event()
+
+    def watch():
+        while not done.wait(0.2):
+            history.append([max(p.memory_info().rss for p in role) for role in roles])
+
+    thread = threading.Thread(target=watch)
+    thread.start()
+    try:
+        yield history
+    finally:
+        done.set()
+        thread.join()
+
+
+def by_quarter(sizes):
+    quarters = np.array_split(sizes, min(4, len(sizes)))
+    return " / ".join(f"{quarter.max() / 1e6:.0f}" for quarter in quarters)
+
+
+def runs(given):
+    print(f"{given.workers} workers of one thread. Memory is the peak of each quarter, in MB.")
+    header("Input", "Rows", "Shift", "p", "Verdict", "s", "GB/s", "Worker", "Scheduler", "Client")
+    cases = [(size, SHIFT) for size in given.gigabytes] + [(size, 0) for size in given.control]
+    with cluster(given.workers) as client:
+        dkt.mmd_test(*samples(0.2, given), rng=0)  # compiles
+        for size, shift in cases:
+            x, y = samples(size, given, shift)
+            with watching(client) as history:
+                start = time.perf_counter()
+                result = dkt.mmd_test(x, y, rng=0)
+                seconds = time.perf_counter() - start
+            assert result.n_used == (len(x), len(y))
+            row(
+                in_units(size * 1e9),
+                f"{2 * len(x):,}",
+                "yes" if shift else "no",
+                f"{result.pvalue:.3g}",
+                result.verdict,
+                f"{seconds:.1f}",
+                f"{size / seconds:.2f}",
+                *map(by_quarter, np.transpose(history)),
+            )
+
+
+def workers(given):
+    x, y = samples(given.gigabytes[0], given)
+
+    def test(client):
+        with client.as_current():
+            dkt.mmd_test(x, y, rng=0)
+
+    with cluster(1) as one, cluster(2) as two:
+        times = median_times(partial(test, one), partial(test, two))
+    header("Input", "One worker, s", "Two workers, s", "Ratio")
+    size = in_units(given.gigabytes[0] * 1e9)
+    row(size, *(f"{seconds:.2f}" for seconds in times), f"{times[0] / times[1]:.2f}")
+
+
+def graph_of(paths):
+    """All that a test does to make its graph. The pilot only adds one small shared node."""
+    options = TestOptions()
+    layout = lay_out_test(pose("mmd", *paths, options), options, seed=0)
+    sources = layout.problem.sources
+    return build_graph(Work("mmd", layout.survey.run, calls_of(layout.survey, sources), sources))
+
+
+def graph(_):
+    print(
+        "Two Zarr arrays of 64 float32 columns in chunks of 32 MB, of which only metadata exists."
+    )
+    header("Input", "Tasks", "Built in, s", "On the client", "Pickled")
+    for size in (1e12, 1e14, 1e15):
+        with tempfile.TemporaryDirectory() as folder:
+            paths, shape = [f"{folder}/x.zarr", f"{folder}/y.zarr"], (int(size / 512), 64)
+            for path in paths:
+                zarr.create_array(path, shape=shape, chunks=(2**17, 64), dtype="f4")
+            (seconds,) = median_times(partial(graph_of, paths))
+            tracemalloc.start()
+            tasks = graph_of(paths).tasks
+            held, _ = tracemalloc.get_traced_memory()
+            tracemalloc.stop()
+        sizes = in_units(held), in_units(len(cloudpickle.dumps(tasks)))
+        row(in_units(size), f"{len(tasks):,}", f"{seconds:.2f}", *sizes)
+
+
+if __name__ == "__main__":
+    parts = {"runs": runs, "workers": workers, "graph": graph}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--gigabytes", type=float, nargs="*", default=[10], help="x and y together")
+    parser.add_argument("--control", type=float, nargs="*", default=[], help="sizes with no shift")
+    parser.add_argument("--columns", type=int, default=256)
+    parser.add_argument("--dtype", choices=["float32", "float64"], default="float64")
+    parser.add_argument("--workers", type=int, default=2)
+    given = parser.parse_args()
+    print(machine())
+    if given.part != "graph":
+        print(f"{given.columns} columns of {given.dtype}.")
+    parts[given.part](given)
