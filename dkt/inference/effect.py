@@ -9,6 +9,7 @@ the interval holds the sizes that the estimate does not refute.
 
 import math
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +28,8 @@ __all__ = ["Effect", "Interval", "effect_of", "stated_bandwidth"]
 _MOST_RUNS = 64
 _LAST_RESORT = 8  # runs, for rows that are dependent however far they are merged
 _FEWEST_FOR_GAP = 8
-_BISECTIONS = 60
+_UNEQUAL = 1.5
+_BISECTIONS = 48
 
 
 class Interval(NamedTuple):
@@ -128,6 +130,16 @@ class Effect:
         return high
 
 
+class _Terms(NamedTuple):
+    """Hoeffding's decomposition of an estimate."""
+
+    estimate: float
+    first: Floats
+    """Half of what each group adds to the error."""
+    second: Floats
+    """What each ordered pair of groups adds beyond that."""
+
+
 def _units(runs: Runs, paired: bool) -> NDArray[np.int64]:
     """A number for each group. Groups that share one depend on each other."""
     if runs.labels is not None:
@@ -143,40 +155,60 @@ def _by_unit(matrix: Floats, units: NDArray[np.int64]) -> Floats:
     return member @ matrix @ member.T
 
 
-def _measure(runs: Runs, units: NDArray[np.int64], gap: bool) -> tuple[float, Noise]:
-    """The U-statistic over pairs of independent groups, and its Hoeffding decomposition."""
+def _decompose(runs: Runs, units: NDArray[np.int64], gap: bool) -> _Terms | None:
+    """The U-statistic over pairs of independent groups, unless a sample has no such pair."""
     (gram,), counts = runs.gram, runs.counts
-    sample = np.repeat(np.arange(len(runs.sizes)), runs.sizes)
-    member = (sample[:, None] == np.arange(len(runs.sizes))).astype(np.float64)
     kept = (np.abs(units[:, None] - units) > gap).astype(np.float64)
-    pairs = kept * np.outer(counts, counts)
-    n_pairs = member.T @ pairs @ member
-    if not n_pairs.all():
-        return math.nan, Noise(math.inf, math.inf, math.inf, 1.0)
-    signs = (-1.0) ** np.add.outer(range(len(runs.sizes)), range(len(runs.sizes)))
-    means = member.T @ (gram * kept) @ member / n_pairs
-    estimate = float((signs * means).sum())
+    parts = [runs.sample(index) for index in range(len(runs.sizes))]
+    estimate, first, second = 0.0, np.zeros(len(counts)), np.empty_like(gram)
+    for a, b in product(parts, parts):
+        pairs = kept[a, b] * counts[a, None] * counts[b]
+        if not pairs.any():
+            return None
+        weight, sums = (1 if a == b else -1) / pairs.sum(), gram[a, b] * kept[a, b]
+        estimate += weight * sums.sum()
+        rest = weight * (sums - pairs * (sums.sum() / pairs.sum()))
+        first[a] += rest.sum(axis=1)
+        rows, columns = (rest.sum(axis) / np.maximum(pairs.sum(axis), 1) for axis in (1, 0))
+        second[a, b] = rest - pairs * (rows[:, None] + columns)
+    return _Terms(float(estimate), first, second)
 
-    weights = member @ (signs / n_pairs) @ member.T * kept
-    rest = gram * kept - member @ means @ member.T * pairs
-    first_order = np.bincount(units, (weights * rest).sum(axis=1))
-    own = rest @ member / np.maximum((kept * counts) @ member, 1) @ member.T * counts
-    second_order = _by_unit(weights * (rest - own - own.T), units)
+
+def _carry_over(terms: Floats, n_groups: float) -> float:
+    """How much the likeness of neighbouring runs, which no merging ends, adds to a variance."""
+    total = np.vdot(terms, terms)
+    # Centring makes independent runs look a little unlike.
+    correlation = np.vdot(terms[1:], terms[:-1]) / total + 1 / n_groups if total else 0.0
+    return 1 + 2 * max(float(correlation), 0.0)
+
+
+def _noise(runs: Runs, terms: _Terms, units: NDArray[np.int64], gap: bool) -> Noise:
+    counts = [runs.counts[runs.sample(index)] for index in range(len(runs.sizes))]
     # Groups of unequal size are worth fewer of equal size.
-    worth = float(((counts @ member) ** 2 / (counts**2 @ member)).min())
+    worth = min(float(own.sum() ** 2 / (own @ own)) for own in counts)
     lost = worth / max(worth - 2, 1)
-    squares = float((second_order**2).sum()) * lost
-    linear = max(float(first_order @ first_order) * lost - squares, 0.0)
-    cubes = float((second_order @ second_order * second_order).sum()) * lost**1.5
-
-    # Runs cannot show a kind of row that none of them holds, so one row is the least noise.
-    one_row = 2 / min(runs.totals) ** 2
+    first, second = np.bincount(units, terms.first), _by_unit(terms.second, units)
+    squares = float(np.vdot(second, second)) * lost
+    linear = max(float(first @ first) * lost - squares, 0.0)
+    cubes = float(np.vdot(second @ second, second)) * lost**1.5
+    peak = float(np.clip(cubes / squares**1.5, 1 / 8, 1)) if squares > 1e-200 else 1.0
+    smaller, larger = min(runs.totals), max(runs.totals)
+    if larger > _UNEQUAL * smaller:
+        # The smaller sample may lack a rare kind of row by chance. The larger one shows it.
+        part = runs.sample(runs.totals.index(larger))
+        own = float((terms.second[part, part] ** 2).sum()) * lost
+        squares = max(squares, own * (1 + larger / smaller) ** 2)
+    if gap:
+        overall = _carry_over(second, worth)
+        linear *= max(_carry_over(first, worth), overall)
+        squares, worth = squares * overall**2, worth / overall
+    # Neither may hold such a row, so the noise of a row or two is the least that is assumed.
+    one_row = 2 / smaller**2
     squares += one_row**2
-    typical = min(max(cubes / squares, math.sqrt(squares) / 8), math.sqrt(squares))
     # Where the effect is lost in the noise so is its direction, and a typical one stands in.
-    doubt = math.sqrt(2 * squares)
-    along = (linear + doubt * typical) / (max(estimate, 0.0) + doubt) + one_row
-    return estimate, Noise(along, squares, typical * squares, max(worth - 1, 1.0))
+    typical, doubt = peak * math.sqrt(squares), math.sqrt(2 * squares)
+    along = (linear + doubt * typical) / (max(terms.estimate, 0.0) + doubt) + 2 * one_row
+    return Noise(along, squares, typical * squares, max(worth - 1, 1.0))
 
 
 def effect_of(
@@ -205,6 +237,9 @@ def effect_of(
         order = check_order(series_of(runs, paired), _MOST_RUNS)
         runs = runs.merged(_LAST_RESORT if order.dependent else order.n_runs)
     gap = ordered and min(runs.sizes) >= _FEWEST_FOR_GAP
-    estimate, noise = _measure(runs, _units(runs, paired), gap)
-    n_rows = tuple(round(total) for total in runs.totals)
-    return Effect(estimate, kernels, scales, n_rows, noise._replace(extra=extra_variance))
+    units, n_rows = _units(runs, paired), tuple(round(total) for total in runs.totals)
+    terms = _decompose(runs, units, gap)
+    if terms is None:
+        return Effect(math.nan, kernels, scales, n_rows, Noise(math.inf, math.inf, math.inf, 1.0))
+    noise = _noise(runs, terms, units, gap)._replace(extra=extra_variance)
+    return Effect(terms.estimate, kernels, scales, n_rows, noise)

@@ -78,4 +78,5 @@ class Scales(Mapping[str, Any]):
         )
 
     def __repr__(self) -> str:
-        return f"Scales({self._by_name})"
+        with np.printoptions(precision=3, threshold=8, edgeitems=2):
+            return f"Scales({self._by_name})"

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-BLUE, ORANGE, GREY, INK = "#1f6fb2", "#d9622b", "#b9c0c8", "#2b3138"
+BLUE, ORANGE, GOLD, GREY, INK = "#1f6fb2", "#d9622b", "#e0c060", "#b9c0c8", "#2b3138"
 _LONGEST_LABEL = 36
 
 

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from dkt.errors import InputError
 from dkt.report import location_plots, text
 from dkt.report.drawing import can_draw
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from dkt.report.result import Result
 
 _MOST_TABLE_ROWS = 50
+_SETTINGS = {"names", "n_used", "correction", "alpha", "n_resamples", "seed"}
 
 
 @functools.cache
@@ -61,8 +64,15 @@ def page(found: "Result | xr.Dataset") -> str:
         picture = _picture(plot_result, found)
         return _templates().get_template("result.html").render(result=found, picture=picture)
     cells = location_plots.checked(found)
+    # A file gives a list of one back as its entry.
+    aside, reasons, notes = (
+        np.atleast_1d(cells.attrs.get(name, [])).tolist()
+        for name in ("set_aside", "set_aside_reasons", "notes")
+    )
     template = _templates().get_template("locations.html")
     return template.render(
+        cells.attrs if cells.attrs.keys() >= _SETTINGS else {},
+        remarks=text.remarks(zip(aside, reasons, strict=False), notes),
         title=location_plots.summary(cells),
         cells=cells,
         rows=location_plots.ranked(cells, _MOST_TABLE_ROWS),

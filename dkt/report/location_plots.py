@@ -6,7 +6,7 @@ import numpy as np
 
 from dkt.errors import InputError
 from dkt.kernels.distances import Floats
-from dkt.report.drawing import GREY, INK, ORANGE, dress, heading, label, legend, sized
+from dkt.report.drawing import GOLD, GREY, INK, ORANGE, dress, heading, label, legend, sized
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -24,6 +24,8 @@ def checked(found: Any) -> "xr.Dataset":
             f"This {type(found).__name__} is not what a test or dkt.locate returns. Give a Result, "
             f"or a Dataset with {', '.join(FIELDS)}."
         )
+    if "inconclusive" not in found:
+        found = found.assign(inconclusive=found.reject & False)
     return found if found.effect_size.ndim else found.expand_dims("cell")
 
 
@@ -33,10 +35,15 @@ def is_grid(found: "xr.Dataset") -> bool:
 
 def summary(found: "xr.Dataset") -> str:
     count, total = int(found.reject.sum()), int(found.pvalue.notnull().sum())
+    doubted = int(found.inconclusive.sum())
     what = "column" if found.effect_size.dims == ("feature",) else "cell"
-    if not count:
-        return f"No difference found in {total:,} {what}{'s' * (total != 1)}"
-    return f"{count:,} of {total:,} {what}{'s' * (total != 1)} differ{'s' * (count == 1)}"
+    every = f"{total:,} {what}{'s' * (total != 1)}"
+    if count:
+        also = f", and {doubted:,} {'is' if doubted == 1 else 'are'} inconclusive" * bool(doubted)
+        return f"{count:,} of {every} differ{'s' * (count == 1)}{also}"
+    return (
+        f"Inconclusive in {doubted:,} of {every}" if doubted else f"No difference found in {every}"
+    )
 
 
 def ranked(found: "xr.Dataset", count: int) -> list[dict[str, Any]]:
@@ -45,7 +52,10 @@ def ranked(found: "xr.Dataset", count: int) -> list[dict[str, Any]]:
     order = np.argsort(-sizes.values, axis=None, kind="stable")[: min(count, int(sizes.count()))]
     places = np.unravel_index(order, sizes.shape)
     labels = [found[dim].values[at] for dim, at in zip(sizes.dims, places, strict=True)]
-    values = {name: found[name].transpose(*sizes.dims).values[places] for name in FIELDS}
+    values = {
+        name: found[name].transpose(*sizes.dims).values[places]
+        for name in (*FIELDS, "inconclusive")
+    }
     return [
         {"name": _name(sizes.dims, [axis[i] for axis in labels])}
         | {name: column[i].item() for name, column in values.items()}
@@ -62,22 +72,25 @@ def _name(dims: tuple[Any, ...], place: list[Any]) -> str:
 
 def _bars(figure: "Figure | None", found: "xr.Dataset") -> "Figure":
     rows = ranked(found, _MOST_BARS)
-    figure = sized(figure, 7.5, 1.3 + 0.25 * len(rows))
+    figure = sized(figure, 7.5, 1.6 + 0.25 * len(rows))
     axes, places = figure.subplots(), np.arange(len(rows))
-    colours = [ORANGE if row["reject"] else GREY for row in rows]
-    bars = axes.barh(places, [row["effect_size"] for row in rows], 0.7, color=colours)
+    colours = [ORANGE if row["reject"] else GOLD if row["inconclusive"] else GREY for row in rows]
+    bars = axes.barh(places, [max(row["effect_size"], 0) for row in rows], 0.7, color=colours)
     for at, row in enumerate(rows):
         end, shown = (max(row["effect_size"], 0), at), f"{row['effect_size']:.2g}"
         axes.annotate(shown, end, (4, 0), textcoords="offset points", va="center", size=8, c=INK)
     axes.set_yticks(places, [label(row["name"]) for row in rows])
     axes.set_ylim(len(rows) - 0.4, -0.6)
     axes.margins(x=0.1)
+    axes.set_xlim(left=0)
     cut = f", for the {len(rows)} largest" if len(rows) < found.effect_size.count() else ""
     dress(axes, "", f"effect size{cut}")
     axes.tick_params(axis="y", length=0)
-    kinds = {ORANGE: "differs", GREY: "within chance"}
-    if len(set(colours)) == 2:
-        legend(axes, [bars[colours.index(c)] for c in kinds], [*kinds.values()], loc="lower right")
+    kinds = {ORANGE: "differs", GOLD: "inconclusive", GREY: "within chance"}
+    examples = {name: bars[colours.index(c)] for c, name in kinds.items() if c in colours}
+    legend(
+        axes, [*examples.values()], [*examples], loc="lower right", bbox_to_anchor=(1, 1), ncols=3
+    )
     return figure
 
 
@@ -133,7 +146,14 @@ def _map(figure: "Figure | None", found: "xr.Dataset") -> "Figure":
     bar.set_label(f"effect size{over}", fontsize=9, color=INK)
     bar.ax.tick_params(labelsize=8.5, color=GREY, labelcolor=INK)
     bar.ax.spines["outline"].set_visible(False)
-    dress(axes, "Cells that differ are outlined" if reject.any() else "", x_name, y_name)
+    doubted = found.inconclusive.any(others).transpose(vertical, horizontal).values & ~reject
+    rows, columns = np.nonzero(doubted)
+    centres = (across[columns] + across[columns + 1]) / 2, (up[rows] + up[rows + 1]) / 2
+    axes.plot(*centres, ".", color=INK, ms=2 * width, mew=0.5 * width, rasterized=len(rows) > 1000)
+    key = ["Outlined cells differ."] * reject.any().item() + [
+        "Dots mark inconclusive cells."
+    ] * doubted.any().item()
+    dress(axes, " ".join(key), x_name, y_name)
     return figure
 
 

@@ -1,6 +1,7 @@
 """A result in plain words. The text, the HTML and the plots all take their sentences from here."""
 
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from dkt.inference.effect import Effect
@@ -72,8 +73,13 @@ def effect_sentence(result: "Result") -> str:
     stated = f"Effect size {size(estimate)} (95% interval {size(low)} to {size(high)})"
     if low > 0 and (result.reject or result.tolerance):
         return f"{stated}{_likeness(result, estimate)}."
-    bound = "It is at most" if result.reject else "That rules out any above"
-    return f"{stated}. {bound} {size(high)}{_likeness(result, high)}."
+    if result.verdict == "inconclusive":
+        return f"{stated}."
+    bound = f"{size(high)}{_likeness(result, high)}"
+    if not result.reject:
+        return f"{stated}. That rules out any above {bound}."
+    rows = f"{sum(result.effect.n_rows):,} rows"
+    return f"{stated}. It is too small to measure on {rows}, and is at most {bound}."
 
 
 def rows_phrase(result: "Result") -> str:
@@ -89,9 +95,9 @@ def stated_kernel(effect: Effect) -> str:
     return " and ".join(f"{k.family.name}, bandwidth {k.bandwidth:.3g}" for k in effect.kernels)
 
 
-def remarks(result: "Result") -> list[str]:
-    aside = [f"Set aside: {name} ({reason})." for name, reason in result.set_aside]
-    return [printable(remark) for remark in (*aside, *result.notes)]
+def remarks(set_aside: Iterable[tuple[str, str]], notes: Iterable[str]) -> list[str]:
+    aside = [f"Set aside: {name} ({reason})." for name, reason in set_aside]
+    return [printable(remark) for remark in (*aside, *notes)]
 
 
 def describe(result: "Result") -> str:
@@ -101,6 +107,6 @@ def describe(result: "Result") -> str:
         f"{headline(result)} (p = {result.pvalue:.3g}{floor}; alpha = {result.alpha:g}).",
         effect_sentence(result),
         f"{name_of_test(result)} test on {rows_phrase(result)}; {kernels}; seed {result.seed}.",
-        *remarks(result),
+        *remarks(result.set_aside, result.notes),
     ]
     return "\n".join(lines)

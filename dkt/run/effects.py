@@ -22,7 +22,7 @@ from dkt.run.stated import Statement
 from dkt.run.study import Study
 from dkt.summaries.sums import PairSums
 
-_RUNS = 128
+_RUNS = 128  # in all
 
 
 class Encoded(NamedTuple):
@@ -120,7 +120,8 @@ def measure(
     if problem.inputs.groups is not None:
         codes, slots = [own[:, 0] for own in labels], [problem.inputs.groups.count] * len(labels)
     else:
-        groupings = [Grouping.even(len(own), _RUNS) for own in rows[: 1 + two_samples]]
+        samples = rows if two_samples else rows[:1]
+        groupings = [Grouping.even(len(own), _RUNS // len(samples)) for own in samples]
         codes = [np.arange(g.n_items) * g.per // g.every for g in groupings]
         slots = [grouping.n_groups for grouping in groupings]
         if not ordered:

@@ -37,8 +37,9 @@ class Statement(NamedTuple):
             scaling, _, unit, _ = fit_space(rows[::step], self.choice, linear=self.linear)
             if self.pinned is not None:
                 scaling = _divided_by(self.pinned, scaling, self.choice.column_weights)
-        (family,), (bandwidth,) = self.choice.families, np.ravel(self.choice.bandwidth)  # type: ignore[arg-type]
-        kernels, no_sample = (Kernel(family, float(bandwidth) / unit),), np.zeros(0, np.float32)
+        assert not callable(self.choice.bandwidth)
+        (family,), (bandwidth,) = self.choice.families, self.choice.bandwidth
+        kernels, no_sample = (Kernel(family, bandwidth / unit),), np.zeros(0, np.float32)
         return Space(scaling, kernels, unit, no_sample), Scales(self.columns, scaling, unit)
 
 
