@@ -123,6 +123,7 @@ def as_parquet(rows, path):
 
 CONTAINERS = {
     "numpy": lambda rows, _: rows,
+    "list": lambda rows, _: np.where(np.isnan(rows), None, rows).tolist(),
     "masked": lambda rows, _: np.ma.masked_invalid(rows),
     "long": lambda rows, _: rows.astype(np.longdouble) ** 3,
     "dask": lambda rows, _: da.from_array(rows, (25, 1)),
@@ -160,6 +161,17 @@ def test_chunks_change_nothing(test, design, order):
         for a, b in ((x, y), (da.from_array(x, (7, 1)), da.from_array(y, (100, 2))))
     )
     np.testing.assert_allclose(chunked, whole, rtol=1e-10)
+
+
+@pytest.mark.parametrize("value", ["b", None, 1.5])
+def test_objects_are_refused_whatever_they_are(value):
+    objects = np.array(["a"] * 49 + [value], object)
+    both = xr.Dataset({"label": ("t", objects), "size": ("t", np.ones(50))})
+    for x in (objects, both["label"], both):
+        with pytest.raises(dkt.InputError, match="a private test cannot look"):
+            dkt.dpmmd(x, x, epsilon=1)
+    assert dkt.dpmmd(both, both, epsilon=1, exclude="label").n_used == (50, 50)
+    assert dkt.dpmmd(*[pd.Series(objects, dtype=object)] * 2, epsilon=1).n_used == (50, 50)
 
 
 def test_a_bad_value_counts_as_the_centre():

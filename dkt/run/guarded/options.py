@@ -48,7 +48,7 @@ class GuardedOptions(Options):
         if isinstance(self.weights, str):
             check_choice("weights", self.weights, WEIGHTINGS)
         if self.nu is not None:
-            check_number("nu", self.nu, 1, 10**18)
+            check_number("nu", self.nu, 0.5, 10**18)
             if self.combine != "fuse":
                 raise InputError("nu goes with combine='fuse' only. Leave it out.")
 

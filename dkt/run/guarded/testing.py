@@ -1,14 +1,13 @@
 """Carry out a private or a robust test, from its inputs to its decision."""
 
 import math
-from dataclasses import fields
+from collections.abc import Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dkt.data.opening import open_inputs
-from dkt.data.source import DataOptions, Inputs
+from dkt.data.source import Inputs, Source
 from dkt.designs.base import Design
 from dkt.designs.features import Fourier
 from dkt.designs.quadratic import Complete
@@ -21,11 +20,11 @@ from dkt.kernels.distances import Floats
 from dkt.run.checkpoints import resumable
 from dkt.run.execute import Executor, serial_blas
 from dkt.run.guarded import hsic, mmd
+from dkt.run.guarded.opening import open_guarded
 from dkt.run.guarded.options import GuardedOptions, PrivateOptions, RobustOptions
 from dkt.run.guarded.paths import Path, Setting
 from dkt.run.guarded.spaces import public_spaces
 from dkt.run.options import generator, seed_from
-from dkt.run.problem import MOST_COLUMNS
 from dkt.run.rules import check_guarded
 from dkt.run.testing import kernel_weights
 
@@ -40,6 +39,7 @@ _PATHS = {
     ("hsic", "fourier"): hsic.streamed,
 }
 _EXACT_ROWS = {"mmd": 8192, "hsic": 2048}  # up to which "auto" takes every pair
+_EXACT_NUMBERS = 2**25
 _FEATURES = {"mmd": 256, "hsic": 64}
 _LIGHT = 2**21  # numbers, up to which rows in memory are not worth a graph
 
@@ -63,7 +63,7 @@ class Guarded(NamedTuple):
     def statistics(self) -> Floats:
         """The pooled statistic, observed and then resampled. Nothing protects these."""
         options, work = self.setting.options, self.path.work
-        light = sum(source.n_rows * source.width for source in work.sources) <= _LIGHT
+        light = _numbers(work.sources) <= _LIGHT
         with serial_blas():
             summary = self.executor(work, progress=options.progress, light=light)
             rng = generator(self.setting.seed, "resamples")
@@ -72,30 +72,15 @@ class Guarded(NamedTuple):
             return pool(options.combine, each, self.weights, self.nu)
 
 
-def _open(discrepancy: str, x: Any, y: Any, options: GuardedOptions) -> Inputs:
-    match: Any = "features" if discrepancy == "mmd" else "rows"
-    reading = DataOptions(**{f.name: getattr(options, f.name) for f in fields(DataOptions)})
-    private = isinstance(options, PrivateOptions)
-    with np.errstate(all="ignore"):
-        inputs = open_inputs({"x": x, "y": y}, reading, match=match, public=private)
-    for name, reason in inputs.set_aside:
-        if reason == "identifiers":
-            raise InputError(
-                f"Column {name!r} looks like an identifier. Corrupted rows must not decide which "
-                f"columns are tested, so pass exclude={name!r}, or name it in variables."
-            )
-    for source in inputs.sources:
-        if source.n_rows < 2 or not 0 < source.width <= MOST_COLUMNS:
-            raise InputError(
-                f"{source.name} has {source.n_rows:,} rows of {source.width:,} columns. Give at "
-                f"least 2 rows, along the first axis or dim, of 1 to {MOST_COLUMNS:,} columns."
-            )
-    return inputs
+def _numbers(sources: Sequence[Source]) -> int:
+    return sum(source.n_rows * source.width for source in sources)
 
 
-def _design(discrepancy: str, given: Any, n_rows: int) -> Any:
+def _design(discrepancy: str, given: Any, sources: Sequence[Source]) -> Any:
+    n_rows = sum(source.n_rows for source in sources) // (1 if discrepancy == "mmd" else 2)
     if not isinstance(given, Design):
-        return Complete() if n_rows <= _EXACT_ROWS[discrepancy] else Fourier(_FEATURES[discrepancy])
+        small = n_rows <= _EXACT_ROWS[discrepancy] and _numbers(sources) <= _EXACT_NUMBERS
+        return Complete() if small else Fourier(_FEATURES[discrepancy])
     if isinstance(given, Complete) and n_rows > MOST_EXACT_ROWS[discrepancy]:
         raise InputError(
             f"Complete() takes at most {MOST_EXACT_ROWS[discrepancy]:,} rows in this test, and "
@@ -116,10 +101,9 @@ def _check_size(design: Design, kernels: list[tuple[Kernel, ...]]) -> None:
 
 def prepare(discrepancy: str, x: Any, y: Any, options: GuardedOptions) -> Guarded:
     options, executor = resumable(options, x, y)
-    inputs, seed = _open(discrepancy, x, y, options), seed_from(options.rng)
+    inputs, seed = open_guarded(discrepancy, x, y, options), seed_from(options.rng)
     sources, two_samples = inputs.sources, discrepancy == "mmd"
-    n_rows = sum(source.n_rows for source in sources) if two_samples else sources[0].n_rows
-    design = _design(discrepancy, options.design, n_rows)
+    design = _design(discrepancy, options.design, sources)
     resampling = check_guarded(discrepancy, design.name)
     # With no pilot to centre them, rows need all the digits that they were stored with.
     single = isinstance(design, Fourier) and all(source.itemsize <= 4 for source in sources)
