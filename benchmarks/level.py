@@ -69,7 +69,10 @@ def null_problems(discrepancy, n=1024):
     """Each case, with a sampler of its model. A Gaussian model has no sparse case."""
     if discrepancy in ("mmd", "hsic"):
         draws = (normal, partial(sparse, share=0.02), partial(series, correlation=0.8), by_value)
-        return [(two(draw, n), None) for draw in draws]
+        problems = [two(draw, n) for draw in draws]
+        if discrepancy == "hsic":  # two sorted variables would be dependent
+            problems[-1] = lambda rng: (by_value(rng, n), normal(rng, n))
+        return [(problem, None) for problem in problems]
     model = standard_score if discrepancy == "ksd" else dkt.Gaussian([0, 0, 0], 1)
     spike = (against(spiked, n, spiked_score), spiked) if discrepancy == "ksd" else None
     chain = against(series, n, model, correlation=0.8)

@@ -104,8 +104,17 @@ def test_a_changed_rate_of_gaps_is_found(rng):
 
 @pytest.mark.parametrize(
     "bad",
-    [[1.0], [], np.zeros((50, 2)), np.zeros((50, 0)), [[1, 2, 3], [4]], np.ones((50, 3), complex)]
-    + [np.full((50, 3), object()), None, 3.0],
+    [
+        [1.0],
+        [],
+        np.zeros((50, 2)),
+        np.zeros((50, 0)),
+        [[1, 2, 3], [4]],
+        np.ones((50, 3), complex),
+        np.full((50, 3), object()),
+        None,
+        3.0,
+    ],
     ids=range(9),
 )
 def test_unusable_inputs_are_refused(pair, bad):

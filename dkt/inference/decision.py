@@ -13,6 +13,7 @@ from dkt.inference.runs import Runs
 from dkt.inference.signs import Contrast, contrasts, flip_signs
 from dkt.kernels.distances import Floats
 
+_LEEWAY = 1.1  # merged runs may still be correlated by 5%, and then the null is this much wider
 _WIDE_GAP = 4  # runs, for rows that are dependent however far they are merged
 
 
@@ -54,12 +55,15 @@ def by_signs(
     *,
     n_signs: int | None = None,
     spread: Floats | None = None,
+    leeway: float = 1.0,
 ) -> Finding:
     """The wild bootstrap. ``n_signs`` is the number of groups in the smaller sample."""
     how, n_signs = procedure.combination, n_signs or tested[0].n_signs
     remedy = "Give more rows or more groups, or raise alpha."
     require_outcomes(2.0 ** min(n_signs - 1, 64), how.alpha, f"{n_signs} groups of rows", remedy)
     nulls = flip_signs(tested, procedure.draws, rng, sigma=how.normalize == "sigma")
+    for null in nulls:
+        null.statistics[:, 1:] *= leeway
     return Finding(combine(_with_spread(nulls, spread), how), "wild", n_signs)
 
 
@@ -88,7 +92,8 @@ def _resample_runs(
         )
     gap = _WIDE_GAP if order.dependent else int(procedure.ordered)
     tested = contrasts(runs, rng, gap=gap, paired=procedure.paired)
-    return by_signs(tested, procedure, rng, n_signs=min(runs.sizes), spread=spread)
+    leeway = _LEEWAY if order.merged else 1.0
+    return by_signs(tested, procedure, rng, n_signs=min(runs.sizes), spread=spread, leeway=leeway)
 
 
 def decide(

@@ -115,13 +115,15 @@ def product_runs(
         stand_ins = [_stand_ins(side, len(counts), rng) for side in (x, y)]
         surrogate = outer_views(*stand_ins) * np.sqrt(np.outer(counts, counts))
 
-    def pilot_grams() -> Floats:
-        grams = [side.pilot_grams() for side in (x, y)]
-        return outer_views(*(centred(gram, np.ones(gram.shape[1])) for gram in grams))
+    @functools.cache
+    def spread() -> RowSpread:
+        # Under independence the covariance is a Kronecker product. The pilot could not show that
+        # itself, as it seldom holds a row where both variables take a rare value.
+        sides = [RowSpread.of(side.pilot_grams(), two_samples=True) for side in (x, y)]
+        return RowSpread(*(np.outer(a, b).ravel() for a, b in zip(*sides, strict=True)))
 
     heights = [(side.whitening(side.pilot[:, :8]) ** 2).sum(axis=2).mean(axis=1) for side in (x, y)]
     noise = _FEATURE_ROUNDING * 1e-2 * np.outer(*heights).ravel() / counts.sum()
-    spread = _lazy_spread(pilot_grams, (len(counts),))
     gram = _product_grams(products, x, y)
     return Runs(gram, counts, (len(counts),), noise, spread, surrogate=surrogate)
 

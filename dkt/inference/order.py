@@ -18,6 +18,7 @@ from dkt.kernels.distances import Floats
 
 FEWEST_RUNS = 16
 _CORRELATED = 2.0  # z-score of the neighbours' correlation at which runs are merged
+_HINT = 0.8
 _PLAINLY_CORRELATED = 3.5
 _FAR_OUT = 22.0  # minus the log of the chance, under a Gaussian bound, of such a stretch
 _ROWS_OUT = 4.5  # and no fewer rows than this could account for it
@@ -132,7 +133,8 @@ def check_order(series: list[Series], most_runs: int) -> Order:
     finest = max(len(counts) for _, counts in series)
     count = min(finest, most_runs)
     if not correlated(finest) and (count == finest or not correlated(count)):
-        return Order(count)
+        # Too faint a correlation to be sure of would still raise the level; halving costs little.
+        return Order(count // 2 if count >= 4 * FEWEST_RUNS and correlated(count, _HINT) else count)
     while count > FEWEST_RUNS and correlated(count):
         count = max(count // 2, FEWEST_RUNS)
     count = max(count // 2, FEWEST_RUNS)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import blas
 
 from dkt.errors import InputError
 from dkt.kernels.distances import Floats
@@ -39,11 +40,15 @@ def unit_scale(matrices: Floats) -> Floats:
 
 
 def quadratic_forms(matrices: Floats, vectors: Floats) -> Floats:
-    """``z' M z`` for each matrix and each row ``z``, as matrices x rows."""
+    """``z' M z`` for each symmetric matrix and each row ``z``, as matrices x rows."""
     forms = np.empty((len(matrices), len(vectors)))
+    columns = np.ascontiguousarray(vectors, np.float32).T
     for view, (matrix, scale) in enumerate(zip(matrices, unit_scale(matrices), strict=True)):
-        forms[view] = np.einsum("bg,bg->b", vectors @ as_float32(matrix / scale), vectors)
-        forms[view] *= scale
+        halved = as_float32(matrix / scale)
+        halved.flat[:: len(matrix) + 1] /= 2
+        products = blas.strmm(1.0, halved.T, columns)  # one triangle is half the work
+        forms[view] = np.einsum("gb,gb->b", products, columns)
+        forms[view] *= 2 * scale
     return forms
 
 

@@ -26,7 +26,7 @@ class RowSpread(NamedTuple):
     def of(cls, grams: Floats, *, two_samples: bool) -> "RowSpread":
         """Estimate from the inner products between pilot rows."""
         grams, count = grams.astype(np.float64), grams.shape[1]
-        # A row far from all others has features of zero, and so lies as far off as the mean is.
+        # Under a bounded kernel a far row has features of zero: it lies as far off as the mean.
         far = grams.mean(axis=(1, 2)) if two_samples else 0.0
         grams = centred(grams, np.ones(count))
         norms = diagonals(grams)
@@ -129,8 +129,9 @@ def off_diagonal_squares(gram: Floats) -> Floats:
 
 
 def equal_say(gram: Floats) -> Floats:
-    """Weights under which all views vary alike."""
-    size = np.sqrt(off_diagonal_squares(gram))
+    """Weights under which all views vary alike, once centring has spread the diagonal about."""
+    leak = 4 * (diagonals(gram) ** 2).mean(axis=-1)
+    size = np.sqrt(off_diagonal_squares(gram) + leak)
     return np.divide(1, size, out=np.zeros_like(size), where=size > 0)
 
 
