@@ -166,8 +166,11 @@ class Place:
                 raise ValueError(f"{key} is damaged")
         return files
 
-    def write(self, record: Record) -> None:
-        """Replace the record that is here. Whenever this is killed, one of the two is whole."""
+    def write(self, record: Record, *, private: bool = False) -> None:
+        """Replace the record that is here. Whenever this is killed, one of the two is whole.
+
+        On a local disk, only its owner can read one that is ``private``.
+        """
         files, generation = _encode(record), f"save-{uuid.uuid4().hex[:16]}"
         manifest = {
             "kind": record.kind,
@@ -177,7 +180,7 @@ class Place:
         }
         root = {"zarr_format": 3, "node_type": "group", "attributes": {"dkt": manifest}}
         try:
-            self._replace(record.kind, generation, files, json.dumps(root, indent=2).encode())
+            self._replace(manifest, files, json.dumps(root, indent=2).encode(), private)
         except InputError:
             raise
         except Exception as error:
@@ -189,7 +192,10 @@ class Place:
             "is room."
         )
 
-    def _replace(self, kind: str, generation: str, files: dict[str, bytes], root: bytes) -> None:
+    def _replace(
+        self, manifest: dict[str, Any], files: dict[str, bytes], root: bytes, private: bool
+    ) -> None:
+        kind, generation = manifest["kind"], manifest["generation"]
         if not self.remote and not os.path.exists(self.path):
             os.makedirs(self.path, exist_ok=True)
         with self._locked(writing=True):
@@ -201,6 +207,7 @@ class Place:
                 self._fs.pipe_file(f"{self.path}/{_ROOT}", root)
             else:
                 folder = Path(self.path, generation)
+                folder.mkdir(0o700 if private else 0o777)
                 for key, data in (files | {"next": root}).items():
                     _write_durably(folder / key, data)
                 for inner, _, _ in os.walk(folder):

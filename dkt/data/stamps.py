@@ -15,6 +15,7 @@ from dkt.data.locations import enclosing_file, is_url
 from dkt.data.source import Source
 from dkt.data.stored import BLOCK_BYTES, steps
 
+_WEB = ("http://", "https://")
 _VERSIONS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified")
 
 
@@ -42,6 +43,13 @@ def storage_stamp(data: Any, storage_options: Mapping[str, Any] | None, ignore: 
     return digest.hexdigest()
 
 
+def is_vouched_for(data: Any) -> bool:
+    """Whether `storage_stamp` covers all that an input's rows depend on."""
+    if isinstance(data, str | os.PathLike):
+        return not os.fspath(data).startswith(_WEB)
+    return type(data).__module__.startswith("zarr.") and any(_backing(data))
+
+
 def _backing(data: Any) -> Iterator[Any]:
     """The paths, URLs and arrays that an input is known to draw on."""
     if isinstance(data, str | os.PathLike):
@@ -55,8 +63,9 @@ def _backing(data: Any) -> Iterator[Any]:
         store = getattr(data, "store", data)
         while hasattr(store, "_store"):
             store = store._store
-        if hasattr(store, "root"):
-            yield os.path.join(store.root, getattr(data, "path", ""))
+        on_disk = "file" in getattr(getattr(store, "fs", None), "protocol", ())
+        if root := store.path if on_disk else getattr(store, "root", None):
+            yield os.path.join(root, getattr(data, "path", ""))
     elif type(data).__module__.startswith("xarray."):
         yield from _backing(data.encoding.get("source"))
         for variable in getattr(data, "data_vars", {"": data}).values():
@@ -75,7 +84,7 @@ def _backing(data: Any) -> Iterator[Any]:
 def _listing(location: str, options: Mapping[str, Any] | None, ignore: str) -> list[Any]:
     from fsspec import url_to_fs
 
-    if location.startswith(("http://", "https://")):
+    if location.startswith(_WEB):
         return []  # a web server need not list its folders
     remote = is_url(location)
     location = location if remote else enclosing_file(os.path.expanduser(location))[0] or location

@@ -106,7 +106,8 @@ class Watch:
             peak = min(raised, key=lambda peak: (peak.end, -peak.evidence))
             starts = np.vstack([*earlier, before[: peak.end - first]])
             began = _likeliest_start(starts, totals[peak.end - first], peak)
-            state.alarm = Alarm(*marks[peak.end - first - 1, 2:].tolist(), *began)
+            row, batch = marks[peak.end - first - 1, 2:].tolist()
+            state.alarm = Alarm(row, batch, *began)
 
     def _evidence(self, sums: Floats, sizes: tuple[int, int], level: int, index: Any) -> Floats:
         return surprise(sums, *sizes) / self._inflation - window_cost(level, index) - self._cost

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from dkt.data.records import Place, Record
-from dkt.data.stamps import storage_stamp
+from dkt.data.stamps import is_vouched_for, storage_stamp
 from dkt.errors import InputError
 from dkt.run.execute import Executor, execute
 from dkt.run.fingerprints import differing, option_marks, work_marks
@@ -57,10 +57,10 @@ class Saved(NamedTuple):
         return cls(held["seed"], held["options"], held["files"], passes)
 
 
-def _waves(calls: Sequence[Call], first: int) -> Iterator[Sequence[Call]]:
-    """Consecutive calls from ``first`` on, as many at a time as read one wave's rows."""
+def _waves(calls: Sequence[Call], first: int, count: int) -> Iterator[Sequence[Call]]:
+    """Consecutive calls from ``first`` on, as many at a time as read one in ``count`` rows."""
     sizes = [sum(r.stop - r.start for part in call.reads for r in part) for call in calls]
-    most, rows = 1.02 * sum(sizes) / WAVES, 0
+    most, rows = 1.02 * sum(sizes) / count, 0
     for index in range(first, len(calls)):
         if rows and rows + sizes[index] > most:
             yield calls[first:index]
@@ -78,6 +78,8 @@ class Checkpoint:
         files = [storage_stamp(data, options.storage_options, self._place.path) for data in inputs]
         self._saved = Saved(seed_from(options.rng), option_marks(options), files, [])
         self._begun = 0
+        stored = (data for data in inputs if data is not None and not callable(data))
+        self._vouched = all(map(is_vouched_for, stored))
         if not self._place.is_vacant():
             new, self._saved = self._saved, self._place.read({KIND: Saved.from_record})
             if names := differing(self._saved.options, new.options):
@@ -97,24 +99,30 @@ class Checkpoint:
             "it; or, to start afresh, delete it or give another path."
         )
 
+    def _save(self) -> None:
+        self._place.write(self._saved.to_record(), private=True)  # a summary may hold rows
+
     def __call__(self, work: Work, *, progress: bool = False, light: bool = False) -> Any:
         from tqdm.auto import tqdm
 
+        is_pilot = work.name == "pilot"
+        if is_pilot and not self._vouched:  # reading it again is what shows a change in the data
+            return execute(work, light=light)
         index, passes, marks = self._begun, self._saved.passes, work_marks(work)
         self._begun += 1
         if index == len(passes):
             passes.append(Progress(marks))
-            self._place.write(self._saved.to_record())  # finds a bad path before the work
+            self._save()  # finds a bad path before the work
         elif names := differing(passes[index].marks, marks):
             raise self._refusal(_REASONS[names[0]])
         marks, done, total = passes[index]
         count = len(work.calls)
         with tqdm(initial=done, total=count, desc=work.name, disable=not progress) as bar:
-            for wave in _waves(work.calls, done):
+            for wave in _waves(work.calls, done, 1 if is_pilot else WAVES):
                 part = execute(work._replace(calls=wave), light=light)
                 done, total = done + len(wave), total + part if done else part
                 passes[index] = Progress(marks, done, total)
-                self._place.write(self._saved.to_record())
+                self._save()
                 bar.update(len(wave))
         return total
 

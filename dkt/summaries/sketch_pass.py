@@ -77,7 +77,8 @@ class SketchPass(Pass):
                 runs.add(items, numbers)
             blocks.add(items, numbers)
         totals: dict[str, Any] = {"blocks": blocks.total()}
-        return Parts(totals | (runs.totals() if runs else {}))
+        totals.update(runs.totals() if runs else {})
+        return Parts(totals)
 
     def _items(self, start: int, stop: int) -> range:
         """The numbers of the items among some rows."""

@@ -17,7 +17,7 @@ from dkt.inference.whitening import RIDGES, Whitening
 from dkt.kernels.catalogue import FAMILIES, Kernel
 from dkt.kernels.distances import Floats
 from dkt.kernels.scales import stated_bandwidth
-from dkt.kernels.space import KernelChoice, Space, as_items, fit_space
+from dkt.kernels.space import KernelChoice, Space, as_items, distinct, fit_space
 from dkt.summaries.passes import Tools
 from dkt.summaries.sketch_pass import Axes
 
@@ -25,6 +25,7 @@ _MOST_FREQUENCIES = 256
 _FEWEST_FREQUENCIES = 64
 _FREQUENCY_NUMBERS = 2**18
 _AXES_ROWS = 1024
+_GRAIN = 1024  # rows closer than one part in so many of a scale count as repeats
 _BLUR = 0.25  # of the narrowest bandwidth
 
 
@@ -53,7 +54,7 @@ class Basis:
     def tools(self) -> Tools:
         stated = self.space._replace(kernels=(self.stated,))
         waves = _feature_map(stated, Fourier(2 * len(self.frequencies)), self.frequencies)
-        encoder = Encoder((Slot(0, self.space.scaling),), np.float32)
+        encoder = Encoder((Slot(0, self.space.scaling),), self.points.dtype)
         return Tools(encoder, self.features.core, (self.features, waves))
 
     @cached_property
@@ -77,7 +78,14 @@ def _recentred(space: Space, rows: Floats) -> Space:
     scaling = space.scaling
     shift = np.clip(space.sample[:, : len(scaling.centre)], -3, 3).mean(axis=0, dtype=np.float64)
     scaling = scaling._replace(centre=scaling.centre + shift / scaling.factor)
-    return space._replace(scaling=scaling, sample=as_items(rows, scaling, np.float32))
+    return space._replace(scaling=scaling, sample=as_items(rows, scaling, _precision(space)))
+
+
+def _precision(space: Space) -> type[np.floating]:
+    """Where rows repeat, so do their rounding errors, which then never average out. In float32
+    they depend on the length of a run and on the processor, and would pass for a difference."""
+    cells = np.rint(space.sample[:, :-1] * _GRAIN) + 0.0
+    return np.float32 if len(distinct(cells, len(cells))) > 0.99 * len(cells) else np.float64
 
 
 def _stated(space: Space, choice: KernelChoice, n_cells: int) -> Kernel:
@@ -104,9 +112,13 @@ def fit_basis(
     if isinstance(design, Nystrom) and not real_landmarks:
         blur = _BLUR * min(kernel.bandwidth for kernel in space.kernels)
         features = landmark_map(core, synthetic_items(sample, design.landmarks, blur, rng))
+        # Real landmarks are among the rows that set the whitening, which keeps it from trusting a
+        # feature that few rows reach. Without that, power on clustered data falls by a quarter.
+        weighed = np.vstack([sample, features.points])
     else:
-        features = design.feature_map(core, space, sample, rng)
-    geometry = Geometry.fit(features, sample, RIDGES if design.whiten else ())
+        features, weighed = design.feature_map(core, space, sample, rng), sample
+    geometry = Geometry.fit(features, weighed, RIDGES if design.whiten else ())
+    geometry = geometry._replace(pilot=geometry.pilot[:, : len(sample)])
     whitening = geometry.whitening._replace(
         matrices=geometry.whitening.matrices.astype(np.float32).astype(np.float64)  # as saved
     )
@@ -114,7 +126,7 @@ def fit_basis(
     count = min(max(_FREQUENCY_NUMBERS // space.width, _FEWEST_FREQUENCIES), _MOST_FREQUENCIES)
     waves = Fourier(2 * count).feature_map(core, space._replace(kernels=(stated,)), sample, rng)
     return Basis(
-        space._replace(sample=np.zeros((0, space.width + 1), np.float32)),
+        space._replace(sample=np.zeros((0, space.width + 1), sample.dtype)),
         design,
         features.points,
         real_landmarks and isinstance(design, Nystrom),

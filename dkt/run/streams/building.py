@@ -1,6 +1,7 @@
 """Make a sketch from an input, from batches, or from the rows that were appended to an input."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from itertools import chain
@@ -30,13 +31,14 @@ from dkt.summaries.sketch_pass import SketchPass, tally_of
 from dkt.summaries.sums import Parts
 from dkt.summaries.tally import BLOCK, MOST_BLOCKS, RUNS, Tally
 
-FEWEST_ROWS = 64
+FEWEST_ROWS = 100
 FIXED_BY_THE_PILOT = ("design", "kernel", "bandwidth", "standardize", "real_landmarks")
 
 _NO_ROWS = np.zeros(0, np.int64)
 _RUNGS = 8
-_PILOT_SHARE = 8
+_PILOT_SHARE = 12  # leaves samples of one size near enough equal for plain signs
 _LIGHT_NUMBERS = 2**23
+_FEW_ROWS = 512  # for which holding BLAS to one thread would cost more than the pass
 _GATHERED_ROWS = 2**16
 
 
@@ -86,8 +88,8 @@ def survey(
     way = SketchPass((stream,), basis.space.width + 1, left_out, runs, traced, basis.axes)
     work = Work("sketch", partial(way.run, basis.tools), calls_of(way, [source]), [source])
     light = source.n_rows * (64 + source.width) < _LIGHT_NUMBERS
-    with serial_blas():
-        return run(work, progress=options.progress, light=light)  # type: ignore[no-any-return]
+    with serial_blas() if source.n_rows > _FEW_ROWS else nullcontext():
+        return run(work, progress=options.progress, light=light)
 
 
 def runs_over(n_items: int, count: int, order: str, seed: int) -> Grouping:
@@ -117,8 +119,8 @@ def _pilot_strips(source: Source, rng: np.random.Generator) -> list[range]:
     (strips,) = choose_strips([source], rng, pooled=True)
     wanted = source.n_rows // _PILOT_SHARE
     if len(strips) == 1:
-        strips = [range(row, row + 1) for row in range(0, source.n_rows, _PILOT_SHARE)]
-    return [strip[: max(wanted // len(strips), 1)] for strip in strips[:wanted]]
+        return [range(row, row + 1) for row in range(0, wanted * _PILOT_SHARE, _PILOT_SHARE)]
+    return [strip[: max(wanted // len(strips), 1)] for strip in strips]
 
 
 def _first_digest(source: Source, schema: Schema, options: SketchOptions, run: Executor) -> Digest:
@@ -126,7 +128,8 @@ def _first_digest(source: Source, schema: Schema, options: SketchOptions, run: E
     if source.n_rows < FEWEST_ROWS or source.width > MOST_COLUMNS:
         raise InputError(
             f"{source.name} has {source.n_rows:,} rows of {source.width:,} numeric columns. A "
-            f"first sketch takes at least {FEWEST_ROWS} rows and at most {MOST_COLUMNS:,} columns."
+            f"first sketch takes at least {FEWEST_ROWS} rows and at most {MOST_COLUMNS:,} columns. "
+            "If you meant a list of batches, pass iter(batches)."
         )
     design = options.design if isinstance(options.design, FeatureDesign) else Nystrom()
     (choice,) = Problem("mmd", Inputs((source,)), options).choices(_RUNGS, np.float32)

@@ -16,6 +16,7 @@ from dkt.inference.evidence import Geometry, feature_runs
 from dkt.inference.resampling import require_outcomes
 from dkt.inference.runs import RowSpread, Runs, inner_products, run_starts
 from dkt.inference.witness import drift_of, feature_witness
+from dkt.kernels.catalogue import Kernel
 from dkt.kernels.distances import Floats
 from dkt.run.checkpoints import resumable
 from dkt.run.execute import serial_blas
@@ -44,7 +45,7 @@ def _check(options: TestOptions) -> None:
 
 
 def _procedure(basis: Basis, options: TestOptions, fewest_rows: int) -> Procedure:
-    kernels = [(kernel,) for kernel in basis.space.kernels]
+    kernels: list[tuple[Kernel, ...]] = [(kernel,) for kernel in basis.space.kernels]
     weights = kernel_weights(options.weights, kernels)[basis.whitening.kernels]
     weights, alpha = weights / weights.sum(), float(options.alpha)
     share = float(weights.max()) if options.combine == "bonferroni" else 1.0

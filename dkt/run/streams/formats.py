@@ -120,7 +120,10 @@ def sketch_from(record: Record) -> Digest:
         Kernel(family_named(name), bandwidth)
         for name, bandwidth in (*held["kernels"], held["stated_kernel"])
     )
-    no_sample, settings = np.zeros((0, scaling.width + 1), np.float32), dict(held["design"])
+    no_sample, settings = (
+        np.zeros((0, scaling.width + 1), arrays["points"].dtype),
+        dict(held["design"]),
+    )
     design: Any = DESIGNS[settings.pop("name")](**settings)
     basis = Basis(
         Space(scaling, tuple(kernels), held["unit"], no_sample),

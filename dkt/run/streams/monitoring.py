@@ -11,7 +11,6 @@ from dkt.data.source import DataOptions, Source
 from dkt.inference.spacing import Spacing, choose_spacing
 from dkt.inference.watching import Watch, WatchState
 from dkt.kernels.distances import Floats
-from dkt.run.execute import serial_blas
 from dkt.run.options import check_choice, generator
 from dkt.run.streams.building import held, refuse, screen_of, survey
 from dkt.run.streams.digests import Bookmark, Digest, rows_of
@@ -104,8 +103,7 @@ class Watcher:
             traced = range(part.n_rows // BLOCK * BLOCK)
             summary = survey(part, self.reference.basis, options, runs=None, traced=traced)
             blocks = self._jittered(blocks_of(summary), f"block {self.feed.n_blocks}")
-            with serial_blas():
-                self.watch.add(*self._spaced(blocks, first_row + start))
+            self.watch.add(*self._spaced(blocks, first_row + start))
 
     def _spaced(self, blocks: Floats, first_row: int) -> tuple[Floats, NDArray[np.int64]]:
         """The spaced sums that these blocks complete, and where each starts and ends."""

@@ -1,0 +1,29 @@
+"""The calls that wrote the version 1 files beside this one, which must never be written again."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import dkt
+
+FOLDER = Path(__file__).parent
+CHECKPOINTED = {"design": dkt.Nystrom(4), "bandwidth": "median", "rng": 1}
+
+
+def table(seed, n, shift=0.0):
+    """RandomState gives the same numbers in every version of NumPy."""
+    rng = np.random.RandomState(seed)
+    return pd.DataFrame({"size": rng.normal(shift, size=n), "kind": rng.choice(["a", "b"], n)})
+
+
+def write(folder):
+    reference = dkt.sketch(table(0, 600), design=dkt.Nystrom(8), bandwidth="median", rng=0)
+    reference = dkt.sketch(table(0, 240), like=reference)
+    reference.save(folder / "sketch-1.zarr")
+    monitor = dkt.Monitor(reference, alpha=0.05)
+    monitor.catch_up(table(1, 400)[:200])
+    monitor.save(folder / "monitor-1.zarr")
+    dkt.mmd_test(
+        table(2, 40), table(3, 40), checkpoint=folder / "checkpoint-1.zarr", **CHECKPOINTED
+    )

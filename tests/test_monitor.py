@@ -1,0 +1,168 @@
+import itertools
+import json
+
+import numpy as np
+import pytest
+import zarr
+from scipy.signal import lfilter
+
+import dkt
+from dkt.inference.rank_sums import Ranker, surprise
+from dkt.inference.watching import Watch, WatchState, window_cost
+
+SMALL = {"design": dkt.Nystrom(16), "rng": 0}
+
+
+def normal(seed, n, d=2):
+    return np.random.default_rng(seed).standard_normal((n, d))
+
+
+def ar1(seed, n, rho=0.9):
+    return lfilter([np.sqrt(1 - rho**2)], [1, -rho], normal(seed, n), axis=0)
+
+
+@pytest.fixture(scope="module")
+def reference():
+    return dkt.sketch(normal(0, 6000), **SMALL)
+
+
+def test_ranks_match_a_count():
+    old, new = normal(0, 50, 3) * [1e-3, 1, 1e6], normal(1, 7, 3) * [1e-3, 1, 1e6]
+    assert (Ranker(old)(new) == (old[None] < new[:, None]).sum(axis=1) - 25).all()
+
+
+def test_the_tail_bound_holds_and_is_close_against_every_arrangement():
+    sums = np.array([sum(ranks) - 4 * 7.5 for ranks in itertools.combinations(range(16), 4)])
+    values = np.unique(sums)
+    tails, bounds = (sums >= values[:, None]).mean(axis=1), np.exp(-surprise(values, 12, 4))
+    assert (tails <= bounds * (1 + 1e-9)).all()
+    assert (bounds <= 8 * tails).all()
+
+
+def test_the_normal_bound_is_above_the_exact_one():
+    sums = np.linspace(0, 64 * 500 / 2, 50)
+    normal_bound = sums**2 / (2 * 64 * 500 * 565 / 12)
+    assert (surprise(sums, 500, 64) >= 0.99 * normal_bound - 0.04).all()
+
+
+def test_the_shares_of_all_windows_add_up_to_at_most_one():
+    total = sum(np.exp(-window_cost(level, np.arange(10**5))).sum() for level in range(40))
+    assert total == pytest.approx((1 - np.log(16) / np.log(10**5 + 16)) * (1 - 4 / 44))
+
+
+def test_the_evidence_is_that_of_the_best_window_however_blocks_arrive():
+    old, new = normal(0, 200, 1), normal(1, 63, 1)  # too few for a learnt window to end
+    new[30:] += 3
+    scores = [np.column_stack([rows, np.abs(rows)]) for rows in (old, new)]
+    ranks = (scores[0][None] < scores[1][:, None]).sum(axis=1) - 100
+    best = max(
+        surprise(np.abs(ranks[start : start + 4 * 2**level].sum(axis=0)), 200, 4 * 2**level).max()
+        - window_cost(level, start // 2**level)
+        - np.log(4 * 2)
+        for level in range(4)
+        for start in range(0, 64 - 4 * 2**level, 2**level)
+    )
+    for cuts in ([], [1, 2, 17, 40]):
+        watch = Watch(old, 0.01, 1.0, WatchState.empty(1))
+        for part in np.split(new, cuts):
+            watch.add(part, np.zeros((len(part), 4), int))
+        assert watch.state.evidence == pytest.approx(best)
+
+
+def test_a_learnt_witness_finds_a_change_that_is_spread_over_every_coordinate():
+    watch = Watch(normal(0, 4000, 96), 0.01, 0.5, WatchState.empty(96))
+    watch.add(normal(1, 64, 96) + 0.25, np.zeros((64, 4), int))
+    assert watch.state.alarm is not None
+
+
+@pytest.mark.parametrize("draw", [normal, ar1])
+def test_a_change_is_found_and_dated(draw):
+    monitor = dkt.Monitor(dkt.sketch(draw(0, 20_000), **SMALL))
+    rows = draw(1, 20_000)
+    rows[10_000:, 0] += 0.4 if draw is normal else 1.5
+    for batch in np.split(rows, 40):
+        status = monitor.update(batch)
+        assert status.n_rows > 10_000 or not status.alarm
+    assert status.alarm
+    assert status.pvalue <= 0.01
+    assert abs(status.change_row - 10_000) < (status.alarm_row - 10_000) / 2
+    assert status.change_batch == status.change_row // 500
+    assert json.loads(status.to_json())["alarm_batch"] == status.alarm_row // 500
+
+
+def test_a_stream_that_differs_from_its_first_row_is_found(reference):
+    found = [dkt.Monitor(reference).update(1.3 * normal(seed, 2000)) for seed in range(1, 8)]
+    assert all(status.alarm for status in found)
+    assert np.median([status.change_row for status in found]) < 100
+
+
+@pytest.mark.parametrize(
+    ("draw", "rows"), [(normal, 300), (ar1, 5000), (lambda *given: normal(*given) > 2.5, 3000)]
+)
+def test_false_alarms_are_rare_even_with_a_short_reference(draw, rows):
+    def alarm(seed):
+        made = dkt.sketch(draw(seed, rows), **SMALL)
+        return dkt.Monitor(made, alpha=0.05).update(draw(100 + seed, 16_000)).alarm
+
+    assert sum(map(alarm, range(8))) <= 1
+
+
+def test_a_constant_reference_bears_only_itself():
+    monitor = dkt.Monitor(dkt.sketch(np.ones((2000, 2)), **SMALL))
+    assert not monitor.update(np.ones((8000, 2))).alarm
+    assert monitor.update(np.full((200, 2), 1.01)).alarm
+
+
+def test_single_rows_add_up(reference):
+    monitor = dkt.Monitor(reference)
+    for row in normal(1, 100) + 5:
+        status = monitor.update(row[None])
+    assert (status.alarm, status.change_row, status.n_batches) == (True, 0, 100)
+
+
+@pytest.mark.parametrize("draw", [normal, ar1])
+def test_a_saved_monitor_goes_on_as_if_it_had_not_stopped(draw, tmp_path):
+    made, rows = dkt.sketch(draw(0, 6000), **SMALL), draw(1, 8000)
+    rows[3000:] += 1.5
+    steady = dkt.Monitor(made, alpha=0.02)
+    for batch in np.split(rows, [1100, 3050, 3170]):
+        resumed = dkt.Monitor.resume(tmp_path, made, alpha=0.02)
+        assert resumed.update(batch) == steady.update(batch)
+        resumed.save(tmp_path)
+    assert dkt.load(tmp_path).status == steady.status
+    assert steady.status.alarm
+    with pytest.raises(dkt.InputError, match=r"alpha=0\.02"):
+        dkt.Monitor.resume(tmp_path, made, alpha=0.5)
+    with pytest.raises(dkt.InputError, match="another reference"):
+        dkt.Monitor.resume(tmp_path, dkt.sketch(normal(5, 500), **SMALL))
+
+
+def test_it_follows_a_growing_store(reference, tmp_path):
+    store = zarr.create_array(tmp_path, data=normal(1, 1003), chunks=(100, 2))
+    monitor = dkt.Monitor(reference)
+    assert monitor.catch_up(tmp_path) == monitor.catch_up(tmp_path)
+    assert (monitor.status.n_rows, monitor.status.alarm) == (1000, False)
+    store.append(normal(2, 597) + 1)
+    (tmp_path / "c/0/0").write_bytes(b"would fail if it were read")
+    status = monitor.catch_up(tmp_path)
+    assert (status.n_rows, status.alarm) == (1600, True)
+    assert abs(status.change_row - 1003) <= 32
+    with pytest.raises(dkt.InputError, match="does not start with"):
+        monitor.catch_up(normal(3, 2000))
+
+
+def test_a_refused_batch_leaves_no_trace(reference):
+    monitor = dkt.Monitor(reference)
+    before = monitor.update(normal(1, 100))
+    for bad in (normal(2, 100, 3), np.full((100, 2), np.inf), np.full((2, 2), np.inf)):
+        with pytest.raises(dkt.InputError):
+            monitor.update(bad)
+    assert monitor.update(np.zeros((0, 2))) == before
+
+
+@pytest.mark.parametrize(
+    ("rows", "words"), [(normal(0, 110), "needs 16"), (normal(0, 6000).cumsum(axis=0), "or drift")]
+)
+def test_a_reference_that_cannot_calibrate_is_refused(rows, words):
+    with pytest.raises(dkt.InputError, match=words):
+        dkt.Monitor(dkt.sketch(rows, **SMALL))

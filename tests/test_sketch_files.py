@@ -1,0 +1,150 @@
+import json
+import shutil
+
+import fsspec
+import numpy as np
+import pytest
+import zarr
+from scipy.spatial.distance import cdist
+
+import dkt
+from dkt.data import records
+from dkt.run.checkpoints import Saved
+from tests.formats import calls
+
+SMALL = {"design": dkt.Nystrom(8), "bandwidth": "median", "rng": 0}
+ROWS = np.random.default_rng(0).standard_normal((1201, 3))
+
+
+@pytest.fixture(scope="module")
+def made():
+    return dkt.sketch(ROWS, **SMALL)
+
+
+def saved_arrays(path):
+    root = zarr.open_group(path, mode="r")
+    return {name: array[...] for name, array in root[root.attrs["dkt"]["generation"]].arrays()}
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_a_loaded_sketch_gives_the_same_result(made, tmp_path, remote):
+    place = f"memory://{tmp_path.name}/ref.zarr" if remote else tmp_path / "new" / "ref.zarr"
+    (made + made).save(place)
+    made.save(place)
+    first, second = (dkt.mmd_test(s, ROWS[:300] + 0.1, rng=0) for s in (made, dkt.load(place)))
+    assert first.to_json() == second.to_json()
+    filesystem, path = fsspec.url_to_fs(str(place))
+    assert len(filesystem.ls(path)) == 2  # zarr.json and the latest save
+
+
+@pytest.mark.parametrize("real", [False, True])
+def test_rows_are_saved_only_on_request(tmp_path, real):
+    rows = ROWS.copy()
+    rows[12] = 1000  # an outlier in the pilot
+    dkt.sketch(rows, real_landmarks=real, rng=0).save(tmp_path)
+    arrays = saved_arrays(tmp_path)
+    scaled = (rows - arrays["scaling_centre"]) * arrays["scaling_factor"]
+    nearest = cdist(arrays["points"][:, :-1], scaled).min(axis=1)
+    assert (nearest < 1e-3).all() if real else (nearest > 1e-3).all()
+    assert real or np.abs(arrays["points"][:, :-1]).max() < scaled[12].min() / 50
+    assert not any(np.isin(rows, values).any() for values in arrays.values())
+    assert arrays["counts"].min() >= 8
+
+
+def test_no_saved_sum_is_of_a_few_rows(made, tmp_path):
+    few = dkt.sketch(ROWS[:3], like=made)
+    with pytest.raises(dkt.InputError, match="give them away"):
+        few.save(tmp_path)
+    (few + made + few).save(tmp_path)
+    assert saved_arrays(tmp_path)["counts"].min() >= 8
+
+
+def test_a_save_that_dies_at_any_file_leaves_the_old_sketch(made, tmp_path, monkeypatch):
+    made.save(tmp_path)
+    write = records._write_durably
+    for fatal in ("zarr.json", "0", "next"):
+
+        def dying(path, data, fatal=fatal):
+            write(path, data[: len(data) // 2] if path.name == fatal else data)
+            if path.name == fatal:
+                raise KeyboardInterrupt
+
+        monkeypatch.setattr(records, "_write_durably", dying)
+        with pytest.raises(KeyboardInterrupt):
+            (made + made).save(tmp_path)
+        assert dkt.load(tmp_path).n_rows == made.n_rows
+    monkeypatch.undo()
+    (made + made).save(tmp_path)
+    assert dkt.load(tmp_path).n_rows == 2 * made.n_rows
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+@pytest.mark.parametrize("file", ["sums/c/0/0", "sums/zarr.json", "zarr.json"])
+def test_damage_is_found_on_load(made, tmp_path, file):
+    made.save(tmp_path)
+    (path,) = tmp_path.glob(f"save-*/{file}")
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(dkt.InputError, match=f"{file} is damaged"):
+        dkt.load(tmp_path)
+    path.unlink()
+    with pytest.raises(dkt.InputError, match="Cannot read"):
+        dkt.load(tmp_path)
+
+
+def test_a_later_version_is_refused(made, tmp_path):
+    made.save(tmp_path)
+    root = json.loads((tmp_path / "zarr.json").read_text())
+    root["attributes"]["dkt"]["version"] = 2
+    (tmp_path / "zarr.json").write_text(json.dumps(root))
+    with pytest.raises(dkt.InputError, match=r"version 2 .* Upgrade"):
+        dkt.load(tmp_path)
+
+
+def test_a_save_replaces_nothing_but_its_own_kind(made, tmp_path):
+    data = zarr.create_array(tmp_path / "data.zarr", data=ROWS)
+    (tmp_path / "notes.txt").write_text("mine")
+    dkt.Monitor(made).save(tmp_path / "state")
+    for name in ("data.zarr", "notes.txt", "state", "."):
+        with pytest.raises(dkt.InputError, match=r"did not save|holds a monitor"):
+            made.save(tmp_path / name)
+    assert (data[...] == ROWS).all()
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+    with pytest.raises(dkt.InputError, match="No sketch or monitor"):
+        dkt.load(tmp_path / "typo")
+    assert not (tmp_path / "typo").exists()
+
+
+def test_credentials_are_not_saved(tmp_path):
+    made = dkt.sketch(ROWS, storage_options={"secret": "hunter2hunter2"}, **SMALL)
+    made.save(tmp_path / "s")
+    dkt.mmd_test(made, ROWS, checkpoint=tmp_path / "c", storage_options={"key": "hunter2hunter2"})
+    assert not any(b"hunter2" in file.read_bytes() for file in tmp_path.rglob("*.json"))
+
+
+def test_the_version_1_sketch_still_loads_and_adds_up():
+    old = dkt.load(calls.FOLDER / "sketch-1.zarr")
+    again = dkt.sketch(calls.table(0, 240), like=old)._digest.tally
+    for name in ("sums", "waves", "blocks"):
+        np.testing.assert_allclose(
+            getattr(again, name), getattr(old._digest.tally, name), atol=1e-2
+        )
+    assert not dkt.mmd_test(old, calls.table(4, 300), rng=0).reject
+    assert dkt.mmd_test(old, calls.table(4, 300, shift=1.0), rng=0).reject
+
+
+def test_the_version_1_monitor_goes_on():
+    old = dkt.Monitor.resume(calls.FOLDER / "monitor-1.zarr", calls.FOLDER / "sketch-1.zarr")
+    status = old.catch_up(calls.table(1, 400))
+    assert (status.n_rows, status.alarm, status.alpha) == (400, False, 0.05)
+    assert old.update(calls.table(5, 400, shift=3.0)).alarm
+
+
+def test_the_version_1_checkpoint_is_read_and_never_misused(tmp_path):
+    path = shutil.copytree(calls.FOLDER / "checkpoint-1.zarr", tmp_path / "copy")
+    saved = records.Place(path).read({"checkpoint": Saved.from_record})
+    assert saved.seed == 1
+    assert saved.passes[-1].summary.arrays["sums"].counts.sum() == 80
+    with pytest.raises(dkt.InputError, match="is from other values"):
+        dkt.mmd_test(calls.table(2, 40), calls.table(4, 40), checkpoint=path, **calls.CHECKPOINTED)
