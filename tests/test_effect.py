@@ -115,7 +115,7 @@ def test_the_share_needs_no_second_read(rng):
 
     outcome = run_test(pose("mmd", x, y, options), options, watching)
     assert sum(seen) == 100_000
-    assert outcome.effect.n_rows == (1024, 1024)
+    assert outcome.effect.n_rows == (2048, 2048)
 
 
 def test_the_share_is_bounded_in_rows_and_bytes():
@@ -123,7 +123,7 @@ def test_the_share_is_bounded_in_rows_and_bytes():
         x = da.zeros((n_rows, width), chunks=(n_rows // 4, -1), dtype="f4")
         return share_size(pose("mmd", x, x, TestOptions()), tolerance)
 
-    assert [size(n, 4) for n in (100, 10**5, 2 * 10**6, 10**11)] == [200, 2048, 6000, 32_768]
+    assert [size(n, 4) for n in (100, 10**5, 2 * 10**6, 10**11)] == [200, 4096, 6000, 32_768]
     assert [size(10**6, 4, tolerance) for tolerance in (0.1, 0.01, 1e-9)] == [8485, 10_000, 65_536]
     assert size(10**6, 10**5, 1e-9) * 4 * 10**5 <= 2**26
 
@@ -211,6 +211,17 @@ def test_a_gross_late_shift_is_never_within_tolerance(xy):
     for share in (0.03, 0.1):
         y[-int(share * 6000) :] += 10
         assert dkt.mmd_test(x, y, tolerance=1e-4, rng=0).verdict != "no difference"
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+def test_sorted_rows_are_described_as_they_stand(rng, shift):
+    x, y = np.sort(rng.normal(size=(2, 8000)))
+    ordered = dkt.mmd_test(x, y + shift, scales=1, rng=0)
+    assert ordered.effect_size == pytest.approx(true_mmd(1, shift), rel=0.1, abs=0.002)
+    assert ordered.confidence_interval().low < 0  # the trend might be a slow process's chance
+    independent = dkt.mmd_test(x, y + shift, scales=1, order="independent", rng=0)
+    low, high = independent.confidence_interval()
+    assert high - 0.1 < low < true_mmd(1, shift) < high
 
 
 def test_constant_and_tiny_inputs_give_honest_intervals():

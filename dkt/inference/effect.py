@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from scipy import special
 
 from dkt.errors import InputError
-from dkt.inference.order import check_order, series_of
-from dkt.inference.runs import Runs
+from dkt.inference.order import FEWEST_RUNS, Series, check_order, series_of
+from dkt.inference.runs import Runs, merge, run_starts
 from dkt.kernels.catalogue import Kernel
 from dkt.kernels.distances import Floats
 from dkt.kernels.scales import Scales, stated_bandwidth
@@ -28,6 +28,7 @@ __all__ = ["Effect", "Interval", "effect_of", "stated_bandwidth"]
 _MOST_RUNS = 64
 _LAST_RESORT = 8  # runs, for rows that are dependent however far they are merged
 _FEWEST_FOR_GAP = 8
+_TREND = 0.55  # correlation between neighbouring sixteenths of the rows
 _UNEQUAL = 1.5
 _BISECTIONS = 48
 
@@ -84,6 +85,10 @@ class Effect:
         The stated kernel and the scales of its columns: one of each, or for HSIC x's and y's.
     n_rows : tuple
         The rows of each sample that it rests on.
+    cautious : float, optional
+        Set where the rows are sorted or have a trend. The estimate then describes them as they
+        stand, while the p-value and the interval's lower end rest on this value, which takes the
+        trend for chance.
     """
 
     estimate: float
@@ -91,6 +96,11 @@ class Effect:
     scales: tuple[Scales, ...]
     n_rows: tuple[int, ...]
     noise: Noise
+    cautious: float | None = None
+
+    @property
+    def _least(self) -> float:
+        return self.estimate if self.cautious is None else min(self.cautious, self.estimate)
 
     def interval(self, level: float = 0.95) -> Interval:
         """The sizes that are not refuted at this level, on either side."""
@@ -100,14 +110,14 @@ class Effect:
             return Interval(-math.inf, math.inf)
         # An estimate that chance has put below zero is no proof that the size is tiny.
         high = self._size_at(max(self.estimate, 0.0), (1 - level) / 2)
-        low = self._size_at(self.estimate, (1 + level) / 2)
+        low = self._size_at(self._least, (1 + level) / 2)
         return Interval(min(low, self.estimate), high)
 
     def pvalue(self, tolerance: float) -> float:
         """Against the hypothesis that the true size is at most ``tolerance``."""
         if math.isnan(self.estimate):
             return 1.0
-        return self.noise.chance_above(tolerance, self.estimate)
+        return self.noise.chance_above(tolerance, self._least)
 
     def quantiles(self, size: float, chances: Floats) -> Floats:
         """Of the estimate, were this the true size."""
@@ -177,9 +187,9 @@ def _decompose(runs: Runs, units: NDArray[np.int64], gap: bool) -> _Terms | None
 def _carry_over(terms: Floats, n_groups: float) -> float:
     """How much the likeness of neighbouring runs, which no merging ends, adds to a variance."""
     total = np.vdot(terms, terms)
-    # Centring makes independent runs look a little unlike.
-    correlation = np.vdot(terms[1:], terms[:-1]) / total + 1 / n_groups if total else 0.0
-    return 1 + 2 * max(float(correlation), 0.0)
+    correlation = float(np.vdot(terms[1:], terms[:-1]) / total) if total else 0.0
+    # Centring a short series makes its neighbours look less alike than they are.
+    return 1 + 2 * max(correlation + (2 + 3 * correlation) / n_groups, 0.0)
 
 
 def _noise(runs: Runs, terms: _Terms, units: NDArray[np.int64], gap: bool) -> Noise:
@@ -211,6 +221,16 @@ def _noise(runs: Runs, terms: _Terms, units: NDArray[np.int64], gap: bool) -> No
     return Noise(along, squares, typical * squares, max(worth - 1, 1.0))
 
 
+def _has_trend(series: list[Series]) -> bool:
+    grams = (merge(gram[0], run_starts(len(counts), FEWEST_RUNS)) for gram, counts in series)
+    return any(np.trace(gram, 1) > _TREND * np.trace(gram) for gram in grams)
+
+
+def _over_all_pairs(runs: Runs, row_variance: float) -> float:
+    weights = np.repeat([(-1) ** i / total for i, total in enumerate(runs.totals)], runs.sizes)
+    return float(runs.gram[0] @ weights @ weights - row_variance * sum(1 / n for n in runs.totals))
+
+
 def effect_of(
     runs: Runs,
     kernels: tuple[Kernel, ...],
@@ -219,6 +239,7 @@ def effect_of(
     ordered: bool = True,
     paired: bool = False,
     extra_variance: float = 0.0,
+    row_variance: float = 0.0,
 ) -> Effect:
     """Estimate the squared length of one sample's mean, or of the difference between two.
 
@@ -231,10 +252,14 @@ def effect_of(
         independent, and pairs of neighbours are left out.
     extra_variance : float
         Variance of the estimate that the runs do not show, such as that between frequencies.
+    row_variance : float
+        The total variance of one row's features. Without it, the estimate for rows with a trend
+        is too high by this over their number.
     """
-    ordered = ordered and runs.labels is None
+    ordered, trend = ordered and runs.labels is None, False
     if ordered:
-        order = check_order(series_of(runs, paired), _MOST_RUNS)
+        series = series_of(runs, paired)
+        order, trend = check_order(series, _MOST_RUNS), _has_trend(series)
         runs = runs.merged(_LAST_RESORT if order.dependent else order.n_runs)
     gap = ordered and min(runs.sizes) >= _FEWEST_FOR_GAP
     units, n_rows = _units(runs, paired), tuple(round(total) for total in runs.totals)
@@ -242,4 +267,8 @@ def effect_of(
     if terms is None:
         return Effect(math.nan, kernels, scales, n_rows, Noise(math.inf, math.inf, math.inf, 1.0))
     noise = _noise(runs, terms, units, gap)._replace(extra=extra_variance)
+    if trend:
+        # Each run then differs from the rest by design, and leaving out its pairs would bias.
+        estimate = _over_all_pairs(runs, 0.0 if paired else row_variance)
+        return Effect(estimate, kernels, scales, n_rows, noise, terms.estimate)
     return Effect(terms.estimate, kernels, scales, n_rows, noise)

@@ -110,7 +110,8 @@ def _profile(figure: "Figure | None", found: "xr.Dataset", dim: Any) -> "Figure"
     axes, sizes = figure.subplots(), found.effect_size
     axes.stairs(sizes.values.ravel(), edges, fill=True, color=GREY)
     axes.stairs(sizes.where(found.reject).values.ravel(), edges, fill=True, color=ORANGE)
-    dress(axes, "Cells that differ are orange", name, "effect size")
+    axes.stairs(sizes.where(found.inconclusive).values.ravel(), edges, fill=True, color=GOLD)
+    dress(axes, "Cells that differ are orange, and inconclusive ones yellow.", name, "effect size")
     return figure
 
 

@@ -79,6 +79,8 @@ def _evidence(axes: "Axes", result: "Result") -> None:
     if 1 < len(lines) <= len(colours):
         legend(axes, handles, list(lines))
     axes.axhline(result.alpha, color=GREY, linestyle="--", linewidth=1, zorder=0)
+    place = axes.get_yaxis_transform()
+    axes.text(0.01, result.alpha, "alpha", transform=place, va="bottom", size=8, color="#7b848e")
     axes.set(xscale="log", yscale="log", ylim=(1.3, 0.6 / (result.n_resamples + 1)))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter("{x:g}")

@@ -70,16 +70,22 @@ def effect_sentence(result: "Result") -> str:
     estimate, (low, high) = result.effect_size, result.confidence_interval()
     if math.isnan(estimate):
         return "There are too few groups of rows to estimate an effect size."
-    stated = f"Effect size {size(estimate)} (95% interval {size(low)} to {size(high)})"
+    stated, bound = f"Effect size {size(estimate)}", f"{size(high)}{_likeness(result, high)}"
     if low > 0 and (result.reject or result.tolerance):
-        return f"{stated}{_likeness(result, estimate)}."
+        return f"{stated} (95% interval {size(low)} to {size(high)}){_likeness(result, estimate)}."
+    if result.effect.cautious is not None:
+        return f"{stated} for these rows, whose order leaves any size up to {size(high)} possible."
     if result.verdict == "inconclusive":
-        return f"{stated}."
-    bound = f"{size(high)}{_likeness(result, high)}"
+        return f"{stated} (95% interval up to {size(high)})."
     if not result.reject:
-        return f"{stated}. That rules out any above {bound}."
+        return f"{stated}. The 95% interval rules out any above {bound}."
     rows = f"{sum(result.effect.n_rows):,} rows"
-    return f"{stated}. It is too small to measure on {rows}, and is at most {bound}."
+    return f"{stated}, too uncertain on {rows} to tell from 0. It is at most {bound}."
+
+
+def interval_phrase(result: "Result") -> str:
+    low, high = result.confidence_interval()
+    return f"{size(low)} to {size(high)}" if low > 0 else f"at most {size(high)}"
 
 
 def rows_phrase(result: "Result") -> str:

@@ -69,9 +69,9 @@ def _against_tolerance(outcome: Outcome, tolerance: float, plain: Judgement) -> 
     if ruled_out or effect.pvalue(0.0) <= alpha:
         return Judgement("no difference", *found, (note,))
     # The effect size cannot even see a difference that is known to be there.
-    note += " The effect size is too uncertain to set against so small a tolerance: raise it."
-    if outcome.procedure.ordered:
-        note += f" Or it may be the order of the rows that blurs it. {_ways_forward(outcome)}"
+    note += " The effect size is too uncertain to set against so small a tolerance."
+    blurred = effect.cautious is not None or max(outcome.finding.inflation) > 2
+    note += f" {_ways_forward(outcome)}" if blurred else " Raise it, or leave it out."
     return Judgement("inconclusive", *found, (note,))
 
 

@@ -87,8 +87,10 @@ _ENCODINGS: dict[str, Callable[[Study, Sequence[Floats], Sequence[Space]], Encod
 }
 
 
-def _runs(encoded: Encoded, codes: Sequence[Floats], slots: Sequence[int], labelled: bool) -> Runs:
-    """``codes`` has each sample's group numbers, below its entry in ``slots``."""
+def _runs(
+    encoded: Encoded, codes: Sequence[Floats], slots: Sequence[int], labelled: bool
+) -> tuple[Runs, float]:
+    """And a row's variance. ``codes`` has each sample's group numbers, below its ``slots``."""
     core, items, factor = encoded
     firsts, count = np.cumsum([0, *slots]), sum(slots)
     groups = np.concatenate([own + first for own, first in zip(codes, firsts, strict=False)])
@@ -99,7 +101,11 @@ def _runs(encoded: Encoded, codes: Sequence[Floats], slots: Sequence[int], label
     blocks, own = {(0, 0, count, count): totals.between}, {(0, count): totals.own}
     summary = PairSums(blocks, own, totals.squares.sum(axis=1))
     few = items[:: -(-len(items) // SPREAD_ROWS)]
-    return complete_runs(summary, lambda: gram(core, few, few) * factor, slots, labelled=labelled)
+    runs = complete_runs(summary, lambda: gram(core, few, few) * factor, slots, labelled=labelled)
+    with_itself, with_others = (
+        sums[0].sum() / sums[1].sum() for sums in (totals.own, totals.between)
+    )
+    return runs, float(with_itself - with_others)
 
 
 def measure(
@@ -127,6 +133,8 @@ def measure(
         if not ordered:
             codes = [rng.permutation(own) for own in codes]
             codes = codes[:1] * 2 if paired else codes
-    runs = _runs(_ENCODINGS[problem.discrepancy](study, rows, spaces), codes, slots, bool(labels))
+    encoded = _ENCODINGS[problem.discrepancy](study, rows, spaces)
+    runs, variance = _runs(encoded, codes, slots, bool(labels))
     kernels = tuple(space.reported_kernels()[0] for space in spaces)
-    return effect_of(runs, kernels, scales, ordered=ordered, paired=paired), runs
+    effect = effect_of(runs, kernels, scales, ordered=ordered, paired=paired, row_variance=variance)
+    return effect, runs

@@ -20,6 +20,8 @@ Tap = tuple[int, int, Read, Indices]
 """Which part and lane of a call to listen to, what it reads, and the rows to keep."""
 
 _FEWEST_ROWS = 2048
+_NARROW = 24  # columns, beyond which that many rows would slow a small test
+_CHEAP = 2e9  # squared rows times columns, which take a few hundredths of a second
 _MOST_ROWS = 32_768
 _MOST_BYTES = 2**26
 _ROWS_HOWEVER_WIDE = 64
@@ -30,7 +32,10 @@ def share_size(problem: Problem, tolerance: float | None) -> int:
     """Rows in all. Their pairs grow as the rows of the data do, and so cost a fixed part."""
     two_samples = problem.discrepancy == "mmd"
     total = sum(problem.sizes) if two_samples else problem.sizes[0]
-    wanted = min(max(3 * math.sqrt(total), _FEWEST_ROWS), _MOST_ROWS)
+    width = max(source.width for source in problem.sources)
+    fewest = _FEWEST_ROWS // (2 if two_samples and width > _NARROW else 1)
+    cheap = min(total / 8, 2 * _FEWEST_ROWS, math.sqrt(_CHEAP / width))
+    wanted = min(max(3 * math.sqrt(total), fewest, cheap), _MOST_ROWS)
     if tolerance:
         wanted = min(max(2 * wanted, _PRECISION / tolerance), 2 * _MOST_ROWS)
     widths = [source.width * source.itemsize for source in problem.sources]
