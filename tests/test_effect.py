@@ -219,9 +219,9 @@ def test_sorted_rows_are_described_as_they_stand(rng, shift):
     ordered = dkt.mmd_test(x, y + shift, scales=1, rng=0)
     assert ordered.effect_size == pytest.approx(true_mmd(1, shift), rel=0.1, abs=0.002)
     assert ordered.confidence_interval().low < 0  # the trend might be a slow process's chance
-    independent = dkt.mmd_test(x, y + shift, scales=1, order="independent", rng=0)
-    low, high = independent.confidence_interval()
-    assert high - 0.1 < low < true_mmd(1, shift) < high
+    options = {"scales": 1, "order": "independent"}
+    ends = [dkt.mmd_test(x, y + shift, **options, rng=i).confidence_interval() for i in range(20)]
+    assert sum(high - 0.1 < low < true_mmd(1, shift) < high for low, high in ends) >= 17
 
 
 def test_constant_and_tiny_inputs_give_honest_intervals():
