@@ -70,7 +70,7 @@ class Pairing(NamedTuple):
 
         It leaves out each sign's own pairs and, in stored order, those of neighbouring runs.
         """
-        (m, n), gap = self.totals, self.checks_order
+        (m, n), gap = self.totals, int(self.checks_order)
         kept = _apart(self.partners[0], gap) & _apart(self.partners[1], gap)
         size = np.concatenate([self.counts[0] * n, -self.counts[1] * m]) @ self.shares() / (m + n)
         weights: Floats = kept / (size @ kept @ size)
