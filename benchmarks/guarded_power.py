@@ -103,7 +103,7 @@ def _figure(name, panels, xlabel, **axis):
         axes.axhline(ALPHA, color="grey", linestyle=":", linewidth=1)
         axes.set(title=title, xlabel=xlabel, ylabel="Rejection rate", ylim=(-0.03, 1.03), **axis)
         axes.spines[["top", "right"]].set_visible(False)
-        axes.legend(frameon=False, fontsize=8)
+    figure.legend(handles=figure.axes[0].lines[:-1], loc="outside lower center", ncols=4)
     figure.savefig(IMAGES / name, dpi=110)
 
 
@@ -146,7 +146,7 @@ def _under_attack(test, effect, counts, trials, rng):
     }
     if not effect:
         ordinary = {"mmd": dkt.mmd_test, "hsic": dkt.hsic_test}[test]
-        lines[ordinary.__name__] = rate(
+        lines["mmd_test, hsic_test"] = rate(
             lambda x, y, _: ordinary(x, y, n_resamples=RESAMPLES, rng=rng).reject
         )
     return counts, lines
