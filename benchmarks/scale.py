@@ -3,6 +3,7 @@
     python -m benchmarks.scale runs --gigabytes 10 100 1000 --control 100
     python -m benchmarks.scale workers
     python -m benchmarks.scale graph
+    python -m benchmarks.scale model
 
 Every value is a fresh uniform draw, and none is stored. In y, one column is moved by a twentieth
 of a standard deviation, but for the control.
@@ -27,14 +28,16 @@ from xarray.core import indexing
 
 import dkt
 from benchmarks.common import header, machine, median_times, row
+from benchmarks.memory import stores
 from benchmarks.processes import cluster
 from dkt.kernels.hashing import mix
+from dkt.run.execute import execute
 from dkt.run.graph import build_graph
 from dkt.run.layout import lay_out_test
 from dkt.run.memory import in_units
 from dkt.run.options import TestOptions
 from dkt.run.problem import pose
-from dkt.run.tasks import Work, calls_of
+from dkt.run.tasks import Call, Work, calls_of
 
 SHIFT = 0.05 / 12**0.5
 
@@ -143,17 +146,21 @@ def graph_of(paths):
     return build_graph(Work("mmd", layout.survey.run, calls_of(layout.survey, sources), sources))
 
 
+@contextmanager
+def empty_stores(size):
+    """Two Zarr arrays of 64 float32 columns in chunks of 34 MB, of which only metadata exists."""
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [f"{folder}/x.zarr", f"{folder}/y.zarr"]
+        for path in paths:
+            zarr.create_array(path, shape=(int(size / 512), 64), chunks=(2**17, 64), dtype="f4")
+        yield paths
+
+
 def graph(_):
-    print(
-        "Two Zarr arrays of 64 float32 columns in chunks of 32 MB, of which only metadata exists."
-    )
     header("Input", "Tasks", "Built in, s", "On the client", "Pickled")
     for size in (1e12, 1e14, 1e15):
-        with tempfile.TemporaryDirectory() as folder:
-            paths, shape = [f"{folder}/x.zarr", f"{folder}/y.zarr"], (int(size / 512), 64)
-            for path in paths:
-                zarr.create_array(path, shape=shape, chunks=(2**17, 64), dtype="f4")
-            (seconds,) = median_times(partial(graph_of, paths))
+        with empty_stores(size) as paths:
+            (seconds,) = median_times(partial(graph_of, paths), repeats=1)
             tracemalloc.start()
             tasks = graph_of(paths).tasks
             held, _ = tracemalloc.get_traced_memory()
@@ -162,8 +169,34 @@ def graph(_):
         row(in_units(size), f"{len(tasks):,}", f"{seconds:.2f}", *sizes)
 
 
+def constants():
+    """Seconds for a call, for a byte on one thread, and for a task that does nothing."""
+    counts, idle = (2**18, 2**22), Work("idle", lambda *_: 0, [Call(None, ())] * 2000, [])
+    with tempfile.TemporaryDirectory() as folder:
+        small, large = (stores(folder, rows, 2**17) for rows in counts)
+        with cluster(1):
+            tests = [partial(dkt.mmd_test, *paths, rng=0) for paths in (small, large)]
+            short, long, idling = median_times(*tests, partial(execute, idle), repeats=2)
+    per_byte = (long - short) / (512 * (counts[1] - counts[0]))
+    return short - 512 * counts[0] * per_byte, per_byte, idling / len(idle.calls)
+
+
+def model(_):
+    per_call, per_byte, per_task = constants()
+    header("Each call, s", "Each thread, GB/s", "Each task, ms")
+    row(f"{per_call:.2f}", f"{1e-9 / per_byte:.2f}", f"{1e3 * per_task:.2f}")
+    header("Input", "Workers of 4 threads", "Tasks", "Modelled time, s", "Storage must give, GB/s")
+    for size, count in [(1e12, 10), (1e12, 100), (1e13, 100), (1e14, 100), (1e14, 1000)]:
+        with empty_stores(size) as paths:
+            tasks = dkt.plan("mmd", *paths).tasks
+        reading = -(-tasks // (4 * count)) * size / tasks * per_byte
+        seconds = per_call + tasks * per_task + reading
+        cells = f"{count:,}", f"{tasks:,}", f"{seconds:,.0f}", f"{size / reading / 1e9:,.0f}"
+        row(in_units(size), *cells)
+
+
 if __name__ == "__main__":
-    parts = {"runs": runs, "workers": workers, "graph": graph}
+    parts = {"runs": runs, "workers": workers, "graph": graph, "model": model}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("part", choices=parts)
     parser.add_argument("--gigabytes", type=float, nargs="*", default=[10], help="x and y together")
@@ -173,6 +206,6 @@ if __name__ == "__main__":
     parser.add_argument("--workers", type=int, default=2)
     given = parser.parse_args()
     print(machine())
-    if given.part != "graph":
+    if given.part in ("runs", "workers"):
         print(f"{given.columns} columns of {given.dtype}.")
     parts[given.part](given)
