@@ -19,13 +19,13 @@ from dkt.report.result import Result
 def _agg_bandwidths(distances: Distances) -> Floats:
     """From half the smallest distance, or half the 5% quantile where rows nearly coincide, to
     twice the largest."""
-    smallest, low, largest = np.quantile(distances.values, [0, 0.05, 1])
+    smallest, low, largest = distances.quantiles(0, 0.05, 1)
     return np.geomspace((smallest if smallest > low / 4 else low) / 2, 2 * largest, 10)
 
 
 def _fuse_bandwidths(distances: Distances) -> Floats:
     """The paper's kernels are exp(-sqrt(2) u) and exp(-u^2 / 2)."""
-    low, high = np.quantile(distances.values, [0.05, 0.95])
+    low, high = distances.quantiles(0.05, 0.95)
     convention = {"laplace": math.sqrt(0.5), "gaussian": math.sqrt(2)}
     return np.linspace(low / 2, 2 * high, 10) * convention.get(distances.family.name, 1.0)
 

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
 from dkt.inference.resampling import NEAR, Resampled, quadratic_forms, unit_scale
 from dkt.inference.runs import Runs, centred
@@ -69,16 +68,15 @@ def _difference(runs: Runs, partners: NDArray[np.int64], gap: int) -> Contrast:
     """Each sign's group is a share of the mean of x, less a share of the mean of y."""
     gap = _affordable(gap, min(runs.sizes))
     kept = _apart(partners[0], gap) & _apart(partners[1], gap)
-    shares = np.zeros((partners.shape[1], len(runs.counts)))
-    for i, (groups, total) in enumerate(zip(partners, runs.totals, strict=True)):
-        signs = np.flatnonzero(groups >= 0)
-        shares[signs, runs.sample(i).start + groups[signs]] = (-1) ** i / total
-    smaller = min(runs.totals)
-    sparse = csr_array(shares * smaller)
-    sums = np.stack([sparse @ (sparse @ view).T for view in runs.gram]) * kept
+    (m, n), smaller = runs.totals, min(runs.totals)
+    a, b = partners[0], runs.sizes[0] + partners[1]
+    of_x, of_y = (partners >= 0) * np.array([[smaller / m], [smaller / n]])
+    sums = np.empty((len(runs.gram), len(a), len(a)))
+    for view, out in zip(runs.gram, sums, strict=True):
+        half = of_x[:, None] * view[a] - of_y[:, None] * view[b]
+        np.multiply(half.take(a, axis=1) * of_x - half.take(b, axis=1) * of_y, kept, out=out)
     # Under a difference, a group's sum is its size times that difference.
-    m, n = runs.totals
-    size = sparse @ (runs.counts * np.repeat([n, -m], runs.sizes)) / (m + n)
+    size = (of_x * runs.counts[a] * n + of_y * runs.counts[b] * m) / (m + n)
     return Contrast(sums, np.outer(size, size) * kept, runs.noise)
 
 

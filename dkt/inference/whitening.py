@@ -45,7 +45,7 @@ def _largest_eigenvalue(covariance: Floats, root: Floats) -> float:
     for _ in range(8):
         vector = (covariance @ (root @ vector)) @ root
         value = float(np.sqrt(vector @ vector))
-        if value < 1e-12:
+        if value < 1e-9:  # only rounding: the features are constant
             return 0.0
         vector /= value
     return value
@@ -66,8 +66,8 @@ def fit_whitening(metric: Floats, pilot: Floats | None, ridges: Sequence[float])
             matrices.append(root)
             continue
         features = pilot[kernel].astype(np.float64)
-        features -= features.mean(axis=0)
-        covariance = features.T @ features / len(features)
+        mean = np.ones(len(features)) @ features / len(features)
+        covariance = features.T @ features / len(features) - np.outer(mean, mean)
         top = _largest_eigenvalue(covariance, root) or 1.0
         matrices += [_inverse_root(covariance / top + ridge * matrix) for ridge in ridges]
     views = len(matrices) // len(metric)

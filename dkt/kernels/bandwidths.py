@@ -19,6 +19,10 @@ class Distances(NamedTuple):
     family: Family
     width: int
 
+    def quantiles(self, *shares: float) -> Floats:
+        ordered = np.sort(self.values)  # several times faster than np.quantile's selection
+        return np.interp(np.multiply(shares, len(ordered) - 1), np.arange(len(ordered)), ordered)
+
 
 Rule = Callable[[Distances], Sequence[float] | Floats]
 
@@ -37,7 +41,7 @@ def ladder(distances: Distances, rungs: int) -> Floats:
     serves them all.
     """
     exponent = 2 if distances.family.metric == SQUARED else 1
-    low, middle, high = np.quantile(distances.values, [0.01, 0.5, 0.95])
+    low, middle, high = distances.quantiles(0.01, 0.5, 0.95)
     top = math.sqrt(2) * min(high, 100 * middle)  # an outlier among few rows must not stretch it
     doublings = exponent * math.log2(top / max(low / 2, top * 2.0**-12))
     step = math.ceil(doublings / (rungs - 1))
@@ -50,5 +54,5 @@ def median(distances: Distances) -> Floats:
 
 def quantiles(distances: Distances) -> Floats:
     """Eleven bandwidths evenly spaced from the 5% to the 95% quantile of the distances."""
-    low, high = np.quantile(distances.values, [0.05, 0.95])
+    low, high = distances.quantiles(0.05, 0.95)
     return np.unique(np.linspace(low, high, 11))

@@ -70,9 +70,9 @@ def read_only(array: Floats) -> Floats:
 
 def distinct(items: Floats, count: int) -> Floats:
     """The first ``count`` different items, or all that there are."""
-    first: dict[int, int] = {}
+    first: dict[bytes, int] = {}
     for index, item in enumerate(items):
-        first.setdefault(hash(item.tobytes()), index)
+        first.setdefault(item.tobytes(), index)
         if len(first) == count:
             break
     return items[list(first.values())]
