@@ -21,7 +21,7 @@ _MODULES = {
     "designs.thinned": ("Thinned",),
     "discrepancies.models": ("Gaussian",),
     "report.result": ("Result",),
-    "report.guarded": ("PrivateResult",),
+    "report.guarded": ("PrivateResult", "RobustResult"),
     "run.planning": ("Plan",),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
