@@ -45,6 +45,10 @@ class Sketch:
             raise InputError("Only a sketch adds to a sketch. Add dkt.sketch(rows, like=first).")
         return Sketch(self._digest + other._digest)
 
+    def __radd__(self, other: Any) -> "Sketch":
+        """Lets ``sum`` start from 0."""
+        return self if isinstance(other, int) and other == 0 else NotImplemented
+
     def extended(self, data: Any, **options: Any) -> "Sketch":
         """Add the rows that were appended to the input since it was sketched, reading only those.
 

@@ -50,8 +50,12 @@ def test_runs_and_blocks_hold_the_sums_of_the_kernel_at_the_landmarks(reference)
 
 def test_exactly_the_pilot_rows_are_left_out():
     rows = normal(2, 1200)
-    made = dkt.sketch(rows, **SMALL)
-    expected = naive_features(made, np.delete(rows, np.s_[::12], axis=0)).sum(axis=0)
+    made = dkt.sketch(rows, design=dkt.Nystrom(100), real_landmarks=True, rng=0)
+    basis = made._digest.basis  # whose landmarks are the whole pilot
+    pilot = basis.points[:, :-1] / basis.space.scaling.factor + basis.space.scaling.centre
+    left_out = cdist(pilot, rows).argmin(axis=1)
+    assert len(set(left_out % 12)) > 6
+    expected = naive_features(made, np.delete(rows, left_out, axis=0)).sum(axis=0)
     assert_allclose(made._digest.tally.sums.sum(axis=0), expected, atol=1e-2)
     assert dkt.mmd_test(made, rows, rng=0).n_used == (1100, 1200)
 
@@ -117,7 +121,7 @@ def test_extending_reads_only_the_end_of_a_store(tmp_path):
     store.append(rows[4000:])
     for chunk in range(7):
         (tmp_path / f"x.zarr/c/{chunk}/0").write_bytes(b"would fail if it were read")
-    after, added = before.extended(store), before + dkt.sketch(rows[4000:], like=before)
+    after, added = before.extended(store), sum([before, dkt.sketch(rows[4000:], like=before)])
     assert_allclose(after._digest.tally.sums, added._digest.tally.sums)
     assert after.extended(store).n_rows == 5000
     with pytest.raises(dkt.InputError, match="does not start with the 5,000 rows"):

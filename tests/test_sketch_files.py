@@ -40,7 +40,7 @@ def test_a_loaded_sketch_gives_the_same_result(made, tmp_path, remote):
 @pytest.mark.parametrize("real", [False, True])
 def test_rows_are_saved_only_on_request(tmp_path, real):
     rows = ROWS.copy()
-    rows[12] = 1000  # an outlier in the pilot
+    rows[12:24] = 1000 + rows[12]  # outliers, of which exactly one is in the pilot
     dkt.sketch(rows, real_landmarks=real, rng=0).save(tmp_path)
     arrays = saved_arrays(tmp_path)
     scaled = (rows - arrays["scaling_centre"]) * arrays["scaling_factor"]

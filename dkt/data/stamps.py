@@ -14,6 +14,7 @@ from dkt.data.failures import Secrets, attempt, redact
 from dkt.data.locations import enclosing_file, is_url
 from dkt.data.source import Source
 from dkt.data.stored import BLOCK_BYTES, steps
+from dkt.data.tables import is_table
 
 _WEB = ("http://", "https://")
 _VERSIONS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified")
@@ -55,7 +56,7 @@ def _backing(data: Any) -> Iterator[Any]:
     if isinstance(data, str | os.PathLike):
         yield os.fspath(data)
     elif isinstance(data, list | tuple):
-        if data and all(isinstance(item, str | os.PathLike) for item in data):
+        if is_table(data):  # a list of files, and not of labels
             yield from map(os.fspath, data)
     elif isinstance(data, np.memmap) and data.filename:
         yield str(data.filename)

@@ -118,8 +118,10 @@ def _pilot_strips(source: Source, rng: np.random.Generator) -> list[range]:
     """The usual strips, cut down to a small share of the rows."""
     (strips,) = choose_strips([source], rng, pooled=True)
     wanted = source.n_rows // _PILOT_SHARE
-    if len(strips) == 1:
-        return [range(row, row + 1) for row in range(0, wanted * _PILOT_SHARE, _PILOT_SHARE)]
+    if len(strips) == 1:  # at a fixed step, it would take one month out of monthly rows
+        rows = np.arange(wanted) * _PILOT_SHARE + rng.integers(_PILOT_SHARE, size=wanted)
+        return [range(row, row + 1) for row in rows.tolist()]
+    strips = strips[:: -(-len(strips) // wanted)]
     return [strip[: max(wanted // len(strips), 1)] for strip in strips]
 
 
