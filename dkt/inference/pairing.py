@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from dkt.inference.order import FEWEST_RUNS
 from dkt.inference.resampling import require_outcomes
 from dkt.inference.runs import Runs
-from dkt.inference.signs import _apart, _partners
+from dkt.inference.signs import apart, partners_of
 from dkt.kernels.distances import Floats
 
 
@@ -36,7 +36,7 @@ class Pairing(NamedTuple):
         joined = None if labels is None else np.concatenate(labels)
         nothing: Any = None  # the pairing owes nothing to the features
         runs = Runs(nothing, np.concatenate(counts), sizes, nothing, nothing, joined)
-        return cls(counts, _partners(runs, paired, rng), ordered, paired)
+        return cls(counts, partners_of(runs, paired, rng), ordered, paired)
 
     @property
     def n_signs(self) -> int:
@@ -71,7 +71,7 @@ class Pairing(NamedTuple):
         It leaves out each sign's own pairs and, in stored order, those of neighbouring runs.
         """
         (m, n), gap = self.totals, int(self.checks_order)
-        kept = _apart(self.partners[0], gap) & _apart(self.partners[1], gap)
+        kept = apart(self.partners[0], gap) & apart(self.partners[1], gap)
         size = np.concatenate([self.counts[0] * n, -self.counts[1] * m]) @ self.shares() / (m + n)
         weights: Floats = kept / (size @ kept @ size)
         return weights

@@ -30,7 +30,7 @@ class Contrast(NamedTuple):
         return self.sums.sum(axis=(1, 2)) / self.pairs.sum()
 
 
-def _apart(positions: NDArray[np.int64], gap: int) -> NDArray[np.bool_]:
+def apart(positions: NDArray[np.int64], gap: int) -> NDArray[np.bool_]:
     """Which groups are more than ``gap`` apart. -1 is no position."""
     near = np.abs(positions[:, None] - positions) <= gap
     return ~(near & (positions[:, None] >= 0) & (positions >= 0))
@@ -43,11 +43,11 @@ def _affordable(gap: int, n_groups: int) -> int:
 
 def contrast_of(sums: Floats, pairs: Floats, noise: Floats, *, gap: int = 0) -> Contrast:
     """Leave out each group's own pairs and those between groups up to ``gap`` apart."""
-    kept = _apart(np.arange(len(pairs)), _affordable(gap, len(pairs)))
+    kept = apart(np.arange(len(pairs)), _affordable(gap, len(pairs)))
     return Contrast(sums * kept, pairs * kept, noise)
 
 
-def _partners(runs: Runs, paired: bool, rng: np.random.Generator) -> NDArray[np.int64]:
+def partners_of(runs: Runs, paired: bool, rng: np.random.Generator) -> NDArray[np.int64]:
     """For each sign, the group that it takes from each sample, or -1."""
     if paired and runs.labels is None:
         return np.tile(np.arange(runs.sizes[0]), (2, 1))
@@ -67,7 +67,7 @@ def _partners(runs: Runs, paired: bool, rng: np.random.Generator) -> NDArray[np.
 def _difference(runs: Runs, partners: NDArray[np.int64], gap: int) -> Contrast:
     """Each sign's group is a share of the mean of x, less a share of the mean of y."""
     gap = _affordable(gap, min(runs.sizes))
-    kept = _apart(partners[0], gap) & _apart(partners[1], gap)
+    kept = apart(partners[0], gap) & apart(partners[1], gap)
     (m, n), smaller = runs.totals, min(runs.totals)
     a, b = partners[0], runs.sizes[0] + partners[1]
     of_x, of_y = (partners >= 0) * np.array([[smaller / m], [smaller / n]])
@@ -99,7 +99,7 @@ def contrasts(runs: Runs, rng: np.random.Generator, *, gap: int, paired: bool) -
         pairs = np.outer(runs.counts, runs.counts)
         grams = [runs.gram] if runs.surrogate is None else [runs.gram, runs.surrogate]
         return [contrast_of(gram, pairs, runs.noise, gap=gap) for gram in grams]
-    found = [_difference(runs, _partners(runs, paired, rng), gap)]
+    found = [_difference(runs, partners_of(runs, paired, rng), gap)]
     if max(runs.totals) > _UNEQUAL * min(runs.totals):
         found.append(_own_variation(runs, gap))
     return found
