@@ -57,7 +57,7 @@ def _on_threads(work: Work, bar: tqdm) -> Any:
 def compute(work: Work, progress: bool) -> Any:
     """Run on the current `distributed.Client` or the configured scheduler, else on threads."""
     get = dask.base.get_scheduler() or dask.threaded.get
-    client = getattr(get, "__self__", None)
+    client: Any = getattr(get, "__self__", None)
     with tqdm(total=len(work.calls), desc=work.name, unit="task", disable=not progress) as bar:
         if get is dask.threaded.get:
             summary = _on_threads(work, bar)
