@@ -84,6 +84,11 @@ def test_tasks_have_names_and_a_bar_and_leave_nothing(client, stores, capsys):
     until(lambda: is_idle(client))
 
 
+def test_a_relative_path_is_the_clients(client, stores, monkeypatch):
+    monkeypatch.chdir(Path(stores[0]).parent)
+    assert_same(dkt.mmd_test("x.zarr", "y.zarr", rng=1), on_threads(dkt.mmd_test, *stores))
+
+
 def test_everything_listens_on_loopback(client):
     psutil = pytest.importorskip("psutil")
     processes = map(psutil.Process, [os.getpid(), *client.run(os.getpid).values()])

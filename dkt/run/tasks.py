@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import partial
+from math import lcm
 from typing import Any, NamedTuple
 
 from dkt.data.source import Inputs, Source
@@ -69,6 +70,9 @@ def _divide(sources: Sequence[Source], stream: Stream, anchor: int, end: int) ->
     lane = max(stream.lanes, key=lambda lane: chunk_rows(sources[lane.source]) / lane.n_rows)
     cuts, per_item = sources[lane.source].cuts(), lane.n_rows / stream.n_items
     step = _items_per_task(stream, sources, int(chunk_rows(sources[lane.source]) / per_item) or 1)
+    if isinstance(cuts, range) and (period := lcm(cuts.step, anchor)) <= step:
+        # Where both grids meet, no chunk is fetched twice.
+        step = period * max(round(step / period), -(-stream.n_items // (_MOST_TASKS * period)))
     boundaries = [0]
     for target in range(step, end, step):
         at = bisect_left(cuts, stream.row(lane, max(target - anchor, 0)) + 1)
