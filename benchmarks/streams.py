@@ -89,7 +89,7 @@ def power(trials, rows=4000):
 
 
 def size(trials, rows=100_000_000):
-    """The rows are one block, repeated: what a sketch stores does not depend on their values."""
+    """The rows are one block, repeated, since drawing them all would take longer than the pass."""
     import dask.array as da
 
     rng = np.random.default_rng(3)
