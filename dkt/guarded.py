@@ -7,16 +7,19 @@ from dkt.report.guarded import PrivateResult, RobustResult, private_result, robu
 from dkt.run.guarded.options import PrivateOptions, RobustOptions
 from dkt.run.guarded.testing import prepare, run_private, run_robust
 from dkt.run.options import parse
+from dkt.sketchless import require_rows
 
 
 def _private(discrepancy: str, x: Any, y: Any, given: dict[str, Any]) -> PrivateResult:
     options = parse(PrivateOptions, given)
+    require_rows(x=x, y=y)
     test = prepare(discrepancy, x, y, options)
     return private_result(test, options, run_private(test, options))
 
 
 def _robust(discrepancy: str, x: Any, y: Any, given: dict[str, Any]) -> RobustResult:
     options = parse(RobustOptions, given)
+    require_rows(x=x, y=y)
     test = prepare(discrepancy, x, y, options)
     return robust_result(test, options, *run_robust(test, options))
 

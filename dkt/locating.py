@@ -9,7 +9,9 @@ from dkt.data.opening import open_inputs
 from dkt.inference.multiplicity import decide_cells
 from dkt.report.cell_map import cell_map
 from dkt.run.cells import LocateOptions, Search
+from dkt.run.checkpoints import resumable
 from dkt.run.options import parse, seed_from
+from dkt.sketchless import require_rows
 from dkt.version import __version__
 
 
@@ -32,6 +34,8 @@ def locate(x: Any, y: Any, **options: Any) -> xr.Dataset:
         rows.
     rng : int or Generator, optional
         For one seed the answer is the same, however the data are chunked and wherever it runs.
+    checkpoint : path or URL, optional
+        Where to save the sums as the pass goes, so that the same call can go on after a kill.
     **options
         See docs/locate.md for the rest.
 
@@ -51,10 +55,11 @@ def locate(x: Any, y: Any, **options: Any) -> xr.Dataset:
     >>> dkt.locate(x, y, rng=0).reject.values
     array([False, False, False,  True, False])
     """
-    parsed = parse(LocateOptions, options)
+    require_rows(x=x, y=y)
+    parsed, run = resumable(parse(LocateOptions, options), x, y)
     seed = seed_from(parsed.rng)
     inputs = open_inputs({"x": x, "y": y}, parsed, match="features", paired=bool(parsed.paired))
-    search = Search(inputs, parsed, seed)
+    search = Search(inputs, parsed, seed, run)
     found = decide_cells(search.evidence(), parsed.draws, parsed.correction, parsed.alpha)
     otherwise = "inconclusive" if found.inconclusive.any() else "no difference"
     attrs = {

@@ -19,6 +19,7 @@ import dkt
 from dkt.data.bands import bands
 from dkt.data.opening import open_inputs
 from dkt.data.source import DataOptions
+from dkt.run import cells
 
 
 def grid(values):
@@ -219,3 +220,53 @@ def test_flights_differ_most_in_their_delays():
     ranked = found["effect_size"].to_series().sort_values(ascending=False).index
     assert "dep_delay" in ranked[:3]
     assert "origin" in ranked[-3:]
+
+
+@pytest.mark.parametrize("options", [{}, {"order": "independent"}, {"groups": "site"}])
+def test_a_checkpoint_changes_no_answer(options, tmp_path):
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame({"size": rng.normal(size=400), "kind": rng.choice(["a", "b"], 400)})
+    x["site"] = np.arange(400) // 10
+    y, path = x.assign(size=rng.normal(size=400) + 1), tmp_path / "state"
+    first, again = (dkt.locate(x, y, checkpoint=path, **options) for _ in range(2))
+    xr.testing.assert_identical(first, again)
+    xr.testing.assert_allclose(first, dkt.locate(x, y, rng=first.attrs["seed"], **options))
+    with pytest.raises(dkt.InputError, match="other values"):
+        dkt.locate(x, y.assign(size=y["size"] + 1), checkpoint=path, **options)
+
+
+def test_a_checkpoint_resumes_the_pass(tmp_path, monkeypatch):
+    monkeypatch.setattr(cells, "STRIP_CELLS", 16)
+    monkeypatch.setattr(cells, "BAND_COLUMNS", 16)
+    x, y = da.from_array(np.random.default_rng(0).normal(size=(2, 300, 48)), (1, 300, 16))
+    summed, summarise, most = [], cells.summarise_cells, 4
+
+    def counting(stretch, *rest):
+        if len(summed) == most:
+            raise RuntimeError("stopped")
+        summed.append(stretch)
+        return summarise(stretch, *rest)
+
+    whole = dkt.locate(x, y, rng=0)
+    monkeypatch.setattr(cells, "summarise_cells", counting)
+    with pytest.raises(RuntimeError, match="stopped"):
+        dkt.locate(x, y, rng=0, checkpoint=tmp_path / "state")
+    most = None
+    xr.testing.assert_allclose(dkt.locate(x, y, checkpoint=tmp_path / "state"), whole)
+    assert len(summed) == 6  # three bands of two samples, each summed once
+
+
+def test_a_checkpoint_has_a_widest_input(tmp_path):
+    x = da.zeros((100, cells.MOST_SAVED_COLUMNS + 1))
+    with pytest.raises(dkt.InputError, match="65,536 columns"):
+        dkt.locate(x, x, checkpoint=tmp_path / "state")
+
+
+def test_calls_that_need_rows_refuse_a_sketch(tmp_path):
+    x = np.random.default_rng(0).normal(size=(300, 2))
+    (made := dkt.sketch(x, rng=0)).save(tmp_path / "x.zarr")
+    calls = {dkt.locate: {}, dkt.dpmmd: {"epsilon": 1}, dkt.dchsic: {"corrupted": 1}}
+    for call, needed in calls.items():
+        for sketch in (made, tmp_path / "x.zarr"):
+            with pytest.raises(dkt.InputError, match="y is a sketch"):
+                call(x, sketch, **needed)

@@ -5,7 +5,7 @@ sums of a band are then cut into strips of cells, and a task tests each strip.
 """
 
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -27,9 +27,11 @@ from dkt.inference.multiplicity import CORRECTIONS
 from dkt.inference.pairing import Pairing
 from dkt.inference.resampling import require_outcomes
 from dkt.kernels.distances import Floats
+from dkt.run.execute import Executor, execute
 from dkt.run.options import check_choice, check_number, generator
 from dkt.run.pilot import choose_strips
 from dkt.run.stages import Stages, add
+from dkt.run.tasks import Call, Read, Work
 from dkt.summaries.cell_sums import CellMap, Stretch, summarise_cells
 from dkt.summaries.sums import Parts
 
@@ -38,6 +40,8 @@ MOST_RESAMPLES = 100_000
 STRIP_CELLS = 4096
 BAND_COLUMNS = 2**17
 """The widest band, whose sums take 870 MB with runs of up to 1,024 rows."""
+MOST_SAVED_COLUMNS = 2**16
+"""A checkpoint gathers the sums of every band in one process."""
 
 _MOST_PIECES = 64  # of one sample, that a strip's task takes without adding them up first
 
@@ -51,6 +55,7 @@ class LocateOptions(DataOptions):
     paired: bool = False
     rng: Any = None
     progress: bool = False
+    checkpoint: Any = None
 
     def __post_init__(self) -> None:
         check_choice("correction", self.correction, CORRECTIONS)
@@ -119,6 +124,12 @@ def _fit(band: int, spans: NDArray[np.int64], key: int, *rows: Floats) -> Parts:
     return Parts({band: fitted})
 
 
+def _sum_in_band(maps: Mapping[int, CellMap], job: tuple[int, Stretch], blocks: Any) -> Parts:
+    band, stretch = job
+    sums = summarise_cells(stretch, maps[band], *blocks[0])
+    return Parts({(band, *key): array for key, array in sums.arrays.items()})
+
+
 def _cut(kind: str, cells: slice, sums: Parts) -> Parts:
     """The counts, and the sums of some cells of one kind."""
     return Parts(
@@ -149,9 +160,17 @@ def _no_evidence(_: Parts) -> Evidence:
 class Search:
     """The search of two opened samples for the cells in which they differ."""
 
-    def __init__(self, inputs: Inputs, options: LocateOptions, seed: int) -> None:
-        self._inputs, self._options, self._seed = inputs, options, seed
+    def __init__(
+        self, inputs: Inputs, options: LocateOptions, seed: int, run: Executor = execute
+    ) -> None:
+        self._inputs, self._options, self._seed, self._run = inputs, options, seed, run
         self._groupings = self._group()
+        savable = MOST_SAVED_COLUMNS * RUNS // max(self._groupings[0].n_groups, RUNS)
+        if options.checkpoint is not None and inputs.sources[0].width > savable:
+            raise InputError(
+                f"checkpoint can hold the sums of {savable:,} columns, and there are "
+                f"{inputs.sources[0].width:,}. Leave it out, or search a part of them at a time."
+            )
         most = BAND_COLUMNS
         if self._groupings[0].scattered:  # each stretch then has sums for every group
             most //= 8 * -(-self._groupings[0].n_groups // RUNS)
@@ -204,6 +223,28 @@ class Search:
             scales[band.cells[band.spans == 1]] = np.where(factor < 1e149, 1 / factor, 0)
         return scales
 
+    def _stretches(self, band: _Band, sample: int) -> Iterator[Stretch]:
+        check, gaps = band.screens[sample].check, self._options.nan_policy != "raise"
+        for start, stop in stretches(band.sources[sample]):
+            yield Stretch(sample, range(start, stop), self._groupings[sample], check, gaps)
+
+    def _saved_sums(self) -> list[Parts]:
+        """The summary of each band, from a pass that a checkpoint can stop and resume."""
+        labels, calls = self._inputs.groups, []
+        sources = list(labels.codes if labels else ())
+        for index, band in enumerate(self._bands):
+            for sample, source in enumerate(band.sources):
+                lanes = [len(sources), sample] if labels else [len(sources)]
+                sources.append(source)
+                for stretch in self._stretches(band, sample):
+                    reads = (Read(lane, stretch.rows.start, stretch.rows.stop) for lane in lanes)
+                    calls.append(Call((index, stretch), (tuple(reads),)))
+        work = Work("locate", partial(_sum_in_band, self._maps), calls, sources)
+        by_band: list[dict[Any, Floats]] = [{} for _ in self._bands]
+        for key, array in self._run(work, progress=self._options.progress).arrays.items():
+            by_band[key[0]][key[1:]] = array
+        return list(map(Parts, by_band))
+
     def _summarise(self, stages: Stages, index: int) -> list[TaskRef]:
         """The steps whose sum is the summary of one band."""
         band, labels, sums = self._bands[index], self._inputs.groups, []
@@ -212,10 +253,8 @@ class Search:
             zip(band.sources, self._groupings, strict=True)
         ):
             lanes, steps = [source, *(labels.codes[sample : sample + 1] if labels else ())], []
-            check, gaps = band.screens[sample].check, self._options.nan_policy != "raise"
-            for start, stop in stretches(source):
-                stretch = Stretch(sample, range(start, stop), grouping, check, gaps)
-                recipes = [lane.rows(start, stop) for lane in lanes]
+            for stretch in self._stretches(band, sample):
+                recipes = [lane.rows(stretch.rows.start, stretch.rows.stop) for lane in lanes]
                 steps.append(stages.read("sum", partial(summarise_cells, stretch), recipes, cells))
                 stages.keep(stages.step("count", _no_evidence, steps[-1]))
             sums += stages.added(steps, 1 if grouping.scattered else _MOST_PIECES)
@@ -229,8 +268,9 @@ class Search:
         how = _Resampling(
             self._seed, options.draws, options.alpha, labels is not None, ordered, options.paired
         )
+        saved = None if options.checkpoint is None else self._saved_sums()
         for index, band in enumerate(self._bands):
-            sums = self._summarise(stages, index)
+            sums = [stages.value("sums", saved[index])] if saved else self._summarise(stages, index)
             kinds = {"numbers": band.spans == 1, "categories": band.spans > 1} if resample else {}
             for kind, chosen in kinds.items():
                 cells = band.cells[chosen]
