@@ -128,3 +128,20 @@ def test_drift_shows_where_a_change_begins(rng):
     edges, values = dkt.mmd_test(x, y, rng=0).drift[1]
     assert edges[np.argmax(-np.diff(values)) + 1] == 8000
     assert dkt.mmd_test(x, y, order="independent", rng=0).drift == ()
+
+
+@pytest.mark.parametrize("gap", [None, np.nan])
+@pytest.mark.parametrize("columns", [["size", "kind"], ["kind"], "kind"])
+def test_a_text_column_of_gaps_is_still_text(rng, columns, gap):
+    x = pd.DataFrame({"size": rng.normal(size=300), "kind": rng.choice(["a", "b"], 300)})
+    y = x.assign(kind=[None, "a", "a"] * 100)
+    result, alone = dkt.mmd_test(x[columns], y[columns], rng=0), y[:1].assign(kind=gap)
+    assert_allclose(result.witness(alone[columns]), result.witness(y[columns])[:1], rtol=1e-4)
+    with pytest.raises(dkt.InputError, match="kind"):
+        result.witness(alone.assign(kind=1.5)[columns])
+
+
+def test_plain_rows_follow_a_test_along_a_named_dimension(rng):
+    x = xr.DataArray(rng.normal(size=(2, 300)), dims=("feature", "time"))
+    result = dkt.mmd_test(x, x + 1, dim="time", rng=0)
+    assert_allclose(result.witness(x.values.T[:3]), result.witness(x)[:3], rtol=1e-4)

@@ -11,9 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.data.combining import Transformed, take_columns
+from dkt.data.containers import open_container
 from dkt.data.opening import open_inputs
 from dkt.data.scanning import scan, stretches
 from dkt.data.source import DataOptions, Source, Variable
+from dkt.data.tables import is_table
 from dkt.discrepancies.items import Screen
 from dkt.errors import InputError
 from dkt.inference.witness import Witness
@@ -87,6 +89,23 @@ def _lazily(source: Source, score: Callable[..., Floats]) -> Any:
     return dask.array.Array(graph, name, (tuple(b - a for a, b in spans),), dtype=np.float64)
 
 
+def _names_dims(data: Any, storage_options: Mapping[str, Any] | None) -> bool:
+    if is_table(data, storage_options or {}):
+        return False
+    fields = open_container("rows", data, storage_options)[0].fields
+    return any(field.dims for field in fields.values())
+
+
+def _with_text(data: Any, options: DataOptions, is_text: Mapping[str, bool]) -> Source:
+    """A column of gaps takes its kind from the other table, so open this beside a made-up one."""
+    import pandas as pd
+
+    cells = {name: "level" if text else np.nan for name, text in is_text.items()}
+    model: Any = pd.DataFrame(cells, index=[0, 1])
+    model = model.iloc[:, 0] if getattr(data, "ndim", 2) == 1 else model
+    return open_inputs({"the test": model, "rows": data}, options, match="features").sources[1]
+
+
 def _same_cells(a: Variable, b: Variable) -> bool:
     if (a.width, a.span) != (b.width, b.span):
         return False
@@ -112,8 +131,14 @@ class Scorer:
             hasattr(data, attribute) for attribute in ("columns", "data_vars", "array_keys")
         )
         by_name = may_have_names and (len(names) > 1 or self.chosen)
-        options = DataOptions(self.dim, names if by_name else None, storage_options=storage_options)
+        dim = self.dim if self.dim is not None and _names_dims(data, storage_options) else None
+        options = DataOptions(dim, names if by_name else None, storage_options=storage_options)
         (source,) = open_inputs({"rows": data}, options, match="features").sources
+        text = {variable.name for variable in self.variables if variable.span > 1}
+        is_text = {v.name: v.name in text if by_name else bool(text) for v in source.variables}
+        unsure = any(is_text[v.name] and v.span == 1 for v in source.variables)
+        if unsure and is_table(data, storage_options or {}):
+            source = _with_text(data, options, is_text)
         found = {variable.name: variable for variable in source.variables}
         if by_name and found.keys() == set(names):
             ends = dict(zip(found, np.cumsum([v.width for v in found.values()]), strict=True))
