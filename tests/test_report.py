@@ -212,3 +212,12 @@ def test_a_report_needs_no_matplotlib(results, monkeypatch):
     monkeypatch.setattr("dkt.report.html.can_draw", lambda: False)
     document = page(results["differ"])
     assert "x and y differ" in document and "<img" not in document
+
+
+def test_advice_against_a_sketch_can_be_followed():
+    x, y = np.random.default_rng(0).normal(size=(2, 2000))
+    x, y, options = np.sort(x), y + 0.5, {"order": "independent", "rng": 0}
+    result = dkt.mmd_test(dkt.sketch(x, rng=0), y, **options)
+    assert result.verdict == "inconclusive" and "make the sketch again" in str(result)
+    assert "paired=" not in str(result) and "groups=" not in str(result)
+    assert dkt.mmd_test(dkt.sketch(x, **options), y, **options).reject

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dkt.data.schema import NAME as SKETCH
 from dkt.kernels.distances import Floats
 from dkt.run.outcome import Outcome
 
@@ -36,6 +37,14 @@ def _doubt_note(outcome: Outcome) -> str:
 
 
 def _ways_forward(outcome: Outcome) -> str:
+    sketched = [name.endswith(f" ({SKETCH})") for name in outcome.inputs]
+    if any(sketched):  # a sketch's runs were fixed when it was made
+        which = "both sketches" if all(sketched) else "the sketch"
+        rows = "" if all(sketched) else " Rows tested against it need that option too."
+        return (
+            f"If the order of the rows means nothing, make {which} again with "
+            f"order='independent'.{rows}"
+        )
     paired = ", paired=True if x and y follow one clock" if outcome.test == "mmd" else ""
     return (
         f"Use order='independent' if the order of the rows means nothing{paired}, or groups= to "
