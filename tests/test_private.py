@@ -4,9 +4,11 @@ import json
 import logging
 import math
 import random
+import traceback
 import warnings
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,6 +18,7 @@ from scipy import stats
 
 import dkt
 from benchmarks.guarded_audit import audit
+from dkt.data.failures import attempt
 from dkt.inference import privacy
 from tests.guarded_tools import PATHS, PRIVATE, differing_rows, null_rows, prepared
 
@@ -252,3 +255,45 @@ def test_a_checkpoint_is_written_only_when_asked_for(tmp_path):
     assert not list(tmp_path.iterdir())
     assert dkt.dpmmd(x, y, unprotected_checkpoint=True, design="fourier", **options).reject
     assert (tmp_path / "state").exists()
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [(1, 10**400), ([1.0], [-(10**400)]), (["1.5"], ["abc"]), (["1.5"], [None]), ("1.5", None)],
+    ids=["huge", "huge in a row", "word", "gap in a row of text", "gap in text"],
+)
+def test_no_value_in_a_list_changes_how_it_is_read(usual, odd):
+    one, other = (
+        vars(dkt.dpmmd([first] + [usual] * 49, [usual] * 50, epsilon=1, n_resamples=19))
+        for first in (usual, odd)
+    )
+    assert {key for key in one if one[key] != other[key]} <= {"reject", "verdict"}
+
+
+@pytest.mark.parametrize("word", ["1.5", "abc"])
+def test_a_list_of_mixed_types_is_refused_whatever_its_values(word):
+    with pytest.raises(dkt.InputError, match="mixes text"):
+        dkt.dpmmd([[word]] + [[1]] * 49, [[1]] * 50, epsilon=1)
+
+
+@pytest.mark.parametrize("test", PRIVATE)
+@pytest.mark.parametrize("kind", ["first column", "later column", "array", "store"])
+def test_a_failed_read_quotes_nothing(test, kind, tmp_path, monkeypatch):
+    secret = "diagnosis".upper()
+
+    def fail(*_):
+        raise ValueError(secret)
+
+    if kind == "array":
+        x = da.zeros((50, 2)).map_blocks(fail, meta=np.empty((0, 0)))
+    elif kind == "store":
+        x = zarr.create_array(tmp_path / "x", data=np.ones((50, 2)))
+        monkeypatch.setattr("dkt.data.zarr_chunks.attempt", lambda *_, **__: attempt(fail, "x"))
+    else:
+        last = f"{secret},1" if kind == "first column" else f"1,{secret}"
+        (path := tmp_path / "x.csv").write_text("a,b\n" + "1.5,2.5\n" * 99 + last)
+        x = dd.read_csv(path, dtype=float)
+    with pytest.raises(dkt.InputError, match="withholds the cause") as caught:
+        PRIVATE[test](x, x, epsilon=1)
+    assert caught.value.__context__ is None
+    assert secret not in "".join(traceback.format_exception(caught.value))

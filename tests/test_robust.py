@@ -155,3 +155,46 @@ def test_lost_chunks_are_not_read_as_rows(tmp_path):
     store[:50] = 1
     with pytest.raises(dkt.InputError, match="absent"):
         dkt.dcmmd(store, np.ones((100, 2)), corrupted=1)
+
+
+@pytest.mark.parametrize("as_csv", [False, True])
+def test_a_corrupted_row_cannot_bring_dates_into_the_test(as_csv, tmp_path):
+    x, y = np.random.default_rng(0).normal(size=(2, 200))
+    old = pd.DataFrame({"year": 2023, "month": 5, "day": 9, "sale_date": 20230509, "value": x})
+    new = old.assign(year=2024, sale_date=20240509, value=y)
+    for spoilt in ([], ["year"], ["sale_date"]):
+        rows = new.copy()
+        rows.loc[0, spoilt] = 0
+        rows.to_csv(path := tmp_path / "rows.csv", index=False)
+        result = dkt.dcmmd(old, path if as_csv else rows, corrupted=1, rng=0)
+        assert [name for name, _ in result.set_aside] == ["year", "month", "day", "sale_date"]
+        assert not result.reject
+    assert dkt.dcmmd(old, new, corrupted=1, variables=["year", "value"], rng=0).reject
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        {"created": 1_700_000_000 + np.arange(100) // 2},
+        {"when": ["2024-01-31", "2024-02-01"] * 50},
+        {"user_id": [1, *range(1, 100)]},
+    ],
+)
+def test_only_a_name_or_a_type_sets_a_column_aside(column):
+    frame = pd.DataFrame({"value": np.zeros(100), "seen": pd.Timestamp("2024-01-31")} | column)
+    (name,) = column
+    with pytest.raises(dkt.InputError, match=f"exclude='{name}'"):
+        dkt.dcmmd(frame, frame, corrupted=1)
+    assert dkt.dcmmd(frame, frame, corrupted=1, exclude=name).set_aside == (("seen", "dates"),)
+
+
+@pytest.mark.parametrize(
+    ("test", "needed"), [(dkt.dcmmd, {"corrupted": 1}), (dkt.dphsic, {"epsilon": 1})]
+)
+def test_results_say_when_unit_scale_was_assumed(test, needed):
+    x, y = 1000 * null_rows(np.random.default_rng(0), 100)
+    needed = needed | {"n_resamples": 19}
+    assert "unit scale" in (text := str(test(x, y, **needed))) and "give scale" in text
+    for given in ({"scale": 1000}, {"scale": [900, 1100]}, {"bandwidth": 1000}):
+        assert "unit scale" not in str(test(x, y, **needed, **given))
+    assert not test(x.astype(str), y.astype(str), **needed).unit_scale

@@ -18,6 +18,10 @@ _USER = re.compile(r"(?<=://)[^/\s]*@")
 _QUERY = re.compile(r"(://[^\s?]*)\?[^\s'\"]*")
 
 
+class ReadError(InputError):
+    """A reader failed. The message quotes it, and so may quote what it was reading."""
+
+
 class Secrets:
     """The text that no message may hold. Its repr shows none of it."""
 
@@ -62,7 +66,7 @@ def attempt(
                 break
             time.sleep(pause)
     # Raised out here, the error has no chained cause, whose text could hold a credential.
-    raise InputError(
+    raise ReadError(
         f"Cannot read {where} ({(secrets or Secrets()).hide(cause)[:300]}). "
         "Check that it is whole and can be reached, or write it again."
     )

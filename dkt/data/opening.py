@@ -38,6 +38,7 @@ def open_inputs(
     match: Match,
     paired: bool = False,
     public: bool = False,
+    robust: bool = False,
 ) -> Inputs:
     """Open each input, under its argument's name.
 
@@ -53,6 +54,8 @@ def open_inputs(
         Whether their rows go together, so that a row left out of one is left out of all.
     public : bool
         Whether decisions, notes and errors must depend on metadata alone, as privacy requires.
+    robust : bool
+        Whether only names and stored types may set a column aside, as some rows are corrupted.
 
     Examples
     --------
@@ -65,7 +68,7 @@ def open_inputs(
     if public:
         # A chunk that is all of the fill value is never written, so absence tells of the values.
         options = replace(options, absent_chunks="quiet")
-    opened = _open_all(inputs, options, match, public)
+    opened = _open_all(inputs, options, match, public, robust)
     sources = [each.source for each in opened]
     joint = paired or match != "features"
     _check_shapes(sources, match, joint)
@@ -97,14 +100,16 @@ def _check_policies(options: DataOptions, public: bool) -> None:
 
 
 def _open_all(
-    inputs: Mapping[str, Any], options: DataOptions, match: Match, public: bool
+    inputs: Mapping[str, Any], options: DataOptions, match: Match, public: bool, robust: bool
 ) -> list[Opened]:
     remote = options.storage_options or {}
     tables = {name: data for name, data in inputs.items() if is_table(data, remote)}
     arrays = {name: data for name, data in inputs.items() if name not in tables}
     opened = open_arrays(arrays, options, match=match, alone=not tables) if arrays else {}
     if tables:
-        found = open_tables(tables, options, match=match, public=public, alone=not arrays)
+        found = open_tables(
+            tables, options, match=match, public=public, robust=robust, alone=not arrays
+        )
         labels = found.labels or [None] * len(tables)
         for name, source, label in zip(tables, found.sources, labels, strict=True):
             opened[name] = Opened(source, label, True, found.set_aside)

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass
+from numbers import Real
 from typing import Any
 
 from dkt.inference.robustness import RobustFinding
@@ -15,6 +16,10 @@ _HEADLINES = {
     ("hsic", "no difference"): "No dependence found between {} and {}",
 }
 _REMEDY = "If the order of the rows means nothing, order='independent' has more power."
+_UNIT_SCALE = (
+    "The columns were taken to have unit scale. If their spread is far from 1, a difference can "
+    "be missed: give scale."
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,8 @@ class _Decision:
     design: str
     combine: str
     kernels: tuple[PooledKernel, ...]
+    unit_scale: bool
+    """Whether numeric columns were tested with ``scale`` and ``bandwidth`` at their defaults."""
     sensitivity: float
     inputs: tuple[str, ...]
     n_rows: tuple[int, ...]
@@ -67,6 +74,7 @@ class _Decision:
             f"{kind} {self.test.upper()} test on {rows} rows, resampled {groups}; {self.design}; "
             f"{kernels}.",
             *(f"Set aside: {name} ({reason})." for name, reason in self.set_aside),
+            *([_UNIT_SCALE] if self.unit_scale else []),
         ]
         return "\n".join([*lines, *notes])
 
@@ -138,6 +146,12 @@ class RobustResult(_Decision):
         return self._text(f"p = {self.pvalue:.3g}{floor}", "Robust", *notes)
 
 
+def _has_unit_scale(test: Guarded) -> bool:
+    scale, bandwidth = test.setting.options.scale, test.setting.options.bandwidth
+    numeric = any(v.span == 1 for source in test.inputs.sources for v in source.variables)
+    return numeric and isinstance(scale, Real) and float(scale) == 1 and isinstance(bandwidth, str)
+
+
 def _decision(test: Guarded, reject: bool, doubt: bool = False) -> dict[str, Any]:
     options, kernels = test.setting.options, []
     for parts, weight in zip(test.kernels, test.weights.tolist(), strict=True):
@@ -156,6 +170,7 @@ def _decision(test: Guarded, reject: bool, doubt: bool = False) -> dict[str, Any
         "design": repr(test.setting.design),
         "combine": options.combine,
         "kernels": tuple(kernels),
+        "unit_scale": _has_unit_scale(test),
         "sensitivity": test.path.sensitivity.of(1),
         "inputs": tuple(source.name for source in test.inputs.sources),
         "n_rows": test.setting.sizes[: len(test.path.n_used)],

@@ -26,17 +26,20 @@ def open_tables(
     *,
     match: Literal["features", "rows", "both"],
     public: bool = False,
+    robust: bool = False,
     alone: bool = True,
 ) -> OpenedTables:
     """Open each table under its argument's name, with one variable for each column.
 
     Columns are matched by name unless ``match`` is ``"rows"``. With ``public``, nothing that is
-    decided or reported depends on a value in the tables. Unless they are ``alone``, the options
-    may name what only another input has.
+    decided or reported depends on a value in the tables. With ``robust``, no value sets a column
+    aside. Unless they are ``alone``, the options may name what only another input has.
     """
     require("pyarrow", "tables", f"{next(iter(inputs))} is a table")
     from dkt.data.tables.matching import match_tables
 
     return OpenedTables(
-        *match_tables(inputs, options, by_name=match != "rows", public=public, alone=alone)
+        *match_tables(
+            inputs, options, by_name=match != "rows", public=public, robust=robust, alone=alone
+        )
     )

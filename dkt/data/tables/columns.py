@@ -86,13 +86,22 @@ def is_identifier(columns: Sequence[Column]) -> bool:
     if not all(len(np.unique(n)) == len(n) or n.min() > 2**53 for n in numbers):
         return False
     for column, values in zip(columns, numbers, strict=True):
-        words = _words(column.name)
-        if words[0] == "id" or words[-1] in _KEY_WORDS or _counts(values):
+        if is_named_as_key(column.name) or _counts(values):
             return True
         # Sorted measurements increase too, so the name must agree.
-        if words[-1] in _SERIAL_WORDS and len(values) >= 10 and (np.diff(values) > 0).all():
+        is_serial = _words(column.name)[-1] in _SERIAL_WORDS
+        if is_serial and len(values) >= 10 and (np.diff(values) > 0).all():
             return True
     return False
+
+
+def is_named_as_key(name: str) -> bool:
+    words = _words(name)
+    return words[0] == "id" or words[-1] in _KEY_WORDS
+
+
+def is_named_as_date(name: str, columns: Sequence[str]) -> bool:
+    return _words(name)[-1] in _DATE_WORDS or _date_part(name, columns) is not None
 
 
 def _is_countable(column: Column) -> bool:
@@ -125,13 +134,18 @@ def _are_dates(name: str, numbers: NDArray[np.float64]) -> bool:
     return word in _DATE_WORDS | _TIME_WORDS and any(a <= low and high <= b for a, b in ranges)
 
 
-def _are_parts_of_dates(name: str, numbers: NDArray[np.float64], columns: Sequence[str]) -> bool:
-    """Whether this is one of three columns, such as year, month and day, that spell a date."""
+def _date_part(name: str, columns: Sequence[str]) -> range | None:
+    """Its range, if this is one of three columns that are named for year, month and day."""
     *prefix, part = _words(name)
     if part not in _DATE_PARTS:
-        return False
+        return None
     siblings = {words[-1] for words in map(_words, columns) if words[:-1] == prefix}
-    return siblings >= _DATE_PARTS.keys() and bool(np.isin(numbers, _DATE_PARTS[part]).all())
+    return _DATE_PARTS[part] if siblings >= _DATE_PARTS.keys() else None
+
+
+def _are_parts_of_dates(name: str, numbers: NDArray[np.float64], columns: Sequence[str]) -> bool:
+    allowed = _date_part(name, columns)
+    return allowed is not None and bool(np.isin(numbers, allowed).all())
 
 
 def _count(text: pa.Array, spelling: str) -> int:

@@ -8,7 +8,13 @@ import dask
 import pyarrow as pa
 
 from dkt.data.source import DataOptions, Source
-from dkt.data.tables.columns import Column, describe, is_identifier
+from dkt.data.tables.columns import (
+    Column,
+    describe,
+    is_identifier,
+    is_named_as_date,
+    is_named_as_key,
+)
 from dkt.data.tables.csv import CsvTable
 from dkt.data.tables.encoding import Encoder, Field, Labeller, TableSource
 from dkt.data.tables.files import find_files
@@ -17,14 +23,20 @@ from dkt.data.tables.frames import DaskTable, PandasTable
 from dkt.data.tables.parquet import ParquetTable
 from dkt.data.tables.sampling import sample_columns
 from dkt.data.tables.table import Table
-from dkt.data.tables.values import to_text
+from dkt.data.tables.values import family, to_text
 from dkt.errors import InputError
 
 SetAside = tuple[tuple[str, str], ...]
 
 
 def match_tables(
-    inputs: Mapping[str, Any], options: DataOptions, *, by_name: bool, public: bool, alone: bool
+    inputs: Mapping[str, Any],
+    options: DataOptions,
+    *,
+    by_name: bool,
+    public: bool,
+    robust: bool,
+    alone: bool,
 ) -> tuple[tuple[Source, ...], SetAside, tuple[Source, ...] | None]:
     """The sources, the columns set aside, and the sources of group labels."""
     tables = [_open(name, data, options, public) for name, data in inputs.items()]
@@ -44,7 +56,7 @@ def match_tables(
     sources: list[Source] = []
     set_aside = [(name, "row labels") for table in tables for name in table.unnamed]
     for together in [slice(None)] if by_name else [slice(i, i + 1) for i in range(len(tables))]:
-        made, left_out = _sources(tables[together], columns[together], options, public)
+        made, left_out = _sources(tables[together], columns[together], options, public, robust)
         sources += made
         set_aside += left_out
     labelled = [
@@ -154,19 +166,23 @@ def _describe(table: Table, names: list[str], public: bool) -> dict[str, Column]
 
 
 def _sources(
-    tables: Sequence[Table], columns: Sequence[list[Column]], options: DataOptions, public: bool
+    tables: Sequence[Table],
+    columns: Sequence[list[Column]],
+    options: DataOptions,
+    public: bool,
+    robust: bool,
 ) -> tuple[list[Source], SetAside]:
     """Sources for tables whose columns correspond, and the columns set aside from all of them."""
     named = set(_found(options.variables, tables[0]))
     kept, set_aside = [], []
     for alike in zip(*columns, strict=True):
-        name, holds = alike[0].name, _common_kind(tables, alike)
-        insisted = name in named or all(table.is_series for table in tables)
-        if not insisted and holds == "dates":
-            set_aside.append((name, "dates"))
-        elif not insisted and not public and is_identifier(alike):
-            set_aside.append((name, "identifiers"))
+        name, reason = alike[0].name, None
+        if name not in named and not all(table.is_series for table in tables):
+            reason = _robust_reason(tables, alike) if robust else _reason(tables, alike, public)
+        if reason:
+            set_aside.append((name, reason))
         else:
+            holds = _common_kind(tables, alike)
             kept.append([_field(column, holds) for column in alike])
     if not kept:
         listing = ", ".join(f"{name!r} ({reason})" for name, reason in set_aside[:20])
@@ -180,6 +196,30 @@ def _sources(
         for table, fields in zip(tables, zip(*kept, strict=True), strict=True)
     ]
     return sources, tuple(set_aside)
+
+
+def _reason(tables: Sequence[Table], alike: Sequence[Column], public: bool) -> str | None:
+    """Why a column is set aside, if it is."""
+    if _common_kind(tables, alike) == "dates":
+        return "dates"
+    return "identifiers" if not public and is_identifier(alike) else None
+
+
+def _robust_reason(tables: Sequence[Table], alike: Sequence[Column]) -> str | None:
+    """Only a name or a stored type sets a column aside. Values can at most get it refused."""
+    name = alike[0].name
+    if is_named_as_date(name, tables[0].columns):
+        return "dates"
+    reason = "identifiers" if is_named_as_key(name) else _reason(tables, alike, public=False)
+    if reason is None:
+        return None
+    stored = (table.types([column.name])[0] for table, column in zip(tables, alike, strict=True))
+    if "dates" in map(family, stored):
+        return "dates"
+    raise InputError(
+        f"Column {name!r} seems to hold {reason}. Corrupted rows must not decide which columns "
+        f"are tested, so pass exclude={name!r}, or name it in variables."
+    )
 
 
 def _encoder(

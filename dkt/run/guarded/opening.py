@@ -1,8 +1,11 @@
 """Open the inputs so that no row decides what is tested, or whether there is an error."""
 
-from contextlib import suppress
+import math
+import os
+from collections.abc import Callable
 from dataclasses import fields
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,6 +15,23 @@ from dkt.data.source import DataOptions, Inputs
 from dkt.errors import InputError
 from dkt.run.guarded.options import GuardedOptions, PrivateOptions
 from dkt.run.problem import MOST_COLUMNS
+
+T = TypeVar("T")
+
+
+def discreetly(read: Callable[[], T], *also: type[InputError]) -> T:
+    """Call ``read``. Let out only dkt's own refusals, and of those not the kinds in ``also``."""
+    try:
+        return read()
+    except Exception as error:
+        if isinstance(error, InputError | MemoryError) and not isinstance(error, also):
+            raise
+    # Raised out here, the error has no chained cause, whose text could hold a value.
+    raise InputError(
+        "x or y could not be read. A private test withholds the cause, which may quote a row. "
+        "To see it, read them where their rows may be shown. For a Dask DataFrame from CSV, "
+        "give read_csv a dtype that every row fits."
+    )
 
 
 def _arrays(name: str, data: Any, options: DataOptions) -> dict[str, Any]:
@@ -25,11 +45,36 @@ def _arrays(name: str, data: Any, options: DataOptions) -> dict[str, Any]:
     }
 
 
+def _number(value: Any) -> float:
+    try:
+        return math.nan if value is None else float(value)
+    except (OverflowError, ValueError):  # too large for a float, or a signalling NaN
+        return math.nan
+
+
+def _from_list(name: str, rows: Any) -> Any:
+    """Text or numbers, by the types of the items alone. In both, None is a gap."""
+    if all(isinstance(row, str | os.PathLike) for row in rows):
+        return rows
+    items = np.array(rows, object)
+    kinds = set(map(type, items.flat)) - {type(None)}
+    is_text = [issubclass(kind, str | bytes) for kind in kinds]
+    if not any(is_text):
+        return np.fromiter(map(_number, items.flat), np.float64).reshape(items.shape)
+    if not all(is_text):
+        raise InputError(f"{name} is a list that mixes text with other types. Give it one type.")
+    return np.array(["" if item is None else item for item in items.flat]).reshape(items.shape)
+
+
 def _typed(name: str, data: Any, options: DataOptions) -> Any:
     """The input, with types that do not depend on its values."""
-    if isinstance(data, list | tuple) and not any(isinstance(item, str) for item in data):
-        with suppress(TypeError, ValueError):  # paths and ragged rows are judged on opening
-            return np.array(data, np.float64)  # which makes a gap of None
+    if isinstance(data, list | tuple):
+        try:
+            return _from_list(name, data)
+        except InputError:
+            raise
+        except (TypeError, ValueError):
+            return data  # ragged rows and other types are refused on opening
     for place, array in _arrays(name, data, options).items():
         if getattr(getattr(array, "dtype", None), "kind", None) == "O":
             raise InputError(
@@ -47,13 +92,8 @@ def open_guarded(discrepancy: str, x: Any, y: Any, options: GuardedOptions) -> I
         given = {"x": x, "y": y}
         if private:
             given = {name: _typed(name, data, reading) for name, data in given.items()}
-        inputs = open_inputs(given, reading, match=match, public=private)
-    for name, reason in inputs.set_aside:
-        if reason == "identifiers":
-            raise InputError(
-                f"Column {name!r} looks like an identifier. Corrupted rows must not decide which "
-                f"columns are tested, so pass exclude={name!r}, or name it in variables."
-            )
+        read = partial(open_inputs, given, reading, match=match, public=private, robust=not private)
+        inputs = discreetly(read) if private else read()
     for source in inputs.sources:
         if source.n_rows < 2 or not 0 < source.width <= MOST_COLUMNS:
             raise InputError(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dkt.data.failures import ReadError
 from dkt.data.source import Inputs, Source
 from dkt.designs.base import Design
 from dkt.designs.features import Fourier
@@ -20,7 +21,7 @@ from dkt.kernels.distances import Floats
 from dkt.run.checkpoints import resumable
 from dkt.run.execute import Executor, serial_blas
 from dkt.run.guarded import hsic, mmd
-from dkt.run.guarded.opening import open_guarded
+from dkt.run.guarded.opening import discreetly, open_guarded
 from dkt.run.guarded.options import GuardedOptions, PrivateOptions, RobustOptions
 from dkt.run.guarded.paths import Path, Setting
 from dkt.run.guarded.spaces import public_spaces
@@ -120,7 +121,8 @@ def prepare(discrepancy: str, x: Any, y: Any, options: GuardedOptions) -> Guarde
 def run_private(test: Guarded, options: PrivateOptions) -> bool:
     """The decision. Nothing else that depends on the rows leaves this function."""
     scale = noise_scale(float(options.epsilon), float(options.delta))
-    return private_decision(test.statistics(), test.path.sensitivity, scale, float(options.alpha))
+    statistics = discreetly(test.statistics, ReadError)
+    return private_decision(statistics, test.path.sensitivity, scale, float(options.alpha))
 
 
 def run_robust(test: Guarded, options: RobustOptions) -> tuple[RobustFinding, bool]:
