@@ -71,7 +71,10 @@ def mmdfuse(x: Any, y: Any, **options: Any) -> Result:
     True
     """
     defaults = {**_AGG, **_BOTH_NORMS, "bandwidth": _fuse_bandwidths, "combine": "fuse"}
-    defaults |= {"resampling": "permutation", "nu": lambda n: n * (n - 1)}
+    if options.get("combine", "fuse") == "fuse":
+        defaults["nu"] = lambda n: n * (n - 1)
+    if not options.get("paired") and options.get("groups") is None:
+        defaults["resampling"] = "permutation"
     return mmd_test(x, y, **defaults | options)
 
 

@@ -1,6 +1,7 @@
 """Inputs on which other tools go wrong."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import dkt
@@ -27,6 +28,8 @@ def test_the_smallest_pvalue_is_the_floor(pair, design):
         (600, {"n_resamples": 50, "combine": "bonferroni"}),
         (3, {}),
         (5, {"design": "block"}),
+        (5, {"combine": "bonferroni"}),
+        (8, {"design": "linear"}),
         (600, {"groups": np.arange(600) % 4}),
     ],
 )
@@ -201,3 +204,11 @@ def test_ksd_needs_a_density_that_vanishes_at_its_edge(rng):
 def test_a_bad_score_is_refused(pair, score):
     with pytest.raises(dkt.InputError, match="score"):
         dkt.ksd_test(pair[0], score)
+
+
+def test_two_precisions_of_the_same_values_do_not_differ(rng):
+    x, y = rng.integers(5, size=(2, 3000, 2)) * 0.1
+    expected = dkt.mmd_test(x.astype("f4"), y.astype("f4"), rng=0)
+    assert not expected.reject
+    assert dkt.mmd_test(x.astype("f4"), y, rng=0).pvalue == expected.pvalue
+    assert not dkt.mmd_test(pd.DataFrame(x).astype({0: "f4"}), pd.DataFrame(y), rng=0).reject

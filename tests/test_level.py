@@ -16,9 +16,33 @@ def by_day(rng):
     return normal(rng, 1000) + normal(rng, 20)[DAYS], normal(rng, 1000) + normal(rng, 20)[DAYS]
 
 
+def clustered(*sizes, d=10):
+    """Two samples of clusters with the given sizes, and their labels."""
+    labels = [np.repeat(np.arange(len(some)), some) for some in sizes]
+
+    def problem(rng):
+        return [3 * normal(rng, g[-1] + 1, d)[g] + normal(rng, len(g), d) for g in labels]
+
+    return problem, labels
+
+
+def cycles(rng):
+    return [3 * (np.arange(n)[:, None] + n // 4000) % 2 + normal(rng, n, 1) for n in (2048, 4096)]
+
+
+ALIKE, (CLUSTERS, _) = clustered([20] * 30, [20] * 30)
+UNLIKE, (LARGE, SMALL) = clustered([80] * 10, [20] * 40)
+DOMINATED, (ONE_HUGE, _) = clustered([700] + [10] * 10, [20] * 40, d=1)
+
 NULLS = {
+    "strong clusters": (dkt.hsic_test, ALIKE, {"groups": CLUSTERS, "design": dkt.Nystrom(16)}),
+    "unlike groups": (dkt.mmd_test, UNLIKE, {"groups": (LARGE, SMALL + 100), **FEW}),
+    "one huge group": (dkt.mmd_test, DOMINATED, {"groups": (ONE_HUGE, SMALL + 100), **FEW}),
+    "cycles, blocks": (dkt.mmd_test, cycles, {"design": "block"}),
+    "sparse, centred": (dkt.hsic_test, two(sparse, 2000), {"order": "independent"}),
     "small": (dkt.mmd_test, two(normal, 20, 35), {}),
     "duplicates": (dkt.mmd_test, two(lambda rng, n: rng.integers(3, size=n), 400), {}),
+    "repeats, long and short runs": (dkt.mmd_test, two(sparse, 60_000, 3000, d=2), {}),
     "sparse, unequal": (dkt.mmd_test, two(sparse, 100, 20_000), {}),
     "time order": (dkt.mmd_test, two(series, 4096), FEW),
     "time order, complete": (
@@ -104,3 +128,27 @@ def test_hsic_takes_labels_and_unequal_widths(rng):
     assert not dkt.hsic_test(x, labels, rng=0).reject
     x[labels == "eel", 0] += 0.6
     assert dkt.hsic_test(x, labels, rng=0).reject
+
+
+@pytest.mark.parametrize("design", ["auto", "complete"])
+@pytest.mark.parametrize("order", ["auto", "independent"])
+@pytest.mark.parametrize("period", [2, 24])
+def test_hsic_sees_a_cycle_that_repeats_in_both_halves(rng, period, order, design):
+    phase = np.arange(1200) % period
+    assert dkt.hsic_test(
+        phase, phase + normal(rng, 1200, 1)[:, 0], order=order, design=design
+    ).reject
+
+
+@pytest.mark.parametrize("turns", [2, 4.3])
+def test_hsic_never_denies_a_plain_curve_over_sorted_rows(rng, turns):
+    x = np.linspace(-1, 1, 1000)
+    y = np.sin(turns * np.pi * x) + 0.1 * rng.normal(size=1000)
+    assert dkt.hsic_test(x, y, rng=0).verdict != "no difference"
+    assert dkt.hsic_test(x, y, order="independent", rng=0).reject
+
+
+def test_a_large_estimate_is_not_swayed_by_a_chain(rng):
+    chain = series(rng, 70_000, 1)
+    assert abs(dkt.ksd(chain, np.negative, bandwidth=1.0)) < 0.005
+    assert dkt.ksd(chain, np.negative, bandwidth=1.0, design=dkt.Block(256)) > 0.02

@@ -20,6 +20,7 @@ from dkt.data.combining import (
 )
 from dkt.data.grouping import check_lengths, encode_groups, open_labels
 from dkt.data.omitting import Mask, complete_rows, keep_rows, rows_where
+from dkt.data.precision import at_one_precision
 from dkt.data.source import DataOptions, Inputs, Source
 from dkt.data.tables import is_table, open_tables
 from dkt.errors import InputError
@@ -39,6 +40,7 @@ def open_inputs(
     paired: bool = False,
     public: bool = False,
     robust: bool = False,
+    exact: bool = False,
 ) -> Inputs:
     """Open each input, under its argument's name.
 
@@ -56,6 +58,8 @@ def open_inputs(
         Whether decisions, notes and errors must depend on metadata alone, as privacy requires.
     robust : bool
         Whether only names and stored types may set a column aside, as some rows are corrupted.
+    exact : bool
+        Whether a float64 sample keeps its precision beside a float32 one.
 
     Examples
     --------
@@ -79,6 +83,8 @@ def open_inputs(
         everyone = list(range(len(sources)))
         for team in [everyone] if joint else [[index] for index in everyone]:
             notes += _omit(team, opened, sources, labels, options)
+    if match == "features" and not exact:
+        sources = at_one_precision(sources)
     return Inputs(
         tuple(sources),
         encode_groups(labels, public=public) if labels else None,

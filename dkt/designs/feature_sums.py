@@ -2,6 +2,10 @@
 
 Sums are in float32 within a tile and in float64 across tiles. Tiles start at multiples of
 `TILE_ROWS` and at group boundaries, so the rounding does not depend on how rows were read.
+
+Sums of bounded features start from a base larger than they can grow. Each value is then rounded
+to the same grid, whatever came before it. Otherwise a row that repeats would be rounded one way in
+long runs and another in short ones, and whitening would take that for a difference.
 """
 
 from typing import Any, NamedTuple
@@ -48,12 +52,15 @@ def _feature_loop(add_tile: Any) -> Any:
     return loop
 
 
-@inner
-def _add_tile(core: Core, tile: Tile, work: Floats, sums: Floats, first: int, stride: int) -> None:
-    evaluate(core, tile, work)
-    for k in range(len(sums) // stride):
-        at = first + k * stride
-        store(sums, at, load(sums, at) + _column_sums(work, k * TILE_SIZE, tile.rows))
+def _tile_adder(base: float) -> Any:
+    @inner
+    def add(core: Core, tile: Tile, work: Floats, sums: Floats, first: int, stride: int) -> None:
+        evaluate(core, tile, work)
+        for k in range(len(sums) // stride):
+            at = first + k * stride
+            store(sums, at, load(sums, at) + _column_sums(work, k * TILE_SIZE, tile.rows, base))
+
+    return add
 
 
 @inner
@@ -69,12 +76,18 @@ def _add_ladder_tile(
             exponentials(core.table, k, work[0], tile.size, work[1])
         stage += squarings
         while stage > 3 or squarings == 0:
-            totals = square_sums(work[1], tile.size)
+            totals = square_sums(work[1], tile.size, 64.0)
             stage, squarings = (stage - 3, 1) if squarings else (0, 1)
         store(sums, first + k * stride, load(sums, first + k * stride) + totals[stage])
 
 
-_any_loop, _ladder_loop = _feature_loop(_add_tile), _feature_loop(_add_ladder_tile)
+_any_loop, _bounded_loop = _feature_loop(_tile_adder(0.0)), _feature_loop(_tile_adder(96.0))
+_ladder_loop = _feature_loop(_add_ladder_tile)
+
+
+@compiled
+def _add_bounded(core: Core, batch: Batch, panels: Floats, work: Floats, sums: Floats) -> None:
+    _bounded_loop(core, batch, panels, work, sums)
 
 
 @compiled
@@ -88,8 +101,8 @@ def _add_ladder(core: Core, batch: Batch, panels: Floats, work: Floats, sums: Fl
 
 
 @inlined
-def _column_sums(work: Floats, first: int, rows: int) -> object:
-    a = b = c = zeros_for(work)
+def _column_sums(work: Floats, first: int, rows: int, base: float) -> object:
+    a = b = c = zeros_for(work) + base
     end = first + rows * LANES
     while first + 2 * LANES < end:
         a, b = a + load(work, first), b + load(work, first + LANES)
@@ -97,7 +110,7 @@ def _column_sums(work: Floats, first: int, rows: int) -> object:
         first += 3 * LANES
     for at in range(first, end, LANES):
         a = a + load(work, at)
-    return a + b + c
+    return (a - base) + (b - base) + (c - base)
 
 
 class FeatureAdder:
@@ -107,8 +120,9 @@ class FeatureAdder:
         self._core = features.core._replace(left=column) if column else features.core
         self._panels = panels_of(features.points)
         self._work = workspace(features.core, features.points.dtype)
-        fused = isinstance(self._core, KernelCore) and self._core.table.ladder
-        self._add = _add_ladder if fused else _add_features
+        self._add = _add_features
+        if isinstance(self._core, KernelCore):
+            self._add = _add_ladder if self._core.table.ladder else _add_bounded
         self.size = features.size
 
     def add(self, batch: Batch, sums: Floats) -> None:
@@ -124,19 +138,21 @@ class _Side(NamedTuple):
     panels: Floats
     work: Floats
     features: Floats
+    centre: Floats
 
 
 @inner
 def _fill_side(side: _Side, items: Floats, start: int, rows: int) -> None:
-    core, columns, panels, work, features = side
+    core, columns, panels, work, features, centre = side
     for turn, column in enumerate(columns):
         at_column = KernelCore(core.table, core.width, column, 0)
         for p in range(len(panels)):
             evaluate(at_column, Tile(items, start, rows, panels[p], rows * LANES), work)
             for k in range(len(core.table.rate)):
+                first = (k * len(panels) + p) * LANES
                 for i in range(rows):
-                    at = i * features.shape[1] + (k * len(panels) + p) * LANES
-                    value = load(work, k * TILE_SIZE + i * LANES)
+                    at = i * features.shape[1] + first
+                    value = load(work, k * TILE_SIZE + i * LANES) - load(centre, first)
                     store(features, at, load(features, at) - value if turn else value)
 
 
@@ -170,6 +186,7 @@ class ProductAdder:
                 panels_of(features.points),
                 workspace(features.core, dtype),
                 aligned((TILE_ROWS, features.size), dtype),
+                np.zeros(features.size, dtype) if features.centre is None else features.centre,
             )
             for features, at in zip(maps, columns, strict=True)
         ]

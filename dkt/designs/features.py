@@ -25,6 +25,13 @@ class FeatureMap(NamedTuple):
     landmarks: bool
     """Whether the points are items. If not, the features' dot product over half their number
     estimates the kernel."""
+    centre: Floats | None = None
+    """Flattened features to take off before an outer product, lest its float32 sums cancel."""
+
+    def centred_on(self, items: Floats) -> "FeatureMap":
+        centre = np.zeros((self.core.n_values, _padded(len(self.points))), items.dtype)
+        centre[:, : len(self.points)] = gram(self.core, items, self.points).mean(axis=1)
+        return self._replace(centre=centre.ravel())
 
     @property
     def size(self) -> int:

@@ -61,6 +61,22 @@ class Lane(NamedTuple):
     first: int
     n_rows: int
     screen: Screen = Screen("The input")
+    window: int = 0
+    """If set, the picks in each window of so many items are rotated against the other lanes."""
+
+
+def _scatter(index: Any) -> Any:
+    """Numbers from 0 to 1 that keep step with no period."""
+    return index * 0.6180339887498949 % 1
+
+
+def _rotated(start: int, count: int, window: int) -> NDArray[np.int64]:
+    """A permutation of some items that rotates each window by an amount of its own."""
+    items = np.arange(count)
+    number = (start + items) // window
+    first = np.maximum(number * window - start, 0)
+    length = np.minimum((number + 1) * window - start, count) - first
+    return first + (items - first + (_scatter(number + 1) * length).astype(np.int64)) % length
 
 
 class Stream(NamedTuple):
@@ -78,7 +94,9 @@ class Stream(NamedTuple):
         """The row of a lane's source for an item, or for an array of items."""
         if lane.n_rows == self.n_items:
             return lane.first + item
-        return lane.first + np.int64(item * (lane.n_rows / self.n_items))
+        # One row from each stratum. A fixed stride would see only one phase of periodic rows.
+        low, high = (np.int64(at * (lane.n_rows / self.n_items)) for at in (item, item + 1))
+        return lane.first + low + np.int64(_scatter(item) * (high - low))
 
     def rows(self, lane: Lane, start: int, stop: int) -> tuple[int, int]:
         """The range of rows under a range of items."""
@@ -206,8 +224,9 @@ class ItemReader:
         places = np.arange(count, dtype=np.int32) if places is None else places
         for index, lane in enumerate(self._stream.lanes):
             rows = self._rows(lane, count)
+            own = places[_rotated(self._next, count, lane.window)] if lane.window else places
             for where, block in self._cursors[index].pieces(rows):
                 piece = Piece(block, rows[where], lane.screen)
-                self._encoder.write(index, piece, items, places[where])
+                self._encoder.write(index, piece, items, own[where])
         self._next += count
         return self._encoder.annotate(items)

@@ -21,6 +21,11 @@ class Combination(NamedTuple):
     normalize: str | None = None
     nu: float | None = None
 
+    @property
+    def share(self) -> float:
+        """Under Bonferroni's correction a view must reach alpha times its weight, alone."""
+        return float(self.weights.max()) if self.method == "bonferroni" else 1.0
+
 
 class Combined(NamedTuple):
     statistic: float
@@ -98,7 +103,11 @@ def _bisection(resampled: Resampled, how: Combination) -> Combined:
         middle = (low + high) / 2
         keeps_level = (1 + (smallest[1:] <= middle).sum()) / len(smallest) <= how.alpha
         low, high = (middle, high) if keeps_level else (low, middle)
-    pvalue = (smallest <= smallest[0]).mean()
+    extreme = smallest <= smallest[0]
+    if smallest[0] == smallest.min():  # many tie at the floor, and alpha may be below their share
+        largest = np.delete(_standardised(resampled).max(axis=0), slice(1, split))
+        extreme &= largest >= largest[0] - 1e-4
+    pvalue = extreme.mean()
     return _of_best_view(resampled, how, pvalue, levels=low * how.weights)
 
 

@@ -59,8 +59,9 @@ def by_signs(
 ) -> Finding:
     """The wild bootstrap. ``n_signs`` is the number of groups in the smaller sample."""
     how, n_signs = procedure.combination, n_signs or tested[0].n_signs
-    remedy = "Give more rows or more groups, or raise alpha."
-    require_outcomes(2.0 ** min(n_signs - 1, 64), how.alpha, f"{n_signs} groups of rows", remedy)
+    outcomes = 2.0 ** min(n_signs - 1, tested[0].free_signs, 64) * how.share
+    remedy = "Give each sample more rows or more groups, or raise alpha."
+    require_outcomes(outcomes, how.alpha, f"{n_signs} groups of rows", remedy)
     nulls = flip_signs(tested, procedure.draws, rng, sigma=how.normalize == "sigma")
     for null in nulls:
         null.statistics[:, 1:] *= leeway
@@ -68,7 +69,8 @@ def by_signs(
 
 
 def _with_spread(nulls: list[Resampled], spread: Floats | None) -> list[Resampled]:
-    return nulls if spread is None else [null._replace(spread=spread) for null in nulls]
+    unusable = spread is None or not np.isfinite(spread).all()  # huge scores overflow it
+    return nulls if unusable else [null._replace(spread=spread) for null in nulls]
 
 
 def _resample_runs(
@@ -81,7 +83,9 @@ def _resample_runs(
     how, spread = procedure.combination, runs.spread
     if procedure.resampling == "permutation" and not order.merged:
         sizes = " and ".join(f"{total:.0f}" for total in runs.totals)
-        require_outcomes(count_splits(runs), how.alpha, f"{sizes} rows", "Give more rows.")
+        require_outcomes(
+            count_splits(runs) * how.share, how.alpha, f"{sizes} rows", "Give more rows."
+        )
         nulls = _with_spread([permute_groups(runs, procedure.draws, rng)], spread)
         return Finding(combine(nulls, how), "permutation", len(runs.counts))
     runs = runs.merged(order.n_runs)

@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dkt.designs.features import FeatureMap
-from dkt.inference.runs import RowSpread, Runs, centred, diagonals, inner_products
+from dkt.inference.runs import RowSpread, Runs, centred, diagonals, inner_products, u_centred
 from dkt.inference.whitening import Whitening, fit_whitening
 from dkt.kernels.distances import Floats
 from dkt.summaries.sums import GroupSums, PairSums
@@ -103,10 +103,12 @@ def product_runs(
     """Runs whose mean is the cross-covariance of two variables' features."""
     counts, nx, ny = summary.counts.astype(np.float64), x.features.size, y.features.size
     products, on_x, on_y = np.split(summary.sums, [nx * ny, nx * ny + nx], axis=1)
-    products, surrogate = products.reshape(-1, nx, ny), None
+    products = products.reshape(-1, nx, ny)
+    surrogate: Any = None
     if differenced:
         products = products / 2
     else:
+        on_x, on_y = (s - counts[:, None] * g.features.centre for s, g in ((on_x, x), (on_y, y)))
         mean_x, mean_y = on_x.sum(axis=0) / counts.sum(), on_y.sum(axis=0) / counts.sum()
         products = products - on_x[:, :, None] * mean_y
         products -= mean_x[:, None] * (on_y - counts[:, None] * mean_y)[:, None, :]
@@ -125,7 +127,22 @@ def product_runs(
     heights = [(side.whitening(side.pilot[:, :8]) ** 2).sum(axis=2).mean(axis=1) for side in (x, y)]
     noise = _FEATURE_ROUNDING * 1e-2 * np.outer(*heights).ravel() / counts.sum()
     gram = _product_grams(products, x, y)
+    if not differenced and len(counts) > 3:
+        # The error of the two means enters every group alike, and would pass for dependence. In
+        # the part that lies between the groups' own means, U-centring takes it out.
+        a, b = _between_means(x, on_x, counts), _between_means(y, on_y, counts)
+        mending = outer_views(u_centred(a), u_centred(b)) - outer_views(a, b)
+        diagonals(mending)[:] = 0
+        gram += mending * np.outer(counts, counts)
+        # Whole groups can be as sparse as rows, so that part gets stand-ins too.
+        mixings = rng.standard_normal((2, len(counts), len(counts))) / np.sqrt(len(counts))
+        between = outer_views(*(m @ side @ m.T for m, side in zip(mixings, (a, b), strict=True)))
+        surrogate = surrogate + between * np.outer(counts, counts)
     return Runs(gram, counts, (len(counts),), noise, spread, surrogate=surrogate)
+
+
+def _between_means(side: Geometry, sums: Floats, counts: Floats) -> Floats:
+    return inner_products(side.points(sums / counts[:, None] - sums.sum(axis=0) / counts.sum()))
 
 
 def _stand_ins(side: Geometry, count: int, rng: np.random.Generator) -> Floats:

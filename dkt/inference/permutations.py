@@ -5,8 +5,15 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.inference.resampling import NEAR, Resampled, as_float32, quadratic_forms, unit_scale
-from dkt.inference.runs import Runs, diagonals
+from dkt.inference.resampling import (
+    NEAR,
+    Resampled,
+    as_float32,
+    batches,
+    quadratic_forms,
+    unit_scale,
+)
+from dkt.inference.runs import Runs, diagonals, u_centred
 from dkt.kernels.compiled import compiled, inner
 from dkt.kernels.distances import Floats
 
@@ -33,13 +40,14 @@ def permute_groups(runs: Runs, count: int, rng: np.random.Generator) -> Resample
     within_x, within_y, across = 1 / (m * m - own_x), 1 / (n * n - own_y), 1 / (m * n)
     # The rows of a centred Gram matrix sum to zero, so one quadratic form gives all three terms.
     # Indicators less their mean give the same form, with less to cancel.
-    weights = (in_x - m / (m + n)).astype(np.float32)
-    norms = diagonals(runs.gram)
-    off = runs.gram.copy()
+    norms, off = diagonals(runs.gram), runs.gram.copy()
     diagonals(off)[:] = 0
-    form = quadratic_forms(off, weights) + norms @ (weights.T.astype(np.float64) ** 2)
-    statistics = (within_x + within_y + 2 * across) * form
-    statistics -= norms @ np.where(in_x, within_x, within_y).T
+    statistics = np.empty((len(off), count + 1))
+    for some in batches(count + 1):
+        weights = (in_x[some] - m / (m + n)).astype(np.float32)
+        form = quadratic_forms(off, weights) + norms @ (weights.T.astype(np.float64) ** 2)
+        statistics[:, some] = (within_x + within_y + 2 * across) * form
+        statistics[:, some] -= norms @ np.where(in_x[some], within_x, within_y).T
     size = unit_scale(off)
     tolerance = NEAR * (size + norms.mean(axis=1)) * (within_x + within_y) + runs.noise
     pairs = min(m, n) * (min(m, n) - 1)
@@ -86,22 +94,11 @@ def permuted_products(k: Floats, m: Floats, orders: NDArray[np.uint16]) -> Float
     return (out * np.outer(*scales)[:, :, None]).reshape(-1, len(orders))
 
 
-def _u_centred(grams: Floats) -> Floats:
-    """The centring of Szekely and Rizzo (2014), under which a plain sum is the U-statistic."""
-    n, grams = grams.shape[1], grams.astype(np.float64)
-    diagonals(grams)[:] = 0
-    sums = grams.sum(axis=2)
-    pull = sums / (n - 2) - sums.sum(axis=1, keepdims=True) / (2 * (n - 1) * (n - 2))
-    grams -= pull[:, :, None] + pull[:, None, :]
-    diagonals(grams)[:] = 0
-    return grams
-
-
 def permute_rows(k: Floats, m: Floats, count: int, rng: np.random.Generator) -> Resampled:
     """The fourth-order HSIC U-statistic for every two views, as the second variable is permuted."""
     n = k.shape[1]
     rounding = 1e-14 * np.outer(np.abs(k).max(axis=(1, 2)), np.abs(m).max(axis=(1, 2))).ravel()
-    k, m = _u_centred(k), _u_centred(m)
+    k, m = u_centred(k), u_centred(m)
     pairs = n * (n - 3)
     statistics = permuted_products(k, m, draw_orders(n, count, rng)) / pairs
     spread = np.outer(unit_scale(k), unit_scale(m)).ravel() / pairs

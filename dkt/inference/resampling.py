@@ -39,15 +39,21 @@ def unit_scale(matrices: Floats) -> Floats:
     return np.where(norms > 0, norms, 1.0)
 
 
+def batches(count: int) -> list[slice]:
+    """Resamples are worked on some at a time, so that a million need little more memory."""
+    return [slice(start, start + 8192) for start in range(0, count, 8192)]
+
+
 def quadratic_forms(matrices: Floats, vectors: Floats) -> Floats:
     """``z' M z`` for each symmetric matrix and each row ``z``, as matrices x rows."""
     forms = np.empty((len(matrices), len(vectors)))
-    columns = np.ascontiguousarray(vectors, np.float32).T
     for view, (matrix, scale) in enumerate(zip(matrices, unit_scale(matrices), strict=True)):
         halved = as_float32(matrix / scale)
         halved.flat[:: len(matrix) + 1] /= 2
-        products = blas.strmm(1.0, halved.T, columns)  # one triangle is half the work
-        forms[view] = np.einsum("gb,gb->b", products, columns)
+        for some in batches(len(vectors)):
+            columns = np.ascontiguousarray(vectors[some], np.float32).T
+            products = blas.strmm(1.0, halved.T, columns)  # one triangle is half the work
+            forms[view, some] = np.einsum("gb,gb->b", products, columns)
         forms[view] *= 2 * scale
     return forms
 

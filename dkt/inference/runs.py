@@ -118,6 +118,17 @@ def centred(gram: Floats, counts: Floats) -> Floats:
     return projected_out(gram, counts, np.full(len(counts), 1 / counts.sum()))
 
 
+def u_centred(grams: Floats) -> Floats:
+    """The centring of Szekely and Rizzo (2014), under which a plain sum is the U-statistic."""
+    n, grams = grams.shape[1], grams.astype(np.float64)
+    diagonals(grams)[:] = 0
+    sums = grams.sum(axis=2)
+    pull = sums / (n - 2) - sums.sum(axis=1, keepdims=True) / (2 * (n - 1) * (n - 2))
+    grams -= pull[:, :, None] + pull[:, None, :]
+    diagonals(grams)[:] = 0
+    return grams
+
+
 def diagonals(gram: Floats) -> Floats:
     """A writable view of the diagonals."""
     return np.einsum("...ii->...i", gram)

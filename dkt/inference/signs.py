@@ -1,12 +1,13 @@
 """The wild bootstrap with one sign for each group: a resampled statistic is ``e' H e``."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dkt.inference.resampling import NEAR, Resampled, quadratic_forms, unit_scale
-from dkt.inference.runs import Runs, centred
+from dkt.inference.runs import Runs, centred, projected_out
 from dkt.kernels.distances import Floats
 
 _UNEQUAL = 1.1
@@ -24,6 +25,13 @@ class Contrast(NamedTuple):
     @property
     def n_signs(self) -> int:
         return int(self.pairs.any(axis=0).sum())
+
+    @property
+    def free_signs(self) -> int:
+        """How many signs matter: flipping all of a connected set of groups changes nothing."""
+        met = self.pairs > 0
+        in_twos = met.sum(axis=0).max() <= 1
+        return self.n_signs // 2 if in_twos else self.n_signs - 1
 
     @property
     def statistics(self) -> Floats:
@@ -68,6 +76,12 @@ def _difference(runs: Runs, partners: NDArray[np.int64], gap: int) -> Contrast:
     """Each sign's group is a share of the mean of x, less a share of the mean of y."""
     gap = _affordable(gap, min(runs.sizes))
     kept = apart(partners[0], gap) & apart(partners[1], gap)
+    if runs.labels is not None:
+        # One huge group would pull the centre its way, and set all the others pointing back.
+        say = np.minimum(runs.counts, np.median(runs.counts))
+        runs = replace(
+            runs, gram=projected_out(runs.gram, runs.counts, say / say.sum() / runs.counts)
+        )
     (m, n), smaller = runs.totals, min(runs.totals)
     a, b = partners[0], runs.sizes[0] + partners[1]
     of_x, of_y = (partners >= 0) * np.array([[smaller / m], [smaller / n]])

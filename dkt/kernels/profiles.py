@@ -158,9 +158,12 @@ def double_differences(table: KernelTable, distances: Floats, size: int, out: Fl
 
 
 @inlined
-def square_sums(values: Floats, size: int) -> tuple[Any, Any, Any, Any]:
-    """Square some values three times, in place. Returns the sum down each lane at each stage."""
-    a = b = c = d = zeros_for(values)
+def square_sums(values: Floats, size: int, base: float) -> tuple[Any, Any, Any, Any]:
+    """Square some values three times, in place. Returns the sum down each lane at each stage.
+
+    The sums run from ``base``, which sets their rounding.
+    """
+    a = b = c = d = zeros_for(values) + base
     for p in range(0, size, LANES):
         value = load(values, p)
         once = square(value)
@@ -168,7 +171,7 @@ def square_sums(values: Floats, size: int) -> tuple[Any, Any, Any, Any]:
         thrice = square(twice)
         store(values, p, thrice)
         a, b, c, d = a + value, b + once, c + twice, d + thrice
-    return a, b, c, d
+    return a - base, b - base, c - base, d - base
 
 
 @inlined

@@ -13,7 +13,7 @@ from dkt.run.problem import Problem
 from dkt.run.readings import Reading
 from dkt.run.study import Study
 
-_SORTED_REMEDY = "Use design=dkt.Complete() or dkt.Fourier(), or shuffle the rows."
+_SORTED_REMEDY = "Use design=dkt.Complete(), on every so many rows if there are very many."
 _FEWEST_CHECKED = 256
 
 
@@ -32,5 +32,7 @@ def run_estimate(problem: Problem, options: EstimateOptions) -> Floats:
         if isinstance(layout.design, Fourier):
             return contrasts(reading.runs(summary, rng), rng, gap=False, paired=False)[0].statistics
         if reading.incomplete and min(problem.sizes) >= _FEWEST_CHECKED:
-            reading.refuse_ordered(summary, only_sorted=True, remedy=_SORTED_REMEDY)
+            reading.refuse_ordered(
+                summary, only_sorted=options.design != "auto", remedy=_SORTED_REMEDY
+            )
         return estimates.mean_core(summary, reading.n_groups, biased=biased) * study.fitted.factor

@@ -19,12 +19,13 @@ from dkt.discrepancies.ksd import Stein
 from dkt.discrepancies.mmd import PairedSamples, TwoSamples
 from dkt.discrepancies.models import AgainstModel
 from dkt.errors import InputError
+from dkt.kernels.distances import TILE_ROWS
 from dkt.kernels.space import KernelChoice
 from dkt.run.options import EstimateOptions, TestOptions, generator
 from dkt.run.problem import Problem
 from dkt.run.rules import RULES, check_estimate, check_test
 from dkt.summaries.feature_pass import FeaturePass
-from dkt.summaries.local_pass import LocalPass
+from dkt.summaries.local_pass import WINDOW, LocalPass
 from dkt.summaries.passes import Pass
 from dkt.summaries.quadratic_pass import MarginsPass, QuadraticPass
 from dkt.summaries.thinning_pass import ThinningPass
@@ -33,7 +34,7 @@ MOST_PAIRS = 10**15
 MOST_QUADRATIC_ROWS = 20_000_000
 MOST_PERMUTED_GROUPS = 1024
 MOST_PERMUTED_ROWS = 4096
-MOST_PRODUCT_FEATURES = 256
+MOST_FEATURE_SUMS = 2**26
 
 _SMALL = 256  # rows in all, up to which "auto" permutes them
 _EXACT = 20_000  # rows a side, up to which an estimate under "auto" takes every pair
@@ -113,9 +114,21 @@ def _streams(problem: Problem, form: Form) -> tuple[Stream, ...]:
 
 
 def _survey(
-    problem: Problem, design: Design, form: Form, groupings: tuple[Grouping, ...], striped: bool
+    problem: Problem,
+    design: Design,
+    form: Form,
+    groupings: tuple[Grouping, ...],
+    *,
+    striped: bool,
+    free: bool,
 ) -> Pass:
+    """Unless ``free``, rows are paired exactly as in the papers' estimators."""
     streams = _streams(problem, form)
+    if isinstance(form, Halves) and free:
+        # Where the period of x divides N / 2, row i and row i + N / 2 would never differ.
+        window = WINDOW if isinstance(design, LocalDesign) else TILE_ROWS
+        lanes = tuple(lane._replace(window=window * bool(lane.first)) for lane in streams[0].lanes)
+        streams = (streams[0]._replace(lanes=lanes),)
     width = sum(problem.sources[lane.source].width + 1 for lane in streams[0].lanes)
     width *= 2 if problem.score is not None else 1
     if isinstance(design, LocalDesign):
@@ -141,12 +154,14 @@ def _checked(layout: Layout) -> Layout:
             f"{MOST_PAIRS:.0e} pairs, and {MOST_QUADRATIC_ROWS:,} rows for Complete and Cross. Use "
             "the default design, or a smaller one."
         )
-    wide = isinstance(design, FeatureDesign) and design.per_kernel > MOST_PRODUCT_FEATURES
-    if wide and layout.problem.discrepancy == "hsic":
-        raise InputError(
-            f"{design} does not go with HSIC, whose work grows with the square of the number of "
-            f"features. Use at most {MOST_PRODUCT_FEATURES}."
-        )
+    if isinstance(design, FeatureDesign):
+        features = math.prod(choice.most_kernels * design.per_kernel for choice in layout.choices)
+        if features * sum(g.n_groups for g in layout.groupings) > MOST_FEATURE_SUMS:
+            raise InputError(
+                f"{design} with these kernels gives each row about {features:,} features, whose "
+                f"sums would take over {8 * MOST_FEATURE_SUMS >> 20} MB. Use fewer features, "
+                "landmarks or bandwidths. For HSIC, those of x and of y multiply."
+            )
     for family in (family for choice in layout.choices for family in choice.families):
         if isinstance(design, Fourier) and not family.has_spectrum:
             raise InputError(
@@ -167,7 +182,9 @@ def _resampling(problem: Problem, options: TestOptions, design: Design) -> str:
     chosen = "parametric" if options.sampler is not None else options.resampling
     if chosen == "auto":
         rows = sum(problem.sizes) // (2 if problem.discrepancy == "hsic" else 1)
-        lopsided = min(problem.sizes) < 32 and rows <= 256 * max(min(problem.sizes) // 2, 1)
+        lopsided = min(problem.sizes) < 32 and rows < (MOST_PERMUTED_GROUPS - 2) * max(
+            min(problem.sizes) // 4, 1
+        )
         allowed = rule is not None and "permutation" in rule.resampling and not obstacle
         chosen = "permutation" if allowed and (rows <= _SMALL or lopsided) else "wild"
     check_test(problem.discrepancy, design.name, chosen, obstacles["groups"])
@@ -204,7 +221,14 @@ def lay_out_test(problem: Problem, options: TestOptions, seed: int) -> Layout:
         design = Nystrom(_LANDMARKS[problem.discrepancy])
     resampling = _resampling(problem, options, design)
     if problem.discrepancy == "hsic":
-        second_order = labels is None
+        # Plain products have more power, but are safe only where the independent units are known.
+        known = labels is not None or options.order == "independent"
+        second_order = not (known and isinstance(design, FeatureDesign))
+        design = (
+            Fourier(64, whiten=design.whiten)
+            if isinstance(design, Fourier) and design.features == Fourier.features
+            else design
+        )
         if resampling == "permutation" and problem.sizes[0] > MOST_PERMUTED_ROWS:
             raise InputError(
                 f"Permuting {problem.sizes[0]:,} rows needs their whole kernel matrices; the limit "
@@ -232,15 +256,19 @@ def lay_out_test(problem: Problem, options: TestOptions, seed: int) -> Layout:
         else:
             count = _RUNS.get(design.name, 1) * (8 if shuffled and design.name == "cross" else 1)
             groupings.append(Grouping.even(stream.n_items, count, key))
-    survey = _survey(problem, design, form, tuple(groupings), options.order == "auto")
+    survey = _survey(
+        problem, design, form, tuple(groupings), striped=options.order == "auto", free=True
+    )
     choices = problem.choices(_RUNGS[problem.discrepancy], np.float32)
     return _checked(Layout(problem, design, form, choices, survey, tuple(groupings), resampling))
 
 
 def lay_out_estimate(problem: Problem, options: EstimateOptions) -> Layout:
     design, estimator = options.design, options.estimator
-    if not isinstance(design, Design):
-        scalable = Fourier(1024) if problem.discrepancy == "mmd" else Block(256)
+    chosen, choices = not isinstance(design, Design), problem.choices(None, np.float64)
+    if chosen:
+        spectral = problem.discrepancy == "mmd" and all(f.has_spectrum for f in choices[0].families)
+        scalable = Fourier(1024) if spectral else Block(256)
         takes = estimator in RULES[problem.discrepancy, scalable.name].estimators
         design = scalable if takes and max(problem.sizes) > _EXACT else Complete()
     check_estimate(problem.discrepancy, design.name, estimator)
@@ -255,7 +283,12 @@ def lay_out_estimate(problem: Problem, options: EstimateOptions) -> Layout:
     form = _form(problem, second_order=second_order)
     count = 32 if hsic_features else 1
     groupings = tuple(Grouping.even(stream.n_items, count) for stream in form.streams())
-    survey = _survey(problem, design, form, groupings, striped=False)
-    return _checked(
-        Layout(problem, design, form, problem.choices(None, np.float64), survey, groupings)
+    survey = _survey(
+        problem,
+        design,
+        form,
+        groupings,
+        striped=chosen,
+        free=chosen and not isinstance(design, Complete),
     )
+    return _checked(Layout(problem, design, form, choices, survey, groupings))

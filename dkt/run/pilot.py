@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from dkt.data.source import Source
 from dkt.discrepancies.items import Cursor, Screen
 from dkt.kernels.distances import Floats
-from dkt.run.execute import execute
+from dkt.run.execute import Executor, execute
 from dkt.run.tasks import Call, Read, Work
 from dkt.summaries.sums import Parts
 
@@ -62,7 +62,10 @@ def _pick(
 
 
 def fetch(
-    sources: Sequence[Source], strips: Sequence[Sequence[range]], screens: Sequence[Screen]
+    sources: Sequence[Source],
+    strips: Sequence[Sequence[range]],
+    screens: Sequence[Screen],
+    run: Executor = execute,
 ) -> list[Floats]:
     """Bring some strips of each source here. Those that start in one chunk share a read."""
     calls = []
@@ -72,7 +75,7 @@ def fetch(
             rows = np.concatenate([np.arange(strip.start, strip.stop) for strip in together])
             read = Read(index, int(rows[0]), int(rows[-1]) + 1)
             calls.append(Call((index, rows, screen), ((read,),)))
-    parts = execute(Work("pilot", _pick, calls, sources), light=True).arrays
+    parts = run(Work("pilot", _pick, calls, sources), light=True).arrays
     return [
         np.concatenate([parts[key] for key in sorted(parts) if key[0] == index])
         for index in range(len(sources))

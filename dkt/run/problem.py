@@ -15,7 +15,7 @@ from dkt.errors import InputError
 from dkt.kernels import bandwidths
 from dkt.kernels.catalogue import Family, family_named
 from dkt.kernels.space import KernelChoice
-from dkt.run.options import Options, check_choice
+from dkt.run.options import EstimateOptions, Options, check_choice
 
 MOST_KERNELS = 256
 MOST_COLUMNS = 500_000
@@ -149,7 +149,10 @@ def pose(discrepancy: str, x: Any, other: Any, options: Options) -> Problem:
     if score is not None or model is not None:
         inputs = open_inputs({"x": x}, options, match="features")
     elif discrepancy == "mmd":
-        inputs = open_inputs({"x": x, "y": other}, options, match="features", paired=paired)
+        exact = isinstance(options, EstimateOptions)
+        inputs = open_inputs(
+            {"x": x, "y": other}, options, match="features", paired=paired, exact=exact
+        )
     elif discrepancy == "hsic":
         inputs = open_inputs({"x": x, "y": other}, options, match="rows")
     else:

@@ -41,7 +41,11 @@ class Reading:
             return []
         # A model's features are never whitened by their covariance: a slow chain's pilot would
         # take its own few excursions for the model's spread, and raise false alarms.
-        whiten = self.layout.resampling is not None and design.whiten
+        # Nor are those of labelled groups: it would be fitted to a few clusters, and favour the
+        # sample whose clusters are larger.
+        whiten = (
+            design.whiten and bool(self.layout.resampling) and not self.layout.problem.inputs.groups
+        )
         by_name = {"mmd": RIDGES, "hsic": _PRODUCT_RIDGES} if whiten else {}
         ridges = by_name.get(self.layout.problem.discrepancy, ())
         sides = zip(self.study.tools.maps, feature_sides(self.study.fitted), strict=True)

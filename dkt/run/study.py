@@ -12,6 +12,7 @@ from dkt.designs.features import FeatureDesign, FeatureMap, landmark_map
 from dkt.designs.local import LocalDesign
 from dkt.designs.quadratic import Cross
 from dkt.discrepancies.core import Core, Fitted, KernelCore
+from dkt.discrepancies.hsic import JointRows
 from dkt.kernels.bandwidths import ladder
 from dkt.kernels.catalogue import FAMILIES, Kernel
 from dkt.kernels.distances import Floats
@@ -22,7 +23,7 @@ from dkt.run.execute import Executor, execute
 from dkt.run.layout import Layout
 from dkt.run.pilot import choose_strips, fetch
 from dkt.run.share import Indices, keeping, split_summary
-from dkt.run.tasks import Work, all_sources, calls_of
+from dkt.run.tasks import Work, all_sources, calls_of, parts_for
 from dkt.summaries.passes import Tools
 
 _LIGHT = 1.5e9  # pairs times their cost, below which threads would not pay
@@ -49,16 +50,18 @@ class Study:
     """The pilot rows of each source, in stored order."""
 
     @classmethod
-    def begin(cls, layout: Layout, rng: np.random.Generator) -> "Study":
+    def begin(cls, layout: Layout, rng: np.random.Generator, run: Executor = execute) -> "Study":
         problem, design = layout.problem, layout.design
         pooled = problem.discrepancy == "mmd"
         strips = choose_strips(problem.sources, rng, pooled=pooled, whole=layout.permutes_rows)
-        pilot = fetch(problem.sources, strips, layout.form.screens)
+        pilot = fetch(problem.sources, strips, layout.form.screens, run)
         fitted = layout.form.fit(pilot, layout.choices, rng)
         maps: list[FeatureMap] = []
         if isinstance(design, FeatureDesign):
             for space, (core, sample) in zip(fitted.spaces, feature_sides(fitted), strict=True):
-                maps.append(design.feature_map(core, space, sample, rng))
+                features = design.feature_map(core, space, sample, rng)
+                joint = isinstance(layout.form, JointRows)
+                maps.append(features.centred_on(sample) if joint else features)
         elif isinstance(design, LocalDesign | Cross):
             maps = [_order_map(space) for space in fitted.spaces]
         key = int(rng.integers(2**61))
@@ -71,7 +74,8 @@ class Study:
 
     def work(self, sources: Sequence[Source]) -> Work:
         survey, name = self.layout.survey, self.layout.problem.discrepancy.split()[-1]
-        return Work(name, partial(survey.run, self.tools), calls_of(survey, sources), sources)
+        calls = calls_of(survey, sources, parts_for(self.layout.problem.options))
+        return Work(name, partial(survey.run, self.tools), calls, sources)
 
     def _run(self, work: Work, run: Executor) -> Any:
         return run(work, progress=self.layout.problem.options.progress, light=self.is_light)

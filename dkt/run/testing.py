@@ -1,18 +1,22 @@
 """Carry out a test, from its layout to what it finds."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dkt.data.opening import open_inputs
 from dkt.data.source import DataOptions
+from dkt.discrepancies.hsic import Halves
 from dkt.errors import InputError
 from dkt.inference.combining import WEIGHTINGS, Combination, combine
 from dkt.inference.decision import Finding, Procedure, by_signs, decide
-from dkt.inference.order import Series, check_order
+from dkt.inference.effect import Effect
+from dkt.inference.order import Series, check_order, doubts, series_of
 from dkt.inference.permutations import permute_rows
 from dkt.inference.resampling import NEAR, Resampled, require_outcomes
 from dkt.inference.runs import Runs, centred
@@ -33,8 +37,9 @@ from dkt.run.stated import statements
 from dkt.run.study import Study
 
 _RESAMPLES = 999
+_PLAIN = 1e-4
 _ORDERED_REMEDY = (
-    "Use the default design, or Fourier or Complete, which allow for it; or shuffle the rows, if "
+    "Use the default design, or Complete, which allow for it; or shuffle the rows, if "
     "their order means nothing."
 )
 
@@ -58,25 +63,33 @@ def kernel_weights(given: Any, kernels: list[tuple[Kernel, ...]]) -> Floats:
     return weights / weights.sum()
 
 
-def _procedure(reading: Reading, options: TestOptions) -> Procedure:
-    layout, views, alpha = reading.layout, reading.kernels, float(options.alpha)
-    weights = kernel_weights(options.weights, reading.study.fitted.kernels())[views]
+def procedure_for(
+    options: TestOptions,
+    kernels: list[tuple[Kernel, ...]],
+    views: NDArray[np.int64],
+    *,
+    n_used: Sequence[int],
+    resampling: str,
+    most_runs: int,
+    grouped: bool = False,
+) -> Procedure:
+    """``views`` holds the kernel of each view."""
+    alpha, weights = float(options.alpha), kernel_weights(options.weights, kernels)[views]
     weights /= weights.sum()
-    # Under Bonferroni's correction a view must reach alpha times its weight, alone.
-    share = float(weights.max()) if options.combine == "bonferroni" else 1.0
+    nu = options.nu(min(n_used)) if callable(options.nu) else options.nu
+    combination = Combination(options.combine, weights, alpha, options.normaliser, nu)
+    share = combination.share
     enough = min(math.ceil((5 if share < 1 else 10) / (alpha * share)) - 1, MOST_RESAMPLES)
     n_resamples = int(options.n_resamples or max(_RESAMPLES, enough))
     remedy = f"Use n_resamples={enough} or more."
     require_outcomes((n_resamples + 1) * share, alpha, f"n_resamples={n_resamples}", remedy)
-    nu = options.nu(min(layout.n_used)) if callable(options.nu) else options.nu
-    assert layout.resampling is not None
     return Procedure(
-        Combination(options.combine, weights, alpha, options.normaliser, nu),
-        layout.resampling,
+        combination,
+        resampling,
         n_resamples,
-        ordered=options.order == "auto" and layout.problem.inputs.groups is None,
+        ordered=options.order == "auto" and not grouped,
         paired=bool(options.paired),
-        most_runs=layout.most_runs,
+        most_runs=most_runs,
     )
 
 
@@ -161,6 +174,22 @@ def _scorer(reading: Reading, summary: Any, share: list[Floats], view: int) -> S
     return Scorer(witness, problem.sources[0].variables, options.dim, chosen)
 
 
+def _with_second_opinion(
+    finding: Finding, procedure: Procedure, effect: Effect, runs: Runs
+) -> Finding:
+    """Differences between two halves are blind to what repeats in both, such as a slow cycle.
+
+    The effect size takes every pair of its rows, and is not.
+    """
+    if finding.doubt or finding.combined.pvalue <= procedure.combination.alpha:
+        return finding
+    series = series_of(runs, paired=False)
+    order = check_order(series, len(runs.counts))
+    hidden = order.dependent and doubts(runs, series, order) is True
+    blind = effect.pvalue(0.0) < _PLAIN
+    return finding._replace(doubt=hidden or blind)
+
+
 def run_test(problem: Problem, options: TestOptions, run: Executor = execute) -> Outcome:
     seed, ordered, paired = seed_from(options.rng), options.order == "auto", bool(options.paired)
     layout, rng = lay_out_test(problem, options, seed), generator(seed, "test")
@@ -168,9 +197,17 @@ def run_test(problem: Problem, options: TestOptions, run: Executor = execute) ->
     size = share_size(problem, options.tolerance)
     kept = choose_share(problem, size, effect_rng, ordered=ordered, paired=paired)
     with serial_blas():
-        study = Study.begin(layout, rng)
+        study = Study.begin(layout, rng, run)
         reading, summary, runs = Reading(study), None, None
-        procedure = _procedure(reading, options)
+        procedure = procedure_for(
+            options,
+            study.fitted.kernels(),
+            reading.kernels,
+            n_used=layout.n_used,
+            resampling=str(layout.resampling),
+            most_runs=layout.most_runs,
+            grouped=problem.inputs.groups is not None,
+        )
         finding = _by_permuting_rows(reading, procedure, rng) if layout.permutes_rows else None
         if finding is not None:
             share = [rows[some] for rows, some in zip(study.pilot, kept, strict=True)]
@@ -181,6 +218,8 @@ def run_test(problem: Problem, options: TestOptions, run: Executor = execute) ->
             summary, share = study.summary_and_share(kept, run)
             finding, runs = _find(reading, summary, procedure, options, rng)
         effect, own_runs = measure(study, stated, share, effect_rng, ordered=ordered, paired=paired)
+        if isinstance(layout.form, Halves) and finding.resampling == "wild" and procedure.ordered:
+            finding = _with_second_opinion(finding, procedure, effect, own_runs)
         view = best_view(finding)
         drift: tuple[Drift, ...] = ()
         if procedure.ordered and runs is None:

@@ -17,6 +17,9 @@ from dkt.kernels.distances import Floats
 from dkt.summaries.passes import Divider, Job, Pass, Tools, stretches
 from dkt.summaries.sums import OrderSums, PairSums
 
+WINDOW = 64
+"""A job never cuts a window of so many items, where pairs reach across spans."""
+
 _STRIP = 256
 _CHECK_RUNS = 128
 
@@ -57,7 +60,7 @@ class LocalPass(Pass):
     design: LocalDesign
     striped: bool
     """Cut each span into strips, one to a group, and deal the design an item from each in turn.
-    Items that meet are then a strip apart in the store. Otherwise the design sees stored order."""
+    Items that meet then lie apart in the store. Otherwise the design sees stored order."""
 
     @property
     def span(self) -> int:
@@ -72,7 +75,7 @@ class LocalPass(Pass):
 
     @property
     def _carried(self) -> int:
-        return 0 if self.striped else self.design.reach
+        return 0 if self.striped else -(-self.design.reach // WINDOW) * WINDOW
 
     def _last_start(self) -> int:
         """The last span takes the rest too, so that no span is short."""
@@ -102,7 +105,11 @@ class LocalPass(Pass):
             order = np.arange(len(positions))
             if self.striped:
                 turn, strip = np.divmod(positions, count)
-                order = _strip_bounds(len(items), count)[strip] + turn
+                bounds = _strip_bounds(len(items), count)
+                lengths = np.diff(bounds)
+                # Each strip starts anywhere, or periodic rows would meet only their own phase.
+                offsets = np.random.default_rng(tools.key + start).integers(lengths)
+                order = bounds[strip] + (turn + offsets[strip]) % lengths[strip]
             elif len(carried):
                 items = np.concatenate([carried, items])
             span = Span(Dealt(items, order, positions % count), len(carried), tools.key + start)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from dkt.data.precision import to_single
 from dkt.data.source import Rows, Source, Variable
 from dkt.data.tables.columns import not_a_number
 from dkt.data.tables.levels import MISSING, SPAN, hash_levels, write_signs
@@ -27,6 +28,8 @@ class Field(NamedTuple):
     name: str
     spelling: str
     repetitive: bool = False
+    single: bool = False
+    """Whether to round it to float32, as another table holds it."""
 
     @property
     def span(self) -> int:
@@ -79,7 +82,8 @@ class Encoder:
         if array.type == pa.float32():
             return np.asarray(array)
         try:
-            return to_numbers(array, field.spelling)
+            numbers = to_numbers(array, field.spelling)
+            return to_single(numbers) if field.single else numbers
         except MisspeltError as error:
             value = None if self.public else error.args[0]
         if field.spelling == "date":

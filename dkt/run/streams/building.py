@@ -26,7 +26,7 @@ from dkt.run.problem import MOST_COLUMNS, Problem
 from dkt.run.stated import columns_of
 from dkt.run.streams.basis import Basis, fit_basis
 from dkt.run.streams.digests import Bookmark, Digest, rows_of
-from dkt.run.tasks import Work, calls_of
+from dkt.run.tasks import Work, calls_of, parts_for
 from dkt.summaries.sketch_pass import SketchPass, tally_of
 from dkt.summaries.sums import Parts
 from dkt.summaries.tally import BLOCK, MOST_BLOCKS, RUNS, Tally
@@ -86,7 +86,8 @@ def survey(
     """Read the rows, once."""
     stream = Stream(source.n_rows, (Lane(0, 0, source.n_rows, screen_of(source, options)),))
     way = SketchPass((stream,), basis.space.width + 1, left_out, runs, traced, basis.axes)
-    work = Work("sketch", partial(way.run, basis.tools), calls_of(way, [source]), [source])
+    calls = calls_of(way, [source], parts_for(options))
+    work = Work("sketch", partial(way.run, basis.tools), calls, [source])
     light = source.n_rows * (64 + source.width) < _LIGHT_NUMBERS
     with serial_blas() if source.n_rows > _FEW_ROWS else nullcontext():
         return run(work, progress=options.progress, light=light)
