@@ -15,7 +15,8 @@ _EXITS = "Exit codes: 0 no difference found, 1 a difference, 2 an error, 3 incon
 _INPUT = "a path or URL of Zarr, NetCDF, Parquet, CSV or .npy"
 _TWO = {"x": _INPUT, "y": "likewise"}
 _ANY = (*READING, "scheduler", "progress", "json")
-_KERNELS = (*_ANY, "design", "kernel", "bandwidth", "standardize", "order", "seed", "checkpoint")
+_PASS = (*_ANY, "order", "seed", "checkpoint")
+_KERNELS = (*_PASS, "design", "kernel", "bandwidth", "standardize")
 _POOLED = (*_KERNELS, "alpha", "n_resamples", "combine", "weights", "nu")
 _TEST = (*_POOLED, "resampling", "normalize", "tolerance", "scales", "dry_run", "report")
 _GUARDED = (*_POOLED, "center", "scale", "runs")
@@ -53,7 +54,7 @@ COMMANDS = {
         "in which columns or cells do X and Y differ?",
         locate,
         _TWO,
-        (*_ANY, "correction", "alpha", "n_resamples", "order", "paired", "seed", "out", "report"),
+        (*_PASS, "correction", "alpha", "n_resamples", "paired", "out", "report"),
     ),
     "sketch": Command(
         "save a small summary of X, which mmd and monitor take in its place",
