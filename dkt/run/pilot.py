@@ -42,7 +42,7 @@ def choose_strips(
     sizes, count = [source.n_rows for source in sources], _strip_count(sources)
     rows = min(max(_NUMBERS // max(source.width for source in sources), _FEWEST_ROWS), _ROWS)
     if not pooled:
-        count = max(count // len(sources), 8)
+        count = max(_strip_count(sources[:1]) // 2, 8)  # the same whether or not a score is stored
         strips = _strips(sizes[0], sizes[0] if whole else rows, count, rng.random(count))
         return [strips] * len(sources)
     shares = [size / sum(sizes) for size in sizes]
