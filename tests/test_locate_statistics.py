@@ -159,3 +159,34 @@ def test_sorted_rows_that_differ_are_inconclusive_until_their_order_is_set_aside
     assert dkt.locate(x, y, rng=0).verdict == "no difference"
     assert dkt.locate(x, y + 0.5, rng=0).verdict == "inconclusive"
     assert dkt.locate(x, y + 0.5, order="independent", rng=0).verdict == "difference"
+
+
+def growing(rows, share):
+    """From 0 to 1 over the last ``share`` of the rows."""
+    return np.clip(np.linspace(1 - 1 / share, 1, rows), 0, None)[:, None]
+
+
+@pytest.mark.parametrize(
+    ("rows", "share", "end", "paired"),
+    [(100, 1, 3, True), (100, 1, 3, False), (2048, 0.3, 2.5, True), (2048, 0.3, 2.5, False)],
+)
+def test_a_growing_difference_is_never_no_difference(rng, rows, share, end, paired):
+    x, y = rng.normal(size=(2, rows, 200)) + paired * 10 * rng.normal(size=(rows, 200))
+    y[:, :150] += end * growing(rows, share)
+    found = dkt.locate(x, y, paired=paired, rng=0)
+    assert np.flatnonzero(found["reject"] | found["inconclusive"]).tolist() == list(range(150))
+    assert found.verdict != "no difference"
+
+
+def test_rare_events_that_grow_common_in_both_samples_but_unequally_are_not_missed(rng):
+    x, y = rng.random((2, 50_000, 10)) < 0.002 + growing(50_000, 0.2) * [[[0.06]], [[0.12]]]
+    found = dkt.locate(x, y, rng=0)
+    assert (found["reject"] | found["inconclusive"]).all()
+
+
+@pytest.mark.parametrize(
+    ("sizes", "paired"), [((100, 100), True), ((100, 100), False), ((64, 2000), False)]
+)
+def test_independent_rows_leave_no_doubt(rng, sizes, paired):
+    x, y = (rng.lognormal(size=(rows, 2000)) for rows in sizes)
+    assert dkt.locate(x, y, paired=paired, rng=0).n_inconclusive == 0

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
 from dkt.inference.order import FEWEST_RUNS
 from dkt.inference.runs import run_starts
@@ -101,6 +102,24 @@ def field_inflation(evidence: Floats) -> Floats:
     level = _first_uncorrelated(correlated)
     factors = np.take_along_axis(_long_run_factors(values), level[:, None], axis=1)[:, 0]
     return np.where(correlated[:, 0], np.maximum(factors, 1), 1)
+
+
+def drift_tail(terms: Floats, series: Floats, totals: Floats) -> Floats:
+    """Each cell's smallest tail in any direction, against noise that leaves out a drift.
+
+    The noise is read from the steps between neighbouring runs (von Neumann, 1941). A drift in
+    both samples, as when they are sorted alike, is no sign of a difference. So for two series the
+    noise is at least what the steadier implies.
+    """
+    count = series.shape[-1]
+    noise = (np.diff(series) ** 2).sum(axis=(2, 3)) / 2
+    if series.shape[2] == 2:
+        steadier = ((series**2).sum(axis=3) * totals).min(axis=2)
+        noise = np.maximum(noise, steadier * (1 / totals).sum())
+    ratio = (terms / np.maximum(noise, _NO_VARIANCE)).max(axis=1)
+    freedom = 2 * (count - 1) / 3  # neighbouring steps overlap
+    tail: Floats = special.fdtrc(1, freedom, (count - 1) * ratio)
+    return tail
 
 
 def _best_stretch(series: Floats) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

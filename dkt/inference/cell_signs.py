@@ -75,7 +75,9 @@ def about_the_mean(along: Floats, maps: Floats) -> tuple[Floats, Floats]:
     return along**2 / (before * after), np.sqrt(before / after)[..., None] * mixing @ maps
 
 
-def share_tail(shares: Floats, ranks: NDArray[np.int64], n_signs: int) -> Floats:
+def share_tail(
+    shares: Floats, ranks: NDArray[np.int64], n_signs: int | NDArray[np.int64]
+) -> Floats:
     """The chance that so much of a random direction lies along ``ranks`` others."""
     tail = special.betainc((n_signs - ranks) / 2, ranks / 2, np.clip(1 - shares, 0, 1))
     return np.maximum(tail, SMALLEST)

@@ -11,13 +11,14 @@ from dkt.inference import cell_order, cell_signs
 from dkt.inference.cell_signs import MOST_DIRECTIONS, VIEWS
 from dkt.inference.pairing import Pairing
 from dkt.kernels.distances import Floats
-from dkt.kernels.harmonics import gaussian_weights, spread_of
+from dkt.kernels.harmonics import ORDERS, gaussian_weights, spread_of
 
 _UNEQUAL = 1.1
 _TILE_SUMS = 2**17
 _SMOOTH = 4  # directions in which an abrupt change is looked for
 _ROWS_OUT = 6.0  # a stretch that so few rows could account for is no change
 _CLEARLY = 12.0  # a squared MMD, times the rows' worth, that independent rows do not reach
+_CLEARLY_IN_VARIANCES = 30.0  # the same, in units of the variance of a row's features
 
 EVIDENCE = np.dtype(
     [
@@ -30,6 +31,7 @@ EVIDENCE = np.dtype(
         ("terms", np.float64, len(VIEWS)),  # what each view adds to Hotelling's statistic
         ("inflation", np.float32, len(VIEWS)),
         ("halvings", np.int8, len(VIEWS)),
+        ("drift_tail", np.float32),  # of the difference, were a drift a part of it and not noise
         ("changed", np.bool_),  # a stretch of one sample stands far out
         ("plain", np.bool_),  # the samples would plainly differ, were the rows independent
     ]
@@ -92,10 +94,17 @@ class CellTest:
         squares = np.einsum("cfg,cfg->cf", _times(differences, self._pair_weights), differences)
         found["effect_size"] = (weights * squares).sum(axis=1)
         biased = (weights * differences.sum(axis=2) ** 2).sum(axis=1)
-        found["plain"] = biased > _CLEARLY * (1 / self._pairing.totals).sum()
+        found["plain"] = biased > self._plain_limit(_row_variance(means, weights, numbers))
         if not numbers:  # buckets carry random signs, so adding them up makes a smaller sketch
             sums, differences = _folded(sums), _folded(differences)
         return self._test(found, sums, differences)
+
+    def _plain_limit(self, variance: Floats) -> Floats:
+        """A squared MMD beyond chance. It is lower where rows hardly vary, as with rare events."""
+        per_row = (1 / self._pairing.totals).sum()
+        in_variances = _CLEARLY_IN_VARIANCES * variance + _ROWS_OUT**2 * per_row
+        limit: Floats = np.minimum(in_variances, _CLEARLY) * per_row
+        return limit
 
     def _test(self, found: NDArray[np.void], sums: Floats, differences: Floats) -> Evidence:
         n_signs = self._pairing.n_signs
@@ -108,10 +117,11 @@ class CellTest:
 
         terms, maps = cell_signs.about_the_mean(along, maps)
         series = self._series(maps @ sums)
-        found["terms"], found["inflation"] = terms / self._own_variation(series) @ bands, 1
+        terms /= self._own_variation(series)
+        found["terms"], found["inflation"], found["drift_tail"] = terms @ bands, 1, 1
         if not self._pairing.checks_order:
             return Evidence((found,), maxima)
-        return Evidence((found,), maxima, self._check_order(found, series, maps, bands))
+        return Evidence((found,), maxima, self._check_order(found, terms, series, maps, bands))
 
     def _series(self, whitened: Floats) -> list[Floats]:
         """Each sample's groups about its own mean, as shares of that mean."""
@@ -132,10 +142,16 @@ class CellTest:
         return np.maximum(np.einsum("cfg,cfg->cf", series[larger], series[larger]) * (1 + n / m), 1)
 
     def _check_order(
-        self, found: NDArray[np.void], parts: list[Floats], maps: Floats, bands: Floats
+        self,
+        found: NDArray[np.void],
+        terms: Floats,
+        parts: list[Floats],
+        maps: Floats,
+        bands: Floats,
     ) -> Floats:
         paired, totals = self._pairing.paired, self._pairing.totals
         series = (parts[0] - parts[1])[:, :, None] if paired else np.stack(parts, axis=2)
+        found["drift_tail"] = cell_order.drift_tail(terms[:, :_SMOOTH], series[:, :_SMOOTH], totals)
         excess = cell_order.take_out_changes(series[:, :_SMOOTH]) * totals[: series.shape[2]]
         one_row = np.linalg.norm(maps[:, :_SMOOTH], axis=2)[..., None]
         # A change in both samples, as when they are sorted alike, is no sign of a difference.
@@ -146,6 +162,16 @@ class CellTest:
         correlations = cell_order.correlations(series, bands)
         found["inflation"], found["halvings"] = cell_order.cell_inflation(correlations)
         return cell_order.field_evidence(correlations)
+
+
+def _row_variance(means: Floats, weights: Floats | float, numbers: bool) -> Floats:
+    """Of a row's features, added up under the kernel's weights."""
+    squares: Floats | float = 1 / means.shape[1]  # a level puts its sign in one bucket
+    if numbers:  # a sine and its cosine share a weight, and their squares add up to 1
+        gaps = means[:, ORDERS == 0]
+        squares = np.where(ORDERS == 0, gaps, (1 - gaps) / 2)
+    variance: Floats = (weights * (squares - means**2)).sum(axis=1)
+    return variance
 
 
 def _times(stack: Floats, matrix: Floats) -> Floats:

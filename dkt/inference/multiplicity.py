@@ -15,6 +15,9 @@ from dkt.kernels.distances import Floats
 CORRECTIONS = ("max_t", "fdr")
 
 _SUSPECT = 4.0  # an inflation that chance does not give, and behind which a difference may hide
+_DEPENDENT = 2.0  # an inflation that chance seldom gives
+_STRIKING = 1e-4  # a tail that is worth a doubt, however few the cells
+_DRIFT_MARGIN = 100.0  # runs that chance has made alike have small steps, and so too small a tail
 
 
 class Decisions(NamedTuple):
@@ -31,15 +34,22 @@ class Decisions(NamedTuple):
     """How many groups of rows of each sample were about independent."""
 
 
-def _allowing_for_order(
+def _allowance(
     found: NDArray[np.void], order: Floats, pairing: Pairing
 ) -> tuple[Floats, NDArray[np.int64]]:
-    """Each cell's smallest tail, deflated and with fewer degrees of freedom; and its groups."""
+    """Cells x views: the inflation that the order of the rows calls for, and the groups left."""
     inflation = found["inflation"]
     if order.ndim:
         inflation = np.maximum(inflation, cell_order.field_inflation(order))
+    halvings = np.maximum.accumulate(found["halvings"], axis=1).astype(np.int64)
+    return inflation, pairing.n_groups >> halvings
+
+
+def _tails(
+    found: NDArray[np.void], inflation: Floats, groups: NDArray[np.int64], pairing: Pairing
+) -> Floats:
+    """Each cell's smallest tail, deflated and with fewer degrees of freedom."""
     ranks = view_ranks(found["rank"])
-    groups = pairing.n_groups >> np.maximum.accumulate(found["halvings"], axis=1).astype(np.int64)
     usable = (ranks > 0) & (ranks <= np.maximum(groups // 4, 2))
     k, count = ranks[usable], groups[usable]
     statistic = (found["terms"] / inflation).cumsum(axis=1)[usable]
@@ -49,14 +59,36 @@ def _allowing_for_order(
     # Rows that are dependent however far they are merged say no more than signs on so few runs.
     last_resort = (groups < pairing.n_groups) & (groups < 2 * cell_order.LAST_RESORT)
     tails = np.maximum(tails, np.where(last_resort, 2.0 ** (1 - groups), SMALLEST))
-    return np.maximum(tails.min(axis=1), found["tail"]), groups[:, 0]
+    smallest: Floats = np.maximum(tails.min(axis=1), found["tail"])
+    return smallest
+
+
+def _doubts(
+    found: NDArray[np.void], inflation: Floats, pairing: Pairing, critical: float
+) -> NDArray[np.bool_]:
+    """Whether the order of the rows may hide a difference, in each cell.
+
+    A difference that grows along the rows looks like dependence, and so deflates itself. Hence a
+    cell is in doubt if its tail was below ``critical`` before dependence was allowed for, or is
+    so when the drift is not counted as noise.
+    """
+    most = inflation.max(axis=1)
+    dependent = (most > _DEPENDENT) | found["halvings"].any(axis=1)
+    all_groups = np.full(inflation.shape, pairing.n_groups)
+    at_face_value = _tails(found, np.ones_like(inflation), all_groups, pairing)
+    tail = np.minimum(at_face_value, _DRIFT_MARGIN * found["drift_tail"])
+    held_back = dependent & (tail < min(critical, _STRIKING))
+    doubt: NDArray[np.bool_] = found["changed"] | held_back | (found["plain"] & (most > _SUSPECT))
+    return doubt
 
 
 def decide_cells(evidence: Evidence, n_resamples: int, correction: str, alpha: float) -> Decisions:
     """Westfall and Young's (1993) single-step correction, or Benjamini and Hochberg's (1995)."""
     pairing, found = evidence.pairing, np.concatenate(evidence.cells)
     assert pairing is not None
-    tail, groups = _allowing_for_order(found, evidence.order, pairing)
+    inflation, groups = _allowance(found, evidence.order, pairing)
+    tail = _tails(found, inflation, groups, pairing)
+    null = np.sort(smallest_tails(evidence.maxima, pairing.n_signs))
     pvalue = (1 + found["reached"]) / (1 + n_resamples) * (tail / found["tail"])
     # Beyond every resample, the views' tails add up to a bound. No p-value is below the chance
     # of drawing the observed signs.
@@ -66,10 +98,9 @@ def decide_cells(evidence: Evidence, n_resamples: int, correction: str, alpha: f
     if correction == "fdr":
         adjusted = stats.false_discovery_control(pvalue)
     else:
-        null = np.sort(smallest_tails(evidence.maxima, pairing.n_signs))
         adjusted = np.maximum((1 + null.searchsorted(tail, "right")) / (1 + n_resamples), pvalue)
     reject = adjusted <= alpha
-    doubt = found["changed"] | (found["plain"] & (found["inflation"].max(axis=1) > _SUSPECT))
+    doubt = _doubts(found, inflation, pairing, float(np.quantile(null, alpha)))
     return Decisions(
         found["cell"],
         found["effect_size"],
@@ -78,5 +109,5 @@ def decide_cells(evidence: Evidence, n_resamples: int, correction: str, alpha: f
         adjusted,
         reject,
         doubt & ~reject,
-        groups,
+        groups[:, 0],
     )
