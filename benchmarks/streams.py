@@ -7,6 +7,7 @@ import argparse
 import itertools
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -86,6 +87,26 @@ def power(trials, rows=4000):
             )
         error = np.diff(np.array(found, float)).std() / np.sqrt(trials)
         row(name, *(f"{value:.2f}" for value in (*np.mean(found, axis=0), error)))
+
+
+def saved(trials, rows=27_000):
+    """Near the least size that a default save takes at d=4, where it merges runs the most."""
+    cases = [
+        ("no change", partial(normal, d=4), partial(normal, d=4), 2000),
+        ("no change; AR(1), 0.9", ar1(0.9, 4), ar1(0.9, 4), 4000),
+        ("scale x1.07 in 1 of 4 columns", partial(normal, d=4), partial(_scaled, changed=1), 4000),
+    ]
+    header("Rows", "Batch", "Direct test", "Against a saved sketch")
+    for name, old, new, n in cases:
+        rng, found = np.random.default_rng(7), []
+        for seed in range(trials):
+            x = old(rng, rows)
+            with tempfile.TemporaryDirectory() as folder:
+                dkt.sketch(x, rng=seed).save(folder)
+                sides = (x, dkt.load(folder))
+            for y in (new(rng, n) for _ in range(4)):
+                found.append([dkt.mmd_test(s, y, rng=seed).reject for s in sides])
+        row(name, f"{n:,}", *(f"{value:.2f}" for value in np.mean(found, axis=0)))
 
 
 def size(trials, rows=100_000_000):
@@ -190,13 +211,15 @@ def _resident():
     return int(Path("/proc/self/statm").read_text().split()[1]) * 4096
 
 
-TABLES = {table.__name__: table for table in (level, power, size, kills, alarms, delay, memory)}
+TABLES = {
+    table.__name__: table for table in (level, power, saved, size, kills, alarms, delay, memory)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=TABLES)
     parser.add_argument("--trials", type=int, default=10)
-    parser.add_argument("--rows", type=int, help="for power and size")
+    parser.add_argument("--rows", type=int, help="for power, saved and size")
     given = parser.parse_args()
     print(machine())
     TABLES[given.table](given.trials, **({"rows": given.rows} if given.rows else {}))

@@ -14,7 +14,7 @@ from dkt.run.layout import lay_out_test
 from dkt.run.options import EstimateOptions, Options, TestOptions, parse
 from dkt.run.planning import Plan, plan_of
 from dkt.run.problem import Problem, pose
-from dkt.run.streams.comparing import compare
+from dkt.run.streams.comparing import compare, plan_against
 from dkt.run.streams.digests import Digest
 from dkt.run.testing import run_test
 from dkt.streams import digest_or_rows
@@ -49,11 +49,15 @@ def _pose_rows(discrepancy: str, x: Any, other: Any, options: Options) -> Proble
     return pose(discrepancy, x, other, options)
 
 
+def _against_sketch(discrepancy: str, x: Any, other: Any) -> bool:
+    sketched = isinstance(x, Digest) or isinstance(other, Digest)
+    return sketched and discrepancy == "mmd" and not isinstance(other, Model)
+
+
 def _test(discrepancy: str, x: Any, other: Any, given: dict[str, Any]) -> Result:
     options = parse(TestOptions, given)
     x, other = digest_or_rows(x), digest_or_rows(other)
-    sketched = isinstance(x, Digest) or isinstance(other, Digest)
-    if sketched and discrepancy == "mmd" and not isinstance(other, Model):
+    if _against_sketch(discrepancy, x, other):
         return result_of(compare(x, other, options))
     options, run = resumable(options, x, other)
     return result_of(run_test(_pose_rows(discrepancy, x, other, options), options, run))
@@ -236,4 +240,7 @@ def plan(test: str, x: Any, y: Any, **options: Any) -> Plan:
     128000
     """
     parsed = parse(TestOptions, options)
+    x, y = digest_or_rows(x), digest_or_rows(y)
+    if _against_sketch(test, x, y):
+        return plan_against(x, y, parsed)
     return plan_of(lay_out_test(_pose_rows(test, x, y, parsed), parsed, seed=0))

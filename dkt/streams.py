@@ -10,7 +10,7 @@ from dkt.data.records import Place, holds_record
 from dkt.errors import InputError
 from dkt.kernels.scales import Scales
 from dkt.report.streams import Status, describe_sketch, sketch_facts
-from dkt.run.options import check_number, parse
+from dkt.run.options import check_choice, check_number, parse
 from dkt.run.streams import formats
 from dkt.run.streams.building import SketchOptions, build, extend, is_empty
 from dkt.run.streams.digests import Digest
@@ -52,6 +52,8 @@ class Sketch:
     def extended(self, data: Any, **options: Any) -> "Sketch":
         """Add the rows that were appended to the input since it was sketched, reading only those.
 
+        Rows of a Zarr store that look unwritten are left for a later call.
+
         Examples
         --------
         >>> import dkt, numpy as np
@@ -61,9 +63,16 @@ class Sketch:
         """
         return Sketch(extend(self._digest, data, parse(SketchOptions, options)))
 
-    def save(self, path: Path, *, storage_options: Remote = None) -> None:
-        """Write it as Zarr, atomically. It replaces an earlier sketch there, and nothing else."""
-        Place(path, storage_options).write(formats.sketch_record(self._digest))
+    def save(self, path: Path, *, allow_rows: bool = False, storage_options: Remote = None) -> None:
+        """Write it as Zarr, atomically. It replaces an earlier sketch there, and nothing else.
+
+        Runs are merged until their sums are too few to solve for the rows. A sketch that is too
+        small for that, of under about 100,000 values, is refused. With ``allow_rows`` it is saved
+        as it is, and on a local disk only its owner can read it.
+        """
+        check_choice("allow_rows", allow_rows, (True, False))
+        record = formats.sketch_record(self._digest, allow_rows=allow_rows)
+        Place(path, storage_options).write(record, private=allow_rows)
 
     def to_json(self) -> str:
         """What it is a sketch of."""
@@ -73,11 +82,15 @@ class Sketch:
         return describe_sketch(self._digest)
 
 
+def _is_saved(data: Any) -> bool:
+    return holds_record(data.removeprefix("file://") if isinstance(data, str) else data)
+
+
 def digest_or_rows(data: Any) -> Any:
     """The contents of a sketch, or of one saved at a local path. Any other input is as it was."""
     if isinstance(data, Sketch):
         return data._digest
-    return _digest_of(data) if holds_record(data) else data
+    return _digest_of(data) if _is_saved(data) else data
 
 
 def _digest_of(reference: Any, storage_options: Remote = None) -> Digest:
@@ -100,7 +113,7 @@ def sketch(data: Any, *, like: Sketch | Path | None = None, **options: Any) -> S
     like : Sketch or path, optional
         An earlier sketch whose scales and landmarks to use, so that the two add and compare.
     real_landmarks : bool
-        Whether the landmarks are rows of the data. By default the sketch holds no row.
+        Whether the landmarks are rows of the data. By default they are made up.
     design, kernel, bandwidth, standardize, order, rng, checkpoint, progress
         As for `mmd_test`, with `Nystrom` or `Fourier` for the design.
     **options
@@ -117,7 +130,7 @@ def sketch(data: Any, *, like: Sketch | Path | None = None, **options: Any) -> S
     10000
     """
     parsed = parse(SketchOptions, options)
-    if isinstance(data, Sketch) or holds_record(data):
+    if isinstance(data, Sketch) or _is_saved(data):
         raise InputError("That is one of dkt's own files, and holds no rows. Use dkt.load.")
     earlier = None if like is None else _digest_of(like, parsed.storage_options)
     return Sketch(build(data, earlier, parsed))
@@ -130,9 +143,9 @@ def load(path: Path, *, storage_options: Remote = None) -> Any:
     --------
     >>> import dkt, numpy as np, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     dkt.sketch(np.random.default_rng(0).normal(size=500), rng=0).save(folder)
+    ...     dkt.sketch(np.random.default_rng(0).normal(size=(5000, 32)), rng=0).save(folder)
     ...     dkt.load(folder).n_rows
-    500
+    5000
     """
     return Place(path, storage_options).read(
         {
@@ -224,13 +237,20 @@ class Monitor:
         return self.status
 
     def catch_up(self, store: Any, **options: Any) -> Status:
-        """Take in, as one batch, the rows appended to a growing input since the last call."""
+        """Take in, as one batch, the rows appended to a growing input since the last call.
+
+        Rows of a Zarr store that look unwritten are taken only if a later call finds them so too.
+        """
         self._watcher.catch_up(store, parse(FeedOptions, options))
         return self.status
 
     def save(self, path: Path, *, storage_options: Remote = None) -> None:
-        """Write its state, with its reference, atomically. `load` or `resume` reads it back."""
-        Place(path, storage_options).write(formats.monitor_record(self._watcher))
+        """Write its state, with its reference, atomically. `load` or `resume` reads it back.
+
+        It holds up to 7 real rows, which wait for a block to fill. On a local disk only its owner
+        can read it.
+        """
+        Place(path, storage_options).write(formats.monitor_record(self._watcher), private=True)
 
     def __repr__(self) -> str:
         return f"Monitor: {self.status}"

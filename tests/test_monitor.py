@@ -2,6 +2,7 @@ import itertools
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import zarr
 from scipy.signal import lfilter
@@ -141,7 +142,7 @@ def test_it_follows_a_growing_store(reference, tmp_path):
     store = zarr.create_array(tmp_path, data=normal(1, 1003), chunks=(100, 2))
     monitor = dkt.Monitor(reference)
     assert monitor.catch_up(tmp_path) == monitor.catch_up(tmp_path)
-    assert (monitor.status.n_rows, monitor.status.alarm) == (1000, False)
+    assert (monitor.status.n_rows, monitor.status.alarm) == (1003, False)
     store.append(normal(2, 597) + 1)
     (tmp_path / "c/0/0").write_bytes(b"would fail if it were read")
     status = monitor.catch_up(tmp_path)
@@ -149,6 +150,91 @@ def test_it_follows_a_growing_store(reference, tmp_path):
     assert abs(status.change_row - 1003) <= 32
     with pytest.raises(dkt.InputError, match="does not start with"):
         monitor.catch_up(normal(3, 2000))
+
+
+def test_rows_short_of_a_block_are_carried_through_a_save(reference, tmp_path):
+    rows = normal(1, 105) + 50
+    for batch in np.split(rows, 15):
+        monitor = dkt.Monitor.resume(tmp_path, reference)
+        status = monitor.update(batch)
+        monitor.save(tmp_path)
+    assert status.alarm
+    assert status.alarm_row == dkt.Monitor(reference).update(rows).alarm_row
+    assert (dkt.load(tmp_path)._watcher.feed.waiting == rows[104:]).all()
+    assert [path.stat().st_mode & 0o077 for path in tmp_path.glob("save-*")] == [0]
+
+
+@pytest.mark.parametrize("stations", [12, 16])
+def test_batches_of_one_row_a_station_raise_no_alarm(stations):
+    def days(seed, count):
+        values = normal(seed, stations * count, 1)
+        return np.column_stack([np.tile(np.arange(stations), count), values])
+
+    monitor = dkt.Monitor(dkt.sketch(days(0, 1000), **SMALL))
+    for day in range(1, 150):
+        status = monitor.update(days(day, 1))
+    assert not status.alarm
+
+
+def test_a_reference_without_a_pilot_keeps_in_step_with_a_cycle():
+    def days(seed, count):
+        stores = np.tile([f"s{i}" for i in range(16)], count)
+        return pd.DataFrame({"store": stores, "sales": normal(seed, len(stores), 1)[:, 0]})
+
+    reference = dkt.sketch(days(1, 750), like=dkt.sketch(days(0, 750), rng=0))
+    assert not dkt.Monitor(reference).update(days(2, 1000)).alarm
+
+
+@pytest.mark.parametrize("at_once", [2**20, 256])
+def test_sorted_rows_are_scattered_if_their_order_means_nothing(at_once, monkeypatch):
+    def by_size(rows):
+        return rows[rows[:, 0].argsort()]
+
+    monkeypatch.setattr("dkt.run.streams.monitoring._ROWS_AT_ONCE", at_once)
+    monitor = dkt.Monitor(dkt.sketch(by_size(normal(0, 5000)), order="independent", **SMALL))
+    for seed, size in enumerate([1003, 1000, *[12] * 60], start=1):
+        assert not monitor.update(by_size(normal(seed, size))).alarm
+    assert monitor.update(by_size(normal(99, 1000)) + 0.5).alarm
+
+
+@pytest.mark.parametrize(("chunk", "fill"), [(200, 0), (300, np.nan), (10_000, 0), (10_000, -99)])
+def test_rows_that_are_not_written_yet_wait_but_a_dead_sensor_alarms(
+    reference, chunk, fill, tmp_path
+):
+    path, rows = tmp_path / "live", normal(1, 1400)
+    store = zarr.create_array(path, data=rows[:400], chunks=(chunk, 2), fill_value=fill)
+
+    def look():
+        monitor = dkt.Monitor.resume(tmp_path / "state", reference)
+        status = monitor.catch_up(path)
+        monitor.save(tmp_path / "state")
+        return status.n_rows, status.alarm
+
+    store.resize((1400, 2))
+    assert look() == (400, False)
+    store[400:700] = rows[400:700]
+    assert look() == (700, False)
+    store[700:] = rows[700:]
+    assert look() == (1400, False)
+    store.append(np.full((400, 2), fill))
+    assert look() == (1400, False)
+    store.append(np.full((400, 2), fill))
+    assert look() == (1800, True)
+
+
+def test_a_variable_or_a_chunk_that_is_written_last_is_waited_for(tmp_path):
+    group, rows = zarr.create_group(tmp_path), normal(1, 1400)
+    for name, values in zip("ab", rows[:500].T, strict=True):
+        group.create_array(name, data=values, chunks=(200,), dimension_names=["time"])
+    monitor = dkt.Monitor(dkt.sketch(tmp_path, dim="time", **SMALL))
+    monitor.catch_up(tmp_path)
+    group["a"].append(rows[500:, 0])
+    group["b"].resize((1400,))
+    group["b"][600:] = rows[600:, 1]
+    assert monitor.catch_up(tmp_path).n_rows == 500
+    group["b"][500:600] = rows[500:600, 1]
+    status = monitor.catch_up(tmp_path)
+    assert (status.n_rows, status.alarm) == (1400, False)
 
 
 def test_a_refused_batch_leaves_no_trace(reference):

@@ -70,7 +70,7 @@ def test_chunking_changes_nothing(order):
 
 def test_a_sketch_stands_on_either_side_or_both(reference, tmp_path):
     same, moved = normal(5, 3000), normal(6, 3000) + [0.3, 0, 0]  # noqa: RUF005
-    reference.save(tmp_path / "ref.zarr")
+    reference.save(tmp_path / "ref.zarr", allow_rows=True)
     for rows, verdict in ((same, "no difference"), (moved, "difference")):
         other = dkt.sketch(rows, like=reference)
         for pair in ((reference, rows), (rows, reference), (tmp_path / "ref.zarr", other)):
@@ -91,8 +91,43 @@ def test_the_effect_size_is_that_of_the_stated_kernel(rows):
     assert dkt.mmd_test(made, normal(8, 2000, 1) + 1, tolerance=1.0, rng=0).reject is False
 
 
+@pytest.mark.parametrize("options", [{"standardize": False}, {"bandwidth": [500, 2000]}])
+def test_unscaled_kernels_leave_the_effect_size_on_columns_of_unit_spread(options, tmp_path):
+    x, y = normal(0, 4000, 2) * [1000, 1], (normal(1, 4000, 2) + np.array([0, 1])) * [1000, 1]
+    dkt.sketch(x, **options, **SMALL).save(tmp_path, allow_rows=True)
+    made = dkt.load(tmp_path)
+    assert_allclose(made.scales["x"], [1000, 1], rtol=0.15)
+    for result in (dkt.mmd_test(made, y, rng=0), dkt.mmd_test(x, y, scales=made, rng=0)):
+        assert result.effect_size == pytest.approx(1 - np.exp(-1 / 8), rel=0.25)
+        assert result.effect.kernels[0].bandwidth == 2
+
+
+def test_a_plan_counts_only_the_rows_and_takes_a_file_url(reference, tmp_path):
+    reference.save(tmp_path, allow_rows=True)
+    url, rows = f"file://{tmp_path}", normal(1, 500)
+    plan, result = dkt.plan("mmd", url, rows), dkt.mmd_test(url, rows, rng=0)
+    assert (plan.rows, plan.n_used, plan.bytes_read) == (result.n_rows, result.n_used, rows.nbytes)
+    assert "6,000 rows" in str(plan)
+    assert dkt.plan("mmd", reference, url).tasks == 0
+
+
+@pytest.mark.parametrize("chunk", [500, 10_000])
+def test_extending_leaves_rows_that_are_not_written_yet(chunk, tmp_path):
+    rows = normal(11, 3000)
+    store = zarr.create_array(tmp_path / "x", data=rows[:2000], chunks=(chunk, 3))
+    before = dkt.sketch(store, **SMALL)
+    store.resize((3000, 3))
+    early = before.extended(store)
+    assert early.n_rows == 2000
+    if chunk == 500:
+        with pytest.raises(dkt.InputError, match="no chunk stored"):
+            early.extended(store)
+    store[2000:] = rows[2000:]
+    assert_allclose(*(s._digest.tally.sums for s in (early.extended(store), before.extended(rows))))
+
+
 def test_fourier_sketches_work_and_survive_a_save(tmp_path):
-    dkt.sketch(normal(0, 2000), design=dkt.Fourier(30), rng=0).save(tmp_path)
+    dkt.sketch(normal(0, 2000), design=dkt.Fourier(30), rng=0).save(tmp_path, allow_rows=True)
     assert dkt.mmd_test(dkt.load(tmp_path), 1.3 * normal(1, 2000), rng=0).reject
 
 
@@ -153,7 +188,9 @@ def test_tables_are_matched_by_name_and_levels_compared(tmp_path):
         kind = rng.choice(["a", "b", "c"], n, p=[share, 0.5, 0.5 - share])
         return pd.DataFrame({"id": np.arange(n), "size": rng.normal(size=n), "kind": kind})
 
-    dkt.sketch(frame(3000, 0.2).assign(label=1), exclude="label", **SMALL).save(tmp_path / "s")
+    dkt.sketch(frame(3000, 0.2).assign(label=1), exclude="label", **SMALL).save(
+        tmp_path / "s", allow_rows=True
+    )
     made, today = dkt.load(tmp_path / "s"), frame(1000, 0.35)
     result = dkt.mmd_test(made, today, rng=0)
     assert result.reject
@@ -174,7 +211,7 @@ def test_grids_are_matched_by_label(tmp_path):
         wind = xr.DataArray(values, coords, ("time", "site", "depth"))
         return xr.Dataset({"wind": wind, "rain": ("time", normal(seed + 9, 600)[:, 0])})
 
-    dkt.sketch(field(0), dim="time", **SMALL).save(tmp_path)
+    dkt.sketch(field(0), dim="time", **SMALL).save(tmp_path, allow_rows=True)
     made, today = dkt.load(tmp_path), field(1)
     jumbled = today[["rain", "wind"]].transpose("depth", "site", "time").isel(depth=[2, 0, 1])
     assert (

@@ -29,8 +29,8 @@ def saved_arrays(path):
 @pytest.mark.parametrize("remote", [False, True])
 def test_a_loaded_sketch_gives_the_same_result(made, tmp_path, remote):
     place = f"memory://{tmp_path.name}/ref.zarr" if remote else tmp_path / "new" / "ref.zarr"
-    (made + made).save(place)
-    made.save(place)
+    (made + made).save(place, allow_rows=True)
+    made.save(place, allow_rows=True)
     first, second = (dkt.mmd_test(s, ROWS[:300] + 0.1, rng=0) for s in (made, dkt.load(place)))
     assert first.to_json() == second.to_json()
     filesystem, path = fsspec.url_to_fs(str(place))
@@ -41,7 +41,7 @@ def test_a_loaded_sketch_gives_the_same_result(made, tmp_path, remote):
 def test_rows_are_saved_only_on_request(tmp_path, real):
     rows = ROWS.copy()
     rows[12:24] = 1000 + rows[12]  # outliers, of which exactly one is in the pilot
-    dkt.sketch(rows, real_landmarks=real, rng=0).save(tmp_path)
+    dkt.sketch(rows, real_landmarks=real, rng=0).save(tmp_path, allow_rows=True)
     arrays = saved_arrays(tmp_path)
     scaled = (rows - arrays["scaling_centre"]) * arrays["scaling_factor"]
     nearest = cdist(arrays["points"][:, :-1], scaled).min(axis=1)
@@ -51,16 +51,39 @@ def test_rows_are_saved_only_on_request(tmp_path, real):
     assert arrays["counts"].min() >= 8
 
 
-def test_no_saved_sum_is_of_a_few_rows(made, tmp_path):
-    few = dkt.sketch(ROWS[:3], like=made)
-    with pytest.raises(dkt.InputError, match="give them away"):
-        few.save(tmp_path)
-    (few + made + few).save(tmp_path)
-    assert saved_arrays(tmp_path)["counts"].min() >= 8
+def test_a_small_sketch_is_saved_only_with_consent(made, tmp_path):
+    for small in (made, dkt.sketch(ROWS[:3], like=made)):
+        assert "could be solved" in repr(small)
+        with pytest.raises(dkt.InputError, match="allow_rows=True"):
+            small.save(tmp_path)
+    assert not list(tmp_path.iterdir())
+    made.save(tmp_path, allow_rows=True)
+    assert [path.stat().st_mode & 0o077 for path in tmp_path.glob("save-*")] == [0]
+
+
+@pytest.mark.parametrize(("width", "constant"), [(1, 0), (5, 0), (2, 30), (40, 0)])
+def test_every_saved_sum_has_twice_as_many_unknowns_as_numbers(width, constant, tmp_path):
+    def draw(seed, n):
+        return np.pad(np.random.default_rng(seed).normal(size=(n, width)), [(0, 0), (0, constant)])
+
+    made = dkt.sketch(draw(0, 120_000 // width), rng=0)
+    made += dkt.sketch(draw(1, 3), like=made)
+    assert "no privacy guarantee" in repr(made)
+    made.save(tmp_path)
+    arrays = saved_arrays(tmp_path)
+    assert 8 * width >= 2 * arrays["blocks"].shape[1]
+    per_run = arrays["sums"].shape[1] + arrays["waves"].shape[1]
+    assert arrays["counts"].min() * width >= 2 * per_run
+    assert arrays["counts"].sum() == made._digest.tally.counts.sum()
+    pvalues = [dkt.mmd_test(tmp_path, draw(seed, 2000), rng=0).pvalue for seed in range(2, 7)]
+    assert np.median(pvalues) > 0.05
+    assert dkt.mmd_test(tmp_path, 1.2 * draw(2, 2000), rng=0).reject
+    dkt.Monitor(made).save(tmp_path / "state")
+    assert not saved_arrays(tmp_path / "state")["sums"].size
 
 
 def test_a_save_that_dies_at_any_file_leaves_the_old_sketch(made, tmp_path, monkeypatch):
-    made.save(tmp_path)
+    made.save(tmp_path, allow_rows=True)
     write = records._write_durably
     for fatal in ("zarr.json", "0", "next"):
 
@@ -71,17 +94,17 @@ def test_a_save_that_dies_at_any_file_leaves_the_old_sketch(made, tmp_path, monk
 
         monkeypatch.setattr(records, "_write_durably", dying)
         with pytest.raises(KeyboardInterrupt):
-            (made + made).save(tmp_path)
+            (made + made).save(tmp_path, allow_rows=True)
         assert dkt.load(tmp_path).n_rows == made.n_rows
     monkeypatch.undo()
-    (made + made).save(tmp_path)
+    (made + made).save(tmp_path, allow_rows=True)
     assert dkt.load(tmp_path).n_rows == 2 * made.n_rows
     assert len(list(tmp_path.iterdir())) == 2
 
 
 @pytest.mark.parametrize("file", ["sums/c/0/0", "sums/zarr.json", "zarr.json"])
 def test_damage_is_found_on_load(made, tmp_path, file):
-    made.save(tmp_path)
+    made.save(tmp_path, allow_rows=True)
     (path,) = tmp_path.glob(f"save-*/{file}")
     data = bytearray(path.read_bytes())
     data[len(data) // 2] ^= 1
@@ -94,7 +117,7 @@ def test_damage_is_found_on_load(made, tmp_path, file):
 
 
 def test_a_later_version_is_refused(made, tmp_path):
-    made.save(tmp_path)
+    made.save(tmp_path, allow_rows=True)
     root = json.loads((tmp_path / "zarr.json").read_text())
     root["attributes"]["dkt"]["version"] = 2
     (tmp_path / "zarr.json").write_text(json.dumps(root))
@@ -108,7 +131,7 @@ def test_a_save_replaces_nothing_but_its_own_kind(made, tmp_path):
     dkt.Monitor(made).save(tmp_path / "state")
     for name in ("data.zarr", "notes.txt", "state", "."):
         with pytest.raises(dkt.InputError, match=r"did not save|holds a monitor"):
-            made.save(tmp_path / name)
+            made.save(tmp_path / name, allow_rows=True)
     assert (data[...] == ROWS).all()
     assert (tmp_path / "notes.txt").read_text() == "mine"
     with pytest.raises(dkt.InputError, match="No sketch or monitor"):
@@ -118,7 +141,7 @@ def test_a_save_replaces_nothing_but_its_own_kind(made, tmp_path):
 
 def test_credentials_are_not_saved(tmp_path):
     made = dkt.sketch(ROWS, storage_options={"secret": "hunter2hunter2"}, **SMALL)
-    made.save(tmp_path / "s")
+    made.save(tmp_path / "s", allow_rows=True)
     dkt.mmd_test(made, ROWS, checkpoint=tmp_path / "c", storage_options={"key": "hunter2hunter2"})
     assert not any(b"hunter2" in file.read_bytes() for file in tmp_path.rglob("*.json"))
 

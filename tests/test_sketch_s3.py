@@ -18,7 +18,7 @@ def test_sketches_and_checkpoints_live_on_s3(options):  # noqa: F811
     remote, small = {"storage_options": options}, {"design": dkt.Nystrom(8), "rng": 0}
     store = zarr.create_array("s3://data/today.zarr", data=y, chunks=(500, 2), **remote)
     for rows in (y, x):
-        dkt.sketch(rows, **small).save("s3://data/ref.zarr", **remote)
+        dkt.sketch(rows, **small).save("s3://data/ref.zarr", **remote, allow_rows=True)
     reference = dkt.load("s3://data/ref.zarr", **remote)
 
     def test():
@@ -30,5 +30,9 @@ def test_sketches_and_checkpoints_live_on_s3(options):  # noqa: F811
     with pytest.raises(dkt.InputError, match="written to since"):
         test()
     with pytest.raises(dkt.InputError, match=r"Cannot (read|write)") as refusal:
-        reference.save("s3://data/other", storage_options=options | {"secret": SECRET + "-wrong"})
+        reference.save(
+            "s3://data/other",
+            storage_options=options | {"secret": SECRET + "-wrong"},
+            allow_rows=True,
+        )
     assert SECRET not in str(refusal.value)

@@ -11,11 +11,12 @@ _RIDGE = 0.02
 _LEAST_SPREAD = 1e-2  # of a feature's size, which keeps rounding from ever looking like a change
 
 
-def fit_axes(pilot: Floats, whitening: Whitening, rng: np.random.Generator) -> Axes:
+def fit_axes(pilot: Floats, whitening: Whitening, most: int, rng: np.random.Generator) -> Axes:
     """From kernels x pilot rows x features. Each coordinate has a variance of up to about 1.
 
     The first are principal components across the kernels, in which each has an equal say. Then
-    comes each kernel's mean feature, which falls for rows unlike any in the pilot.
+    comes each kernel's mean feature, which falls for rows unlike any in the pilot. Of the ``most``
+    that there may be, those take up to a quarter.
     """
     (n_kernels, n_rows, size), centre = pilot.shape, pilot.mean(axis=1, dtype=np.float64)
     _, views = np.unique(whitening.kernels, return_index=True)
@@ -24,21 +25,24 @@ def fit_axes(pilot: Floats, whitening: Whitening, rng: np.random.Generator) -> A
     norms = np.linalg.norm(points.transpose(0, 2, 1) @ points, axis=(1, 2))
     floors = _LEAST_SPREAD**2 * ((centre[:, None] @ matrices) ** 2).mean(axis=(1, 2))
     say = ((norms + floors + 1e-30) ** -0.5).astype(np.float32)[:, None, None]
-    directions, variances = _components(np.hstack(list(points * say)), rng)
+    n_means = min(n_kernels, max(most // 4, 1))
+    count = min(COMPONENTS, most - n_means)
+    directions, variances = _components(np.hstack(list(points * say)), count, rng)
     components = matrices * say @ directions.reshape(n_kernels, size, -1)
 
     levels = pilot.mean(axis=2, dtype=np.float64)
     spreads = levels.std(axis=1) + _LEAST_SPREAD * np.abs(centre).mean(axis=1) + 1e-20
     means = np.repeat(np.diag(1 / (size * spreads)), size, axis=0)
+    means = means[:, (2 * np.arange(n_means) + 1) * n_kernels // (2 * n_means)]
     matrix = np.hstack([np.vstack(list(components)) / np.sqrt(variances + _RIDGE), means])
     return Axes(centre.ravel(), matrix.astype(np.float32))
 
 
-def _components(points: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+def _components(points: Floats, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
     """The leading right singular vectors and squared values, by the randomised method of Halko,
     Martinsson and Tropp (SIAM Review, 2011)."""
     probes = rng.standard_normal((len(points), COMPONENTS + 16), dtype=np.float32)
     span = np.linalg.qr(points.T @ (points @ np.linalg.qr(points.T @ probes)[0]))[0]
     inside = (points @ span).astype(np.float64)
     variances, vectors = np.linalg.eigh(inside.T @ inside)
-    return span @ vectors[:, ::-1][:, :COMPONENTS], variances[::-1][:COMPONENTS]
+    return span @ vectors[:, ::-1][:, :count], variances[::-1][:count]

@@ -62,6 +62,7 @@ def sketch_facts(digest: Digest) -> dict[str, Any]:
         "design": repr(basis.design),
         "kernels": [[k.family.name, k.bandwidth] for k in basis.space.reported_kernels()],
         "real_landmarks": bool(basis.real_landmarks),
+        "too_small_to_hide_rows": digest.tally.concealed(basis.n_varying) is None,
         "basis": basis.identity,
         "seed": digest.seed,
     }
@@ -70,12 +71,19 @@ def sketch_facts(digest: Digest) -> dict[str, Any]:
 def describe_sketch(digest: Digest) -> str:
     facts = sketch_facts(digest)
     columns = listed(facts["columns"]) or f"{facts['width']:,} numeric columns"
-    holds = "Its landmarks are real rows" if facts["real_landmarks"] else "It holds no row"
+    holds = "Its landmarks are real rows. " if facts["real_landmarks"] else ""
+    if facts["too_small_to_hide_rows"]:
+        holds += "Its sums could be solved for its rows, so saving it takes allow_rows=True."
+    else:
+        holds += (
+            "A default save keeps too few sums to solve for rows. That is no privacy guarantee."
+        )
     return "\n".join(
         [
             f"Sketch of {facts['n_rows']:,} rows in {facts['n_runs']} runs: {columns}.",
             f"{facts['design']} at {len(facts['kernels'])} kernels; basis {facts['basis']}; "
-            f"seed {facts['seed']}. {holds}.",
+            f"seed {facts['seed']}.",
+            holds,
             *(f"Set aside: {name} ({reason})." for name, reason in facts["set_aside"].items()),
         ]
     )

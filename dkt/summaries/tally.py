@@ -15,6 +15,12 @@ BLOCK = 8
 
 MOST_BLOCKS = 8192
 
+UNKNOWNS = 2
+"""A saved sum covers so many of the rows' values for each number that it holds, or more."""
+
+FEWEST_SAVED_RUNS = 32
+"""Merging to fewer would cost a test too much of its power."""
+
 
 @dataclass(frozen=True, eq=False)
 class Tally:
@@ -48,10 +54,32 @@ class Tally:
         counts, sums, waves, wave_counts = (np.add.reduceat(part, starts) for part in parts)
         return Tally(counts, sums, waves, wave_counts, self.blocks)
 
-    def settled(self) -> "Tally":
-        """With a last run that is still short of a block joined to the one before."""
-        short = len(self.counts) > 1 and self.counts[-1] < BLOCK
-        return self.merged(np.arange(len(self.counts) - short))
+    def settled(self, fewest: int = BLOCK) -> "Tally":
+        """With neighbours joined until each run has so many rows, or one run is left."""
+        starts, held = [0], 0
+        for index, count in enumerate(self.counts.tolist()):
+            if held >= fewest:
+                starts.append(index)
+                held = 0
+            held += count
+        short = len(starts) > 1 and held < fewest
+        return self.merged(np.array(starts[: len(starts) - short]))
+
+    def hiding_rows(self, width: int) -> int:
+        """The length from which a run's sums are too few to solve for rows of this width."""
+        return max(-(-UNKNOWNS * (self.sums.shape[1] + self.waves.shape[1]) // width), BLOCK)
+
+    def concealed(self, width: int) -> "Tally | None":
+        """With every run of that length, or None if too few would be left for a test."""
+        fewest = self.hiding_rows(width)
+        merged = self.settled(fewest)
+        enough = min(len(self.settled().counts), FEWEST_SAVED_RUNS)
+        return merged if merged.counts[0] >= fewest and len(merged.counts) >= enough else None
+
+    def without_runs(self) -> "Tally":
+        return Tally(
+            self.counts[:0], self.sums[:0], self.waves[:0], self.wave_counts[:0], self.blocks
+        )
 
 
 def _even_starts(counts: NDArray[np.int64]) -> NDArray[np.int64]:

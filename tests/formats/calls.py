@@ -20,9 +20,9 @@ def table(seed, n, shift=0.0):
 def write(folder):
     reference = dkt.sketch(table(0, 600), design=dkt.Nystrom(8), bandwidth="median", rng=0)
     reference = dkt.sketch(table(0, 240), like=reference)
-    reference.save(folder / "sketch-1.zarr")
+    reference.save(folder / "sketch-1.zarr", allow_rows=True)
     monitor = dkt.Monitor(reference, alpha=0.05)
-    monitor.catch_up(table(1, 400)[:200])
+    monitor.catch_up(table(1, 400)[:203])
     monitor.save(folder / "monitor-1.zarr")
     dkt.mmd_test(
         table(2, 40), table(3, 40), checkpoint=folder / "checkpoint-1.zarr", **CHECKPOINTED

@@ -16,16 +16,17 @@ from dkt.inference.runs import RowSpread
 from dkt.inference.whitening import RIDGES, Whitening
 from dkt.kernels.catalogue import FAMILIES, Kernel
 from dkt.kernels.distances import Floats
-from dkt.kernels.scales import stated_bandwidth
-from dkt.kernels.space import KernelChoice, Space, as_items, distinct, fit_space
+from dkt.kernels.scales import Column, stated_bandwidth
+from dkt.kernels.scaling import fit_scaling
+from dkt.kernels.space import KernelChoice, Space, as_items, fit_space
 from dkt.summaries.passes import Tools
 from dkt.summaries.sketch_pass import Axes
+from dkt.summaries.tally import BLOCK, UNKNOWNS
 
 _MOST_FREQUENCIES = 256
 _FEWEST_FREQUENCIES = 64
 _FREQUENCY_NUMBERS = 2**18
 _AXES_ROWS = 1024
-_GRAIN = 1024  # rows closer than one part in so many of a scale count as repeats
 _BLUR = 0.25  # of the narrowest bandwidth
 
 
@@ -41,10 +42,12 @@ class Basis:
     spread: RowSpread
     """For every view."""
     axes: Axes
-    stated: Kernel
-    """That of the effect size, in scaled units."""
+    stated: Space
+    """The kernel and scales of the effect size, with no sample."""
     frequencies: Floats
-    """Of the stated kernel."""
+    """Of the stated kernel, for the items of ``space``."""
+    n_varying: int
+    """The cells of a row that vary in the pilot, and at least 1."""
 
     @cached_property
     def features(self) -> FeatureMap:
@@ -52,8 +55,7 @@ class Basis:
 
     @cached_property
     def tools(self) -> Tools:
-        stated = self.space._replace(kernels=(self.stated,))
-        waves = _feature_map(stated, Fourier(2 * len(self.frequencies)), self.frequencies)
+        waves = _feature_map(self.stated, Fourier(2 * len(self.frequencies)), self.frequencies)
         encoder = Encoder((Slot(0, self.space.scaling),), self.points.dtype)
         return Tools(encoder, self.features.core, (self.features, waves))
 
@@ -78,29 +80,53 @@ def _recentred(space: Space, rows: Floats) -> Space:
     scaling = space.scaling
     shift = np.clip(space.sample[:, : len(scaling.centre)], -3, 3).mean(axis=0, dtype=np.float64)
     scaling = scaling._replace(centre=scaling.centre + shift / scaling.factor)
-    return space._replace(scaling=scaling, sample=as_items(rows, scaling, _precision(space)))
+    return space._replace(scaling=scaling, sample=as_items(rows, scaling, space.sample.dtype))
 
 
-def _precision(space: Space) -> type[np.floating]:
-    """Where rows repeat, so do their rounding errors, which then never average out. In float32
-    they depend on the length of a run and on the processor, and would pass for a difference."""
-    cells = np.rint(space.sample[:, :-1] * _GRAIN) + 0.0
-    return np.float32 if len(distinct(cells, len(cells))) > 0.99 * len(cells) else np.float64
-
-
-def _stated(space: Space, choice: KernelChoice, n_cells: int) -> Kernel:
-    """The user's kernel if they named exactly one, and else one that follows from the width."""
+def _stated(space: Space, choice: KernelChoice, rows: Floats, n_cells: int) -> Space:
+    """The user's kernel if they named exactly one. Otherwise one that follows from the width, on
+    columns of unit spread."""
     first, *others = space.kernels
-    if others or callable(choice.bandwidth) or not first.family.has_spectrum:
-        return Kernel(FAMILIES["gaussian"], stated_bandwidth(n_cells))
-    return first
+    if not others and not callable(choice.bandwidth) and first.family.has_spectrum:
+        return space
+    space = space._replace(kernels=(Kernel(FAMILIES["gaussian"], stated_bandwidth(n_cells)),))
+    if choice.standardize:
+        return space
+    own, even = (
+        space.scaling,
+        fit_scaling(rows, choice.column_weights, standardize=True, linear=False),
+    )
+    # A constant column's fixed step is no multiple of its value, so it keeps the test's scale.
+    factor = np.where(even.limit < own.limit, own.factor, even.factor)
+    ratio = factor / own.factor
+    scaling = own._replace(
+        factor=factor,
+        gap_value=own.gap_value * ratio,
+        gap_marks=own.gap_marks * ratio[own.gap_columns],
+    )
+    return space._replace(scaling=scaling, unit=1.0)
+
+
+def _frequencies(space: Space, stated: Space, core: KernelCore, rng: np.random.Generator) -> Floats:
+    """They carry the step from the test's scales to the stated ones, so a pass scales rows once."""
+    count = min(max(_FREQUENCY_NUMBERS // space.width, _FEWEST_FREQUENCIES), _MOST_FREQUENCIES)
+    points = Fourier(2 * count).feature_map(core, stated, space.sample, rng).points
+    ratio = stated.scaling.factor / space.scaling.factor
+    points[:, :-1] *= np.append(ratio, ratio[space.scaling.gap_columns])
+    return points
+
+
+def _count_varying(sample: Floats, columns: tuple[Column, ...]) -> int:
+    spans = np.repeat([c.span for c in columns], [c.cells for c in columns])
+    varying = (sample != sample[0]).any(axis=0)[: spans.sum()]
+    return max(int(np.logical_or.reduceat(varying, spans.cumsum() - spans).sum()), 1)
 
 
 def fit_basis(
     rows: Floats,
     choice: KernelChoice,
     design: FeatureDesign,
-    n_cells: int,
+    columns: tuple[Column, ...],
     rng: np.random.Generator,
     *,
     real_landmarks: bool,
@@ -122,17 +148,18 @@ def fit_basis(
     whitening = geometry.whitening._replace(
         matrices=geometry.whitening.matrices.astype(np.float32).astype(np.float64)  # as saved
     )
-    stated = _stated(space, choice, n_cells)
-    count = min(max(_FREQUENCY_NUMBERS // space.width, _FEWEST_FREQUENCIES), _MOST_FREQUENCIES)
-    waves = Fourier(2 * count).feature_map(core, space._replace(kernels=(stated,)), sample, rng)
+    stated = _stated(space, choice, rows, sum(column.cells for column in columns))
+    frequencies, n_varying = _frequencies(space, stated, core, rng), _count_varying(sample, columns)
+    no_sample = np.zeros((0, space.width + 1), sample.dtype)
     return Basis(
-        space._replace(sample=np.zeros((0, space.width + 1), sample.dtype)),
+        space._replace(sample=no_sample),
         design,
         features.points,
         real_landmarks and isinstance(design, Nystrom),
         whitening,
         RowSpread.of(geometry.pilot_grams(), two_samples=True),
-        fit_axes(features.of(sample[:_AXES_ROWS]), whitening, rng),
-        stated,
-        waves.points,
+        fit_axes(features.of(sample[:_AXES_ROWS]), whitening, BLOCK * n_varying // UNKNOWNS, rng),
+        stated._replace(sample=no_sample),
+        frequencies,
+        n_varying,
     )

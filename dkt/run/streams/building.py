@@ -26,10 +26,12 @@ from dkt.run.problem import MOST_COLUMNS, Problem
 from dkt.run.stated import columns_of
 from dkt.run.streams.basis import Basis, fit_basis
 from dkt.run.streams.digests import Bookmark, Digest, rows_of
+from dkt.run.streams.growing import look_at
 from dkt.run.tasks import Work, calls_of, parts_for
+from dkt.summaries.scattered_pass import ScatteredPass
 from dkt.summaries.sketch_pass import SketchPass, tally_of
 from dkt.summaries.sums import Parts
-from dkt.summaries.tally import BLOCK, MOST_BLOCKS, RUNS, Tally
+from dkt.summaries.tally import BLOCK, MOST_BLOCKS, RUNS
 
 FEWEST_ROWS = 100
 FIXED_BY_THE_PILOT = ("design", "kernel", "bandwidth", "standardize", "real_landmarks")
@@ -73,7 +75,7 @@ def screen_of(source: Source, options: DataOptions) -> Screen:
     return Problem("mmd", Inputs((source,)), options).screens()[0]  # type: ignore[arg-type]
 
 
-def survey(
+def pass_over(
     source: Source,
     basis: Basis,
     options: Any,
@@ -81,11 +83,19 @@ def survey(
     runs: Grouping | None,
     traced: range,
     left_out: NDArray[np.int64] = _NO_ROWS,
-    run: Executor = execute,
+    key: int | None = None,
+) -> SketchPass:
+    stream = Stream(source.n_rows, (Lane(0, 0, source.n_rows, screen_of(source, options)),))
+    common = ((stream,), basis.space.width + 1, left_out, runs)
+    if key is None:
+        return SketchPass(*common, traced, basis.axes)
+    return ScatteredPass(*common, range(0), basis.axes, key, traced)
+
+
+def survey(
+    way: SketchPass, source: Source, basis: Basis, options: Any, run: Executor = execute
 ) -> Parts:
     """Read the rows, once."""
-    stream = Stream(source.n_rows, (Lane(0, 0, source.n_rows, screen_of(source, options)),))
-    way = SketchPass((stream,), basis.space.width + 1, left_out, runs, traced, basis.axes)
     calls = calls_of(way, [source], parts_for(options))
     work = Work("sketch", partial(way.run, basis.tools), calls, [source])
     light = source.n_rows * (64 + source.width) < _LIGHT_NUMBERS
@@ -93,9 +103,12 @@ def survey(
         return run(work, progress=options.progress, light=light)
 
 
+def scatter_key(order: str, seed: int, purpose: str) -> int | None:
+    return int(generator(seed, purpose).integers(2**62)) if order == "independent" else None
+
+
 def runs_over(n_items: int, count: int, order: str, seed: int) -> Grouping:
-    key = int(generator(seed, "groups").integers(2**62)) if order == "independent" else None
-    return Grouping.even(n_items, count, key)
+    return Grouping.even(n_items, count, scatter_key(order, seed, "groups"))
 
 
 def _digest(
@@ -109,9 +122,11 @@ def _digest(
     order = like.order if options.order == "auto" else options.order
     runs = runs_over(n_items, min(max(n_items // BLOCK, 1), RUNS), order, like.seed)
     traced = range(n_items - BLOCK * min(n_items // BLOCK, MOST_BLOCKS), n_items)
-    summary = survey(
-        source, like.basis, options, runs=runs, traced=traced, left_out=left_out, run=run
+    key = scatter_key(order, like.seed, "blocks")
+    way = pass_over(
+        source, like.basis, options, runs=runs, traced=traced, left_out=left_out, key=key
     )
+    summary = survey(way, source, like.basis, options, run)
     return replace(like, tally=tally_of(summary), bookmark=Bookmark.at_end(source), order=order)
 
 
@@ -140,11 +155,11 @@ def _first_digest(source: Source, schema: Schema, options: SketchOptions, run: E
         if isinstance(design, Fourier) and not family.has_spectrum:
             raise InputError(f"kernel={family.name!r} has no Fourier features. Use dkt.Nystrom().")
     seed = seed_from(options.rng)
-    rng, n_cells = generator(seed, "sketch"), sum(column.cells for column in columns_of(source))
+    rng, columns = generator(seed, "sketch"), columns_of(source)
     strips = _pilot_strips(source, rng)
     (rows,) = fetch([source], [strips], [screen_of(source, options)])
     with serial_blas():
-        basis = fit_basis(rows, choice, design, n_cells, rng, real_landmarks=options.real_landmarks)
+        basis = fit_basis(rows, choice, design, columns, rng, real_landmarks=options.real_landmarks)
     nothing: Any = None
     blank = Digest(schema, basis, nothing, Bookmark(), seed, options.order)
     return _digest(source, blank, options, run, np.concatenate([np.array(s) for s in strips]))
@@ -217,17 +232,14 @@ def build(data: Any, like: Digest | None, options: SketchOptions) -> Digest:
 def extend(digest: Digest, data: Any, options: SketchOptions) -> Digest:
     refuse(options, FIXED_BY_THE_PILOT, "an earlier sketch, which has fixed it")
     options, run = resumable(digest.schema.completed(replace(options, rng=digest.seed)), data)
-    (source,) = digest.schema.open("x", data, options).sources
     remedy = "To add other rows, use sketch + dkt.sketch(rows, like=sketch)."
-    new = digest.bookmark.unread(source, remedy)
-    if not new.n_rows:
-        return digest
-    grown = digest + _digest(new, digest, options, run)
-    return grown if new.n_rows >= BLOCK else replace(grown, bookmark=Bookmark.at_end(source))
+    new, bookmark = look_at(data, digest.schema, options, digest.bookmark, remedy, strict=True)
+    grown = digest + _digest(new, digest, options, run) if new.n_rows else digest
+    return replace(grown, bookmark=bookmark)
 
 
-def batch_tally(source: Source, like: Digest, options: Any, seed: int, run: Executor) -> Tally:
-    """The runs of an input that is tested and never saved, so that they may be single rows."""
+def batch_pass(source: Source, like: Digest, options: Any, seed: int) -> SketchPass:
+    """For an input that is tested and never saved, so that its runs may be single rows."""
     count = min(max(len(like.tally.counts), 16), RUNS)
     runs = runs_over(source.n_rows, count, options.order, seed)
-    return tally_of(survey(source, like.basis, options, runs=runs, traced=range(0), run=run))
+    return pass_over(source, like.basis, options, runs=runs, traced=range(0))

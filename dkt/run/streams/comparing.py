@@ -1,6 +1,5 @@
 """A two-sample test in which a sketch stands for one sample, or for both."""
 
-import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,24 +8,26 @@ import numpy as np
 from dkt.data.schema import NAME
 from dkt.data.source import Inputs
 from dkt.errors import InputError
-from dkt.inference.combining import Combination
 from dkt.inference.decision import Procedure, decide
 from dkt.inference.effect import Effect, effect_of
 from dkt.inference.evidence import Geometry, feature_runs
-from dkt.inference.resampling import require_outcomes
 from dkt.inference.runs import RowSpread, Runs, inner_products, run_starts
 from dkt.inference.witness import drift_of, feature_witness
 from dkt.kernels.catalogue import Kernel
 from dkt.kernels.distances import Floats
 from dkt.run.checkpoints import resumable
 from dkt.run.execute import serial_blas
-from dkt.run.options import MOST_RESAMPLES, TestOptions, generator, seed_from
+from dkt.run.memory import task_memory
+from dkt.run.options import TestOptions, generator, seed_from
 from dkt.run.outcome import Outcome, best_view
+from dkt.run.planning import Plan
 from dkt.run.scoring import Scorer
 from dkt.run.streams.basis import Basis
-from dkt.run.streams.building import FIXED_BY_THE_PILOT, batch_tally, refuse
+from dkt.run.streams.building import FIXED_BY_THE_PILOT, batch_pass, refuse, survey
 from dkt.run.streams.digests import Digest
-from dkt.run.testing import kernel_weights
+from dkt.run.tasks import calls_of, parts_for
+from dkt.run.testing import procedure_for
+from dkt.summaries.sketch_pass import tally_of
 from dkt.summaries.sums import GroupSums
 from dkt.summaries.tally import RUNS, Tally
 
@@ -46,17 +47,16 @@ def _check(options: TestOptions) -> None:
 
 def _procedure(basis: Basis, options: TestOptions, fewest_rows: int) -> Procedure:
     kernels: list[tuple[Kernel, ...]] = [(kernel,) for kernel in basis.space.kernels]
-    weights = kernel_weights(options.weights, kernels)[basis.whitening.kernels]
-    weights, alpha = weights / weights.sum(), float(options.alpha)
-    share = float(weights.max()) if options.combine == "bonferroni" else 1.0
-    enough = min(math.ceil((5 if share < 1 else 10) / (alpha * share)) - 1, MOST_RESAMPLES)
-    count = int(options.n_resamples or max(999, enough))
-    remedy = f"Use n_resamples={enough} or more."
-    require_outcomes((count + 1) * share, alpha, f"n_resamples={count}", remedy)
-    nu = options.nu(fewest_rows) if callable(options.nu) else options.nu
-    how = Combination(options.combine, weights, alpha, options.normaliser, nu)
+    procedure = procedure_for(
+        options,
+        kernels,
+        basis.whitening.kernels,
+        n_used=[fewest_rows],
+        resampling="wild",
+        most_runs=RUNS,
+    )
     # A sketch may be a sum of several, so its runs are in order whatever its parts' were.
-    return Procedure(how, "wild", count, ordered=True, most_runs=RUNS)
+    return procedure._replace(ordered=True)
 
 
 def _summary(basis: Basis, tallies: list[Tally]) -> GroupSums:
@@ -83,7 +83,7 @@ def _effect(digest: Digest, tallies: list[Tally], runs: Runs) -> Effect:
     x, y = (waves[runs.sample(i)].sum(axis=0) / runs.totals[i] for i in (0, 1))
     between = float(((x - y) ** 2).reshape(2, -1).sum(axis=0).var()) / n_frequencies
     plain = Runs(gram, counts, runs.sizes, np.array([1e-11 / counts.sum()]), runs.row_spread)
-    stated = digest.basis.space._replace(kernels=(digest.basis.stated,)).reported_kernels()
+    stated = digest.basis.stated.reported_kernels()
     effect = effect_of(plain, stated, (digest.scales,), extra_variance=between)
     return replace(effect, n_rows=tuple(int(tally.wave_counts.sum()) for tally in tallies))
 
@@ -106,7 +106,9 @@ def _sides(
         if name in rows:
             opened = like.schema.open(name, data, options)
             (source,) = opened.sources
-            tally = batch_tally(source, like, options, seed, run)
+            tally = tally_of(
+                survey(batch_pass(source, like, options, seed), source, like.basis, options, run)
+            )
             sides.append(_Side(source.name, source.n_rows, tally))
         else:
             shown = f"{name} ({NAME})"
@@ -114,6 +116,41 @@ def _sides(
         if (count := sides[-1].n_rows) < 2:
             raise InputError(f"{sides[-1].name} has {count} row, and a test needs more.")
     return sides, opened, seed
+
+
+def plan_against(x: Any, y: Any, options: TestOptions) -> Plan:
+    """What `compare` would cost. A sketch is in memory already, so it counts for no bytes."""
+    _check(options)
+    like = x if isinstance(x, Digest) else y
+    basis, options = like.basis, like.schema.completed(options)
+    _procedure(basis, options, like.bookmark.n_rows)
+    sides, size, n_read, n_tasks, memory = [], 0, 0, 0, 0
+    for name, data in {"x": x, "y": y}.items():
+        if isinstance(data, Digest):
+            like.require_kin(data)
+            sides.append((f"{name} ({NAME})", data.bookmark.n_rows, int(data.tally.counts.sum())))
+        else:
+            (source,) = like.schema.open(name, data, options).sources
+            calls = calls_of(batch_pass(source, like, options, 0), [source], parts_for(options))
+            n_read, n_tasks, memory = source.n_rows, len(calls), task_memory(calls, [source])
+            size = n_read * source.width * source.itemsize
+            sides.append((source.name, n_read, n_read))
+    names, rows, n_used = zip(*sides, strict=True)
+    return Plan(
+        discrepancy="mmd",
+        design=repr(basis.design),
+        resampling="wild",
+        names=names,
+        rows=rows,
+        columns=(like.schema.width,) * 2,
+        n_used=n_used,
+        bytes=size,
+        bytes_read=size,
+        tasks=n_tasks,
+        pairs=n_read * len(basis.points),
+        memory=memory
+        + 2 * (basis.points.nbytes + basis.frequencies.nbytes + like.tally.sums.nbytes),
+    )
 
 
 def compare(x: Any, y: Any, options: TestOptions) -> Outcome:

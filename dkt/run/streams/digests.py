@@ -34,6 +34,8 @@ class Bookmark(NamedTuple):
     sealed_rows: int = 0
     seal: str = ""
     """A hash of the last ``sealed_rows`` rows."""
+    held_back: int = 0
+    """The rows after it that looked unwritten at the last look."""
 
     @classmethod
     def at_end(cls, source: Source, count: int = _SEALED_ROWS) -> "Bookmark":
@@ -47,14 +49,14 @@ class Bookmark(NamedTuple):
     def then(self, later: "Bookmark") -> "Bookmark":
         return later._replace(n_rows=self.n_rows + later.n_rows)
 
-    def unread(self, source: Source, remedy: str) -> Source:
-        """The rows after the bookmark, if those before it are still the same."""
+    def require_start_of(self, source: Source, remedy: str) -> None:
+        """Refuse an input in which the rows before the bookmark are no longer the same."""
         if source.n_rows < self.n_rows:
             cause = f"has {source.n_rows:,} rows, but {self.n_rows:,} were read before"
-        elif self != self.at_end(select_rows(source, 0, self.n_rows), self.sealed_rows):
+        elif self.seal != self.at_end(select_rows(source, 0, self.n_rows), self.sealed_rows).seal:
             cause = f"does not start with the {self.n_rows:,} rows that were read before"
         else:
-            return select_rows(source, self.n_rows, source.n_rows)
+            return
         raise InputError(f"{source.name} {cause}, so it is not that input grown longer. {remedy}")
 
 
@@ -69,7 +71,7 @@ class Digest:
 
     @property
     def scales(self) -> Scales:
-        space = self.basis.space
+        space = self.basis.stated
         return Scales(columns_of(self.schema), space.scaling, space.unit)  # type: ignore[arg-type]
 
     def __add__(self, other: "Digest") -> "Digest":

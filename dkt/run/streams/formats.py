@@ -22,7 +22,7 @@ from dkt.run.streams.basis import Basis
 from dkt.run.streams.digests import Bookmark, Digest
 from dkt.run.streams.monitoring import Feed, Watcher
 from dkt.summaries.sketch_pass import Axes
-from dkt.summaries.tally import BLOCK, Tally
+from dkt.summaries.tally import FEWEST_SAVED_RUNS, Tally
 
 SKETCH, MONITOR = "sketch", "monitor"
 
@@ -76,13 +76,21 @@ def _schema_from(held: dict[str, Any], arrays: Arrays) -> Schema:
     return Schema(held["container"], variables, ignored, DataOptions(**held["options"]))
 
 
-def sketch_record(digest: Digest) -> Record:
-    basis, tally = digest.basis, digest.tally.settled()
-    if tally.counts.min() < BLOCK:
+def sketch_record(digest: Digest, *, allow_rows: bool) -> Record:
+    tally, width = digest.tally, digest.basis.n_varying
+    saved = tally.settled() if allow_rows else tally.concealed(width)
+    if saved is None:
         raise InputError(
-            f"A sketch of fewer than {BLOCK} rows would give them away, so it cannot be saved. "
-            "Add it to a larger sketch first."
+            f"This sketch sums only {tally.counts.sum():,} rows, so its file could be solved for "
+            f"them and give them away. Hiding them takes about "
+            f"{FEWEST_SAVED_RUNS * tally.hiding_rows(width):,}. Sketch more rows; or, if whoever "
+            "reads the file may see them, save with allow_rows=True."
         )
+    return _record(digest, saved)
+
+
+def _record(digest: Digest, tally: Tally) -> Record:
+    basis, (stated,) = digest.basis, digest.basis.stated.kernels
     schema, arrays = _schema_entries(digest.schema)
     attributes = {
         "schema": schema,
@@ -92,11 +100,14 @@ def sketch_record(digest: Digest) -> Record:
         "design": {"name": basis.design.name, **asdict(basis.design)},
         "real_landmarks": bool(basis.real_landmarks),
         "kernels": [[k.family.name, k.bandwidth] for k in basis.space.kernels],
-        "stated_kernel": [basis.stated.family.name, basis.stated.bandwidth],
+        "stated_kernel": [stated.family.name, stated.bandwidth],
+        "stated_unit": basis.stated.unit,
+        "n_varying": basis.n_varying,
         "unit": basis.space.unit,
     }
     arrays |= {field.name: getattr(tally, field.name) for field in fields(tally)}
     arrays |= _prefixed("scaling", basis.space.scaling) | _prefixed("spread", basis.spread)
+    arrays |= _prefixed("stated", basis.stated.scaling)
     arrays |= _prefixed("axes", basis.axes) | {
         "points": basis.points,
         "frequencies": basis.frequencies,
@@ -133,12 +144,17 @@ def sketch_from(record: Record) -> Digest:
         Whitening(arrays["whitening"].astype(np.float64), arrays["views"]),
         _gathered(RowSpread, "spread", arrays),
         _gathered(Axes, "axes", arrays),
-        stated,
+        Space(_gathered(Scaling, "stated", arrays), (stated,), held["stated_unit"], no_sample),
         arrays["frequencies"],
+        held["n_varying"],
     )
     _require_shapes(
         arrays,
-        {f"scaling_{name}": (schema.width,) for name in ("centre", "factor", "limit", "gap_value")}
+        {
+            f"{prefix}_{name}": (schema.width,)
+            for prefix in ("scaling", "stated")
+            for name in ("centre", "factor", "limit", "gap_value")
+        }
         | {name: (len(arrays[name]), scaling.width + 1) for name in ("points", "frequencies")}
         | {"sums": (len(arrays["counts"]), basis.features.columns.size)},
     )
@@ -147,7 +163,7 @@ def sketch_from(record: Record) -> Digest:
 
 
 def monitor_record(watcher: Watcher) -> Record:
-    _, attributes, arrays = sketch_record(watcher.reference)
+    _, attributes, arrays = _record(watcher.reference, watcher.reference.tally.without_runs())
     feed, state = watcher.feed, watcher.watch.state
     attributes["monitor"] = {
         "alpha": watcher.alpha,
@@ -162,13 +178,15 @@ def monitor_record(watcher: Watcher) -> Record:
         "alarm": state.alarm and state.alarm._asdict(),
     }
     watched = {f"monitor_{name}": getattr(state, name) for name in _WATCHED}
-    return Record(MONITOR, attributes, arrays | watched | {"monitor_partial": feed.partial})
+    fed = {"monitor_partial": feed.partial, "monitor_waiting": feed.waiting}
+    return Record(MONITOR, attributes, arrays | watched | fed)
 
 
 def monitor_from(record: Record) -> Watcher:
     held, arrays = record.attributes["monitor"], record.arrays
     feed = Feed(
         arrays["monitor_partial"],
+        arrays["monitor_waiting"],
         tuple(held["partial_start"]),
         held["n_rows"],
         held["n_batches"],

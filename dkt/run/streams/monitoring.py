@@ -6,19 +6,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.data.combining import select_rows
+from dkt.data.combining import Wrapper, end_to_end, select_rows
 from dkt.data.source import DataOptions, Source
 from dkt.inference.spacing import Spacing, choose_spacing
 from dkt.inference.watching import Watch, WatchState
 from dkt.kernels.distances import Floats
 from dkt.run.options import check_choice, generator
-from dkt.run.streams.building import held, refuse, screen_of, survey
-from dkt.run.streams.digests import Bookmark, Digest, rows_of
+from dkt.run.pilot import fetch
+from dkt.run.streams.building import held, pass_over, refuse, scatter_key, screen_of, survey
+from dkt.run.streams.digests import Bookmark, Digest
+from dkt.run.streams.growing import look_at
 from dkt.summaries.sketch_pass import blocks_of
 from dkt.summaries.tally import BLOCK
 
 _JITTER = 0.15  # a twentieth of a block's spread: it breaks ties, and drowns rounding
-_ROWS_AT_ONCE = 2**21
+_ROWS_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,12 +38,21 @@ class Feed:
 
     partial: Floats
     """The sum of the blocks so far in the spaced sum that is under way."""
+    waiting: Floats
+    """Real rows, too few for a block, which go into the next batch's."""
     partial_start: tuple[int, int] = (0, 0)
     """Its first row, and that row's batch."""
     n_rows: int = 0
     n_batches: int = 0
     n_blocks: int = 0
     bookmark: Bookmark = field(default_factory=Bookmark)
+
+
+def _checked_rows(source: Source, rows: NDArray[np.int64], options: FeedOptions) -> Floats:
+    if not len(rows):
+        return np.zeros((0, source.width))
+    strips = [range(row, row + 1) for row in rows.tolist()]
+    return fetch([source], [strips], [screen_of(source, options)])[0]
 
 
 class Watcher:
@@ -56,54 +67,59 @@ class Watcher:
         width = blocks.shape[1]
         self.spacing, self.feed, state = resumed or (
             choose_spacing(blocks),
-            Feed(np.zeros(width)),
+            Feed(np.zeros(width), np.zeros((0, reference.schema.width))),
             WatchState.empty(width),
         )
         self.watch = Watch(self.spacing.of(blocks), alpha, self.spacing.share, state)
-        self._waiting: list[Floats] = []
 
     def _jittered(self, blocks: Floats, purpose: str) -> Floats:
         noise = generator(self.reference.seed, purpose).standard_normal(blocks.shape, np.float32)
         return blocks + _JITTER * noise.astype(np.float64)
 
-    def _open(self, name: str, data: Any, given: FeedOptions) -> tuple[Source, FeedOptions]:
-        options = self.reference.schema.completed(given)
-        return self.reference.schema.open(name, data, options).sources[0], options
-
     def update(self, batch: Any, given: FeedOptions) -> None:
-        self._add_batch(*self._open("the batch", batch, given))
-
-    def _add_batch(self, source: Source, options: FeedOptions) -> None:
-        """Fewer rows than a block wait for more. Rows after the last whole block are skipped,
-        since they could be carried over only as a sum that gives them away."""
-        feed, end = self.feed, self.feed.n_rows + source.n_rows
-        if source.n_rows < BLOCK:
-            rows = rows_of(source, range(source.n_rows))
-            screen_of(source, options).check(rows, range(len(rows)))
-            self._waiting.append(rows)
-            source = held(self._waiting, source)
-        if source.n_rows >= BLOCK:
-            self._take(source, end - source.n_rows, options)
-            self._waiting = []
-        feed.n_rows, feed.n_batches = end, feed.n_batches + 1
+        schema = self.reference.schema
+        options = schema.completed(given)
+        self._add_batch(schema.open("the batch", batch, options).sources[0], options)
 
     def catch_up(self, store: Any, given: FeedOptions) -> None:
-        """Rows after the last whole block stay in the store until it is whole."""
-        source, options = self._open("x", store, given)
-        new = self.feed.bookmark.unread(source, "Give it a monitor of its own, or use update.")
-        if count := new.n_rows // BLOCK * BLOCK:
-            bookmark = Bookmark.at_end(select_rows(source, 0, self.feed.bookmark.n_rows + count))
-            self._add_batch(select_rows(new, 0, count), options)
-            self.feed.bookmark = bookmark
+        schema, remedy = self.reference.schema, "Give it a monitor of its own, or use update."
+        options = schema.completed(given)
+        new, bookmark = look_at(store, schema, options, self.feed.bookmark, remedy)
+        if new.n_rows:
+            self._add_batch(new, options)
+        self.feed.bookmark = bookmark
 
-    def _take(self, source: Source, first_row: int, options: FeedOptions) -> None:
+    def _add_batch(self, batch: Source, options: FeedOptions) -> None:
         """A bad value is refused before the state moves, unless the batch takes several passes."""
-        for start in range(0, source.n_rows - BLOCK + 1, _ROWS_AT_ONCE):
-            part = select_rows(source, start, min(start + _ROWS_AT_ONCE, source.n_rows))
-            traced = range(part.n_rows // BLOCK * BLOCK)
-            summary = survey(part, self.reference.basis, options, runs=None, traced=traced)
-            blocks = self._jittered(blocks_of(summary), f"block {self.feed.n_blocks}")
+        feed, basis, source = self.feed, self.reference.basis, self._after_waiting(batch)
+        first_row, whole = feed.n_rows - len(feed.waiting), source.n_rows // BLOCK * BLOCK
+        key = scatter_key(self.reference.order, self.reference.seed, f"batch {feed.n_batches}")
+        spare = np.arange(whole, source.n_rows)
+        if key is not None:  # the last rows of a sorted batch are no fair draw from it
+            spare = np.sort(np.random.default_rng(key).choice(source.n_rows, len(spare), False))
+        waiting = _checked_rows(source, spare, options)
+        for start in range(0, whole, _ROWS_AT_ONCE):
+            traced = range(start, min(start + _ROWS_AT_ONCE, whole))
+            if key is None:
+                part = select_rows(source, start, traced.stop)
+                way = pass_over(part, basis, options, runs=None, traced=range(len(traced)))
+            else:
+                part = source
+                way = pass_over(
+                    part, basis, options, runs=None, traced=traced, left_out=spare, key=key
+                )
+            blocks = blocks_of(survey(way, part, basis, options))
+            blocks = self._jittered(blocks, f"block {feed.n_blocks}")
             self.watch.add(*self._spaced(blocks, first_row + start))
+        feed.waiting = waiting
+        feed.n_rows, feed.n_batches = feed.n_rows + batch.n_rows, feed.n_batches + 1
+
+    def _after_waiting(self, batch: Source) -> Source:
+        if not (count := len(self.feed.waiting)):
+            return batch
+        joined = Wrapper(end_to_end("", [held([self.feed.waiting], batch), batch]))
+        joined.name = f"{batch.name}, counting from the {count} rows that waited before it,"
+        return joined
 
     def _spaced(self, blocks: Floats, first_row: int) -> tuple[Floats, NDArray[np.int64]]:
         """The spaced sums that these blocks complete, and where each starts and ends."""
