@@ -187,6 +187,7 @@ def test_guarded_commands(run, line):
         ("sketch x.zarr y.zarr", "y.zarr"),
         ("monitor r x.zarr --state s --watch -1", "--watch"),
         ("dpmmd x.zarr y.zarr", "--epsilon"),
+        ("mmd x.zarr y.zarr --bandwidth 1/2", "slash"),
         ("ksd x.zarr typo.py:score", "typo.py"),
         ("ksd x.zarr bad.py:typo", "no function"),
         ("ksd x.zarr bad.py:fails", "ZeroDivisionError"),

@@ -67,6 +67,11 @@ def kernel_test(name: str, given: Given) -> int:
     x, other = given.pop("x"), given.pop("score" if name == "ksd" else "y")
     as_json, dry_run = given.pop("json", False), given.pop("dry_run", False)
     report = output_path(given, "report", ".html", ".htm")
+    for flag in ("kernel", "bandwidth"):
+        if name != "hsic" and isinstance(given.get(flag), tuple):
+            raise InputError(
+                f"--{flag}: a slash goes with hsic only. Part several values by commas."
+            )
     test = {"mmd": dkt.mmd_test, "hsic": dkt.hsic_test, "ksd": dkt.ksd_test}[name]
     with running(given):
         if name == "ksd" and values.names_function(other):
