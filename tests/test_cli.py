@@ -22,6 +22,7 @@ from tests.cluster_tools import DKT, ROOT, output, started
 X, Y = np.random.default_rng(0).standard_normal((2, 3000, 3), np.float32)
 SHIFTED = Y + np.float32([0, 0.5, 0])
 OWN = {"scheduler", "json", "dry_run", "report", "out", "append", "state", "batch", "watch"}
+OWN |= {"allow_rows"}
 
 
 @pytest.fixture
@@ -135,15 +136,16 @@ def test_locate_prints_every_cell_as_json(run):
 
 
 def test_a_sketch_grows_and_stands_in_for_its_rows(run):
-    run("sketch x.zarr ref.zarr --seed 1")
+    run("sketch x.zarr ref.zarr --seed 1 --allow-rows")
     run("mmd ref.zarr shifted.zarr --seed 1", 1)
     run("mmd y.zarr shifted.zarr --seed 1 --scales ref.zarr", 1)
     zarr.open("x.zarr").append(Y)
-    assert json.loads(run("sketch x.zarr ref.zarr --append --json").out)["n_rows"] == 6000
+    grown = run("sketch x.zarr ref.zarr --append --json --allow-rows")
+    assert json.loads(grown.out)["n_rows"] == 6000
 
 
 def test_the_monitor_remembers_between_calls(run):
-    run("sketch x.zarr ref.zarr --seed 1")
+    run("sketch x.zarr ref.zarr --seed 1 --allow-rows")
     watch = "monitor ref.zarr y.zarr --state state.zarr --json"
     assert [json.loads(run(watch).out)["n_rows"] for _ in range(2)] == [3000, 3000]
     zarr.open("y.zarr").append(SHIFTED[::-1] + 1)
@@ -184,7 +186,7 @@ def test_guarded_commands(run, line):
         ("mmd x.zarr y.zarr --scales typo.json", "--scales"),
         ("mmd x.zarr y.zarr --scheduler typo.json", "scheduler"),
         ("locate x.zarr y.zarr --out y.zarr", "exists"),
-        ("sketch x.zarr y.zarr", "y.zarr"),
+        ("sketch x.zarr y.zarr --allow-rows", "y.zarr"),
         ("monitor r x.zarr --state s --watch -1", "--watch"),
         ("dpmmd x.zarr y.zarr", "--epsilon"),
         ("mmd x.zarr y.zarr --bandwidth 1/2", "slash"),

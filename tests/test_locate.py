@@ -264,7 +264,7 @@ def test_a_checkpoint_has_a_widest_input(tmp_path):
 
 def test_calls_that_need_rows_refuse_a_sketch(tmp_path):
     x = np.random.default_rng(0).normal(size=(300, 2))
-    (made := dkt.sketch(x, rng=0)).save(tmp_path / "x.zarr")
+    (made := dkt.sketch(x, rng=0)).save(tmp_path / "x.zarr", allow_rows=True)
     calls = {dkt.locate: {}, dkt.dpmmd: {"epsilon": 1}, dkt.dchsic: {"corrupted": 1}}
     for call, needed in calls.items():
         for sketch in (made, tmp_path / "x.zarr"):

@@ -73,6 +73,7 @@ RUNNING: Flags = {
     "scheduler": _value("ADDRESS", "a Dask scheduler's address or file (default: local threads)"),
     "checkpoint": _value("PATH", "save progress here, and go on from it"),
     "progress": {"action": BooleanOptionalAction, "help": "a bar on stderr (default: if a tty)"},
+    "allow_rows": _switch("save a sketch even if its sums could be solved for its rows"),
     "append": _switch("add to OUT only the rows appended to X since it was saved"),
     "state": _value("PATH", "keep the monitor here between calls", required=True),
     "batch": _switch("X is a new batch, and not a store that grows"),

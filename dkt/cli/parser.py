@@ -60,7 +60,7 @@ COMMANDS = {
         "save a small summary of X, which mmd and monitor take in its place",
         streams.sketch,
         {"x": _INPUT, "out": "the path or URL of the sketch"},
-        (*_KERNELS, "like", "real_landmarks", "append"),
+        (*_KERNELS, "like", "real_landmarks", "allow_rows", "append"),
     ),
     "monitor": Command(
         "have the new rows of X drifted from a sketch?",

@@ -11,7 +11,7 @@ from dkt.errors import InputError
 def sketch(given: Given) -> int:
     x, out = given.pop("x"), given.pop("out")
     as_json, append = given.pop("json", False), given.pop("append", False)
-    remote = given.get("storage_options")
+    allow_rows, remote = given.pop("allow_rows", False), given.get("storage_options")
     with running(given):
         if append:
             earlier = dkt.load(out, storage_options=remote)
@@ -20,7 +20,7 @@ def sketch(given: Given) -> int:
             made = earlier.extended(x, **given)
         else:
             made = dkt.sketch(x, **given)
-        made.save(out, storage_options=remote)
+        made.save(out, allow_rows=allow_rows, storage_options=remote)
     show(made, as_json)
     return 0
 
