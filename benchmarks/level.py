@@ -20,6 +20,7 @@ from benchmarks.cases import (
     verdicts,
 )
 from benchmarks.common import header, row
+from dkt.run.options import DESIGNS
 from dkt.run.rules import RULES
 
 TESTS = {
@@ -53,9 +54,17 @@ def mmd(trials, only):
         "AR(1) 0.99, 100,000": two(series, 100_000, correlation=0.99),
         "sorted, 2,048": two(by_value, 2048),
     }
-    designs = only or ["nystrom", "block", "random", "complete"]
+    words = [word for word in only if word not in DESIGNS]
+    designs = [word for word in only if word in DESIGNS] or [
+        "nystrom",
+        "block",
+        "random",
+        "complete",
+    ]
     header("Rows", *(design.capitalize() for design in designs))
     for label, problem in cases.items():
+        if words and not any(word in label for word in words):
+            continue
         cells = [
             "too large"
             if design == "complete" and "100,000" in label
@@ -124,6 +133,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=tables)
     parser.add_argument("--trials", type=int, default=1000)
-    parser.add_argument("--only", nargs="*", default=[], help="tests, designs or resamplings")
+    parser.add_argument("--only", nargs="*", default=[], help="tests, designs, resamplings or rows")
     args = parser.parse_args()
     tables[args.table](args.trials, args.only)

@@ -56,6 +56,12 @@ NULLS = {
     "two series": (dkt.hsic_test, two(series, 4096), {"design": dkt.Nystrom(8)}),
     "independent groups": (dkt.hsic_test, by_day, {"groups": DAYS, "design": dkt.Nystrom(8)}),
     "sparse groups": (dkt.hsic_test, two(sparse, 1000), {"groups": DAYS}),
+    "parametric": (dkt.ksd_test, against(normal, 128, standard_score), {"sampler": normal}),
+    "a chain, blocks": (
+        dkt.ksd_test,
+        against(series, 1024, standard_score, correlation=0.7),
+        {"design": "block"},
+    ),
     "a chain": (dkt.ksd_test, against(series, 4096, standard_score), {}),
 }
 
@@ -63,7 +69,7 @@ NULLS = {
 @pytest.mark.parametrize("name", NULLS)
 def test_level(name):
     test, problem, options = NULLS[name]
-    shares = verdicts(test, problem, 80, n_resamples=99, **options)
+    shares = verdicts(test, problem, 80, n_resamples=19 if "sampler" in options else 99, **options)
     assert shares["difference"] <= binom.isf(0.002, 80, 0.05) / 80
     assert shares["refused"] == 0
 

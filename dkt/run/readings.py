@@ -15,11 +15,12 @@ from dkt.discrepancies.hsic import Halves
 from dkt.inference.evidence import SPREAD_ROWS, Geometry, complete_runs, feature_runs, product_runs
 from dkt.inference.pair_order import refuse_ordered
 from dkt.inference.runs import Runs, inner_products
-from dkt.inference.signs import Contrast, contrast_of
+from dkt.inference.signs import Contrast, apart, contrast_of
 from dkt.inference.whitening import RIDGES
 from dkt.kernels.distances import Floats
 from dkt.kernels.space import as_items
 from dkt.run.study import Study, feature_sides
+from dkt.summaries.local_pass import LocalPass, strip_of_group
 from dkt.summaries.sums import PairSums
 from dkt.summaries.thinning_pass import coreset_sums
 
@@ -88,6 +89,15 @@ class Reading:
         """An incomplete design's sums between groups, and the root mean square of its core."""
         between, _ = summary.matrices(self.n_groups)
         spread = np.sqrt(2 * np.asarray(summary.squares)[:-1] / between[-1].sum())
+        survey = self.layout.survey
+        if (
+            isinstance(survey, LocalPass)
+            and survey.striped
+            and survey.streams[0].n_items > self.n_groups
+        ):
+            between *= apart(
+                strip_of_group(self.n_groups), 1
+            )  # rows of adjacent strips may be near
         return contrast_of(between[:-1], between[-1], np.zeros(len(spread))), spread
 
     def refuse_ordered(self, summary: PairSums, *, only_sorted: bool, remedy: str) -> None:

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from dkt.data.source import Source
+from dkt.data.opening import open_inputs
+from dkt.data.source import DataOptions, Source
 from dkt.designs.features import FeatureDesign, FeatureMap, landmark_map
 from dkt.designs.local import LocalDesign
 from dkt.designs.quadratic import Cross
 from dkt.discrepancies.core import Core, Fitted, KernelCore
 from dkt.discrepancies.hsic import JointRows
+from dkt.errors import InputError
 from dkt.kernels.bandwidths import ladder
 from dkt.kernels.catalogue import FAMILIES, Kernel
 from dkt.kernels.distances import Floats
@@ -22,6 +24,7 @@ from dkt.kernels.space import Space, distances_in, distinct
 from dkt.run.execute import Executor, execute
 from dkt.run.layout import Layout
 from dkt.run.pilot import choose_strips, fetch
+from dkt.run.problem import Problem
 from dkt.run.share import Indices, keeping, split_summary
 from dkt.run.tasks import Work, all_sources, calls_of, parts_for
 from dkt.summaries.passes import Tools
@@ -37,6 +40,19 @@ def _order_map(space: Space) -> FeatureMap:
         [Kernel(gaussian, widest), Kernel(gaussian, widest / 2)], space.sample.dtype
     )
     return landmark_map(KernelCore(table, space.width), distinct(space.sample, LANES))
+
+
+def drawn(problem: Problem, n_rows: int, rng: np.random.Generator) -> Source:
+    """Rows from the model, for the parametric bootstrap."""
+    sampler = getattr(problem.options, "sampler", None) or problem.model.sample  # type: ignore[union-attr]
+    rows, width = {"the sampler's rows": sampler(rng, n_rows)}, problem.sources[0].width
+    (source,) = open_inputs(rows, DataOptions(), match="features").sources
+    if (source.n_rows, source.width) != (n_rows, width):
+        raise InputError(
+            f"sampler returned {source.n_rows:,} rows of {source.width} columns. It must return as "
+            f"many rows as it is asked for ({n_rows:,}), with x's {width} columns."
+        )
+    return source
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +71,10 @@ class Study:
         pooled = problem.discrepancy == "mmd"
         strips = choose_strips(problem.sources, rng, pooled=pooled, whole=layout.permutes_rows)
         pilot = fetch(problem.sources, strips, layout.form.screens, run)
+        if layout.resampling == "parametric" and isinstance(design, FeatureDesign):
+            # Landmarks taken from the sample would set it apart from the model's own samples.
+            source = drawn(problem, len(pilot[0]), rng)
+            pilot = fetch([source], [[range(source.n_rows)]], layout.form.screens)
         fitted = layout.form.fit(pilot, layout.choices, rng)
         maps: list[FeatureMap] = []
         if isinstance(design, FeatureDesign):

@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.data.opening import open_inputs
-from dkt.data.source import DataOptions
 from dkt.discrepancies.hsic import Halves
 from dkt.errors import InputError
 from dkt.inference.combining import WEIGHTINGS, Combination, combine
@@ -34,7 +32,7 @@ from dkt.run.readings import Reading
 from dkt.run.scoring import Scorer
 from dkt.run.share import choose_share, share_size
 from dkt.run.stated import statements
-from dkt.run.study import Study
+from dkt.run.study import Study, drawn
 
 _RESAMPLES = 999
 _PLAIN = 1e-4
@@ -94,20 +92,12 @@ def procedure_for(
 
 
 def _simulate(
-    reading: Reading, options: TestOptions, rng: np.random.Generator, observed: Contrast, count: int
+    reading: Reading, rng: np.random.Generator, observed: Contrast, count: int
 ) -> Resampled:
     """The parametric bootstrap: the same pass and kernels, on samples drawn from the model."""
-    study, problem = reading.study, reading.layout.problem
-    sampler = options.sampler or problem.model.sample  # type: ignore[union-attr]
-    (given,), statistics = problem.sources, [observed.statistics]
+    study, statistics = reading.study, [observed.statistics]
     for _ in range(count):
-        drawn = {"the sampler's rows": sampler(rng, given.n_rows)}
-        (source,) = open_inputs(drawn, DataOptions(), match="features").sources
-        if (source.n_rows, source.width) != (given.n_rows, given.width):
-            raise InputError(
-                f"sampler returned {source.n_rows:,} rows of {source.width} columns. It must "
-                f"return as many as it is asked for ({given.n_rows:,}), with x's {given.width}."
-            )
+        source = drawn(reading.layout.problem, reading.layout.problem.sizes[0], rng)
         summary = execute(study.work([source]), light=study.is_light)
         if reading.incomplete:
             statistics.append(reading.contrast(summary)[0].statistics)
@@ -139,12 +129,11 @@ def _find(
     reading: Reading,
     summary: Any,
     procedure: Procedure,
-    options: TestOptions,
     rng: np.random.Generator,
 ) -> tuple[Finding, Runs | None]:
     """An incomplete design has no runs."""
     parametric = procedure.resampling == "parametric"
-    simulate = partial(_simulate, reading, options, rng) if parametric else None
+    simulate = partial(_simulate, reading, rng) if parametric else None
     if not reading.incomplete:
         runs = reading.runs(summary, rng)
         return decide(runs, procedure, rng, simulate), runs
@@ -216,7 +205,7 @@ def run_test(problem: Problem, options: TestOptions, run: Executor = execute) ->
                 layout = replace(layout, resampling="wild")
                 procedure = procedure._replace(resampling="wild")
             summary, share = study.summary_and_share(kept, run)
-            finding, runs = _find(reading, summary, procedure, options, rng)
+            finding, runs = _find(reading, summary, procedure, rng)
         effect, own_runs = measure(study, stated, share, effect_rng, ordered=ordered, paired=paired)
         if isinstance(layout.form, Halves) and finding.resampling == "wild" and procedure.ordered:
             finding = _with_second_opinion(finding, procedure, effect, own_runs)

@@ -30,6 +30,23 @@ def _strip_bounds(n_items: int, n_strips: int) -> NDArray[np.int64]:
     return strips * (n_items // n_strips) + np.minimum(strips, n_items % n_strips)
 
 
+def strip_of_group(n_groups: int) -> NDArray[np.int64]:
+    """Groups take strips from the two halves of a span in turn, so neighbours lie far apart."""
+    groups = np.arange(n_groups)
+    return groups // 2 + groups % 2 * -(-n_groups // 2)
+
+
+def _dealing(n_items: int, n_groups: int, rng: np.random.Generator) -> NDArray[np.int64]:
+    """The item at each position, when the groups take turns to draw from their strips."""
+    lengths = np.diff(_strip_bounds(n_items, n_groups))
+    strips = strip_of_group(len(lengths))
+    starts = np.append(0, lengths[np.argsort(strips)].cumsum())[strips]
+    # Each strip starts anywhere, or periodic rows would meet only their own phase.
+    offsets = rng.integers(lengths)
+    turn, group = np.divmod(np.arange(n_items), n_groups)
+    return starts[group] + (turn + offsets[group]) % lengths[group]
+
+
 class OrderWatch:
     """Sums a few cheap features over the strips of each span that goes past."""
 
@@ -104,12 +121,7 @@ class LocalPass(Pass):
             positions = np.arange(-len(carried), len(items))
             order = np.arange(len(positions))
             if self.striped:
-                turn, strip = np.divmod(positions, count)
-                bounds = _strip_bounds(len(items), count)
-                lengths = np.diff(bounds)
-                # Each strip starts anywhere, or periodic rows would meet only their own phase.
-                offsets = np.random.default_rng(tools.key + start).integers(lengths)
-                order = bounds[strip] + (turn + offsets[strip]) % lengths[strip]
+                order = _dealing(len(items), count, np.random.default_rng(tools.key + start))
             elif len(carried):
                 items = np.concatenate([carried, items])
             span = Span(Dealt(items, order, positions % count), len(carried), tools.key + start)
