@@ -89,21 +89,27 @@ def power(trials, rows=4000):
         row(name, *(f"{value:.2f}" for value in (*np.mean(found, axis=0), error)))
 
 
-def saved(trials, rows=27_000):
-    """Near the least size that a default save takes at d=4, where it merges runs the most."""
+def saved(trials):
+    """Sizes at which a default save merges runs the most, and adds noise."""
     cases = [
-        ("no change", partial(normal, d=4), partial(normal, d=4), 2000),
+        ("no change", partial(normal, d=4), partial(normal, d=4), 500),
         ("no change; AR(1), 0.9", ar1(0.9, 4), ar1(0.9, 4), 4000),
+        (
+            "mean +0.2, 1 column",
+            partial(normal, d=1),
+            lambda rng, n: normal(rng, n, d=1) + 0.2,
+            500,
+        ),
         ("scale x1.07 in 1 of 4 columns", partial(normal, d=4), partial(_scaled, changed=1), 4000),
     ]
-    header("Rows", "Batch", "Direct test", "Against a saved sketch")
+    header("Rows", "A side", "Direct test", "Exact sketch", "Saved sketch")
     for name, old, new, n in cases:
         rng, found = np.random.default_rng(7), []
         for seed in range(trials):
-            x = old(rng, rows)
+            x = old(rng, n)
             with tempfile.TemporaryDirectory() as folder:
-                dkt.sketch(x, rng=seed).save(folder)
-                sides = (x, dkt.load(folder))
+                (exact := dkt.sketch(x, rng=seed)).save(folder)
+                sides = (x, exact, dkt.load(folder))
             for y in (new(rng, n) for _ in range(4)):
                 found.append([dkt.mmd_test(s, y, rng=seed).reject for s in sides])
         row(name, f"{n:,}", *(f"{value:.2f}" for value in np.mean(found, axis=0)))

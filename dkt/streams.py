@@ -66,9 +66,10 @@ class Sketch:
     def save(self, path: Path, *, allow_rows: bool = False, storage_options: Remote = None) -> None:
         """Write it as Zarr, atomically. It replaces an earlier sketch there, and nothing else.
 
-        Runs are merged until their sums are too few to solve for the rows. A sketch that is too
-        small for that, of under about 100,000 values, is refused. With ``allow_rows`` it is saved
-        as it is, and on a local disk only its owner can read it.
+        Runs are merged until their sums are too few to solve for the rows. Below about 100,000
+        values that is not enough, so the sums also get a little noise, which differs at each save.
+        A sketch of under about 300 rows may be refused. With ``allow_rows`` the sums are saved
+        exactly, and on a local disk only its owner can read them.
         """
         check_choice("allow_rows", allow_rows, (True, False))
         record = formats.sketch_record(self._digest, allow_rows=allow_rows)
@@ -165,7 +166,7 @@ class Monitor:
     Parameters
     ----------
     reference : Sketch or path
-        New rows are compared with its latest 65,536.
+        New rows are compared with its latest 70,000 or so.
     alpha : float
 
     Examples
@@ -247,7 +248,7 @@ class Monitor:
     def save(self, path: Path, *, storage_options: Remote = None) -> None:
         """Write its state, with its reference, atomically. `load` or `resume` reads it back.
 
-        It holds up to 7 real rows, which wait for a block to fill. On a local disk only its owner
+        It holds up to 8 real rows, which wait for a block to fill. On a local disk only its owner
         can read it.
         """
         Place(path, storage_options).write(formats.monitor_record(self._watcher), private=True)

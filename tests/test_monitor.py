@@ -10,6 +10,7 @@ from scipy.signal import lfilter
 import dkt
 from dkt.inference.rank_sums import Ranker, surprise
 from dkt.inference.watching import Watch, WatchState, window_cost
+from dkt.summaries.blocks import items_of, latest_starts, next_starts
 
 SMALL = {"design": dkt.Nystrom(16), "rng": 0}
 
@@ -160,7 +161,9 @@ def test_rows_short_of_a_block_are_carried_through_a_save(reference, tmp_path):
         monitor.save(tmp_path)
     assert status.alarm
     assert status.alarm_row == dkt.Monitor(reference).update(rows).alarm_row
-    assert (dkt.load(tmp_path)._watcher.feed.waiting == rows[104:]).all()
+    waiting = dkt.load(tmp_path)._watcher.feed.waiting
+    assert 0 < len(waiting) <= 8
+    assert (waiting == rows[-len(waiting) :]).all()
     assert [path.stat().st_mode & 0o077 for path in tmp_path.glob("save-*")] == [0]
 
 
@@ -176,13 +179,33 @@ def test_batches_of_one_row_a_station_raise_no_alarm(stations):
     assert not status.alarm
 
 
-def test_a_reference_without_a_pilot_keeps_in_step_with_a_cycle():
-    def days(seed, count):
-        stores = np.tile([f"s{i}" for i in range(16)], count)
-        return pd.DataFrame({"store": stores, "sales": normal(seed, len(stores), 1)[:, 0]})
+@pytest.mark.parametrize("period", [7, 16, 24, 64])
+def test_a_cycle_of_stores_raises_no_alarm_from_any_phase(period):
+    def rows(seed, phase, count):
+        stores = [f"s{(phase + i) % period}" for i in range(count)]
+        return pd.DataFrame({"store": stores, "sales": normal(seed, count, 1)[:, 0]})
 
-    reference = dkt.sketch(days(1, 750), like=dkt.sketch(days(0, 750), rng=0))
-    assert not dkt.Monitor(reference).update(days(2, 1000)).alarm
+    monitor = dkt.Monitor(dkt.sketch(rows(0, 0, 12_000), rng=0))
+    assert not monitor.update(rows(1, 3, 16_000)).alarm
+    changed = rows(2, 16_003, 2000)
+    assert monitor.update(changed.assign(sales=changed["sales"] + 2)).alarm
+
+
+@pytest.mark.parametrize("period", [7, 16, 24, 64])
+def test_blocks_start_evenly_at_every_phase(period):
+    for starts in (next_starts(1, 0, 70_000), latest_starts(2, 70_000, np.zeros(0, int))):
+        shares = np.bincount(starts % period, minlength=period) / len(starts)
+        assert np.abs(shares * period - 1).max() < 0.4
+
+
+def test_blocks_do_not_depend_on_batches_and_span_no_hole():
+    whole = next_starts(1, 0, 1000)
+    done = whole[40] + 8
+    assert (done + next_starts(1, 41, 1000 - done) == whole[41:]).all()
+    holes = np.array([0, 20, 21, 500, 995])
+    rows = np.delete(np.arange(1000), holes)[items_of(latest_starts(1, 1000, holes))]
+    assert len(rows) > 850
+    assert (np.diff(rows.reshape(-1, 8)) == 1).all()
 
 
 @pytest.mark.parametrize("at_once", [2**20, 256])

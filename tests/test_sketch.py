@@ -15,6 +15,8 @@ from scipy.signal import lfilter
 from scipy.spatial.distance import cdist
 
 import dkt
+from dkt.run.streams.building import key_for
+from dkt.summaries.blocks import next_starts
 from dkt.summaries.tally import BLOCK, RUNS, Tally
 
 SMALL = {"design": dkt.Nystrom(16), "rng": 0}
@@ -44,7 +46,9 @@ def test_runs_and_blocks_hold_the_sums_of_the_kernel_at_the_landmarks(reference)
     )
     assert_allclose(tally.sums, features.reshape(128, 10, -1).sum(axis=1), atol=1e-3)
     centre, matrix = reference._digest.basis.axes
-    blocks = (features - centre).reshape(160, 8, -1).sum(axis=1) @ matrix
+    starts = next_starts(key_for(reference._digest.seed, "skips after row 6000"), 0, 1280)
+    assert set(np.diff(starts)) == {8, 9}
+    blocks = np.array([(features - centre)[s : s + 8].sum(axis=0) for s in starts]) @ matrix
     assert_allclose(tally.blocks, blocks, atol=2e-2)
 
 
@@ -171,7 +175,8 @@ def test_adding_keeps_every_row_in_a_bounded_number_of_runs(sizes):
     def tally(n):
         count = min(max(n // BLOCK, 1), RUNS)
         counts = np.diff(np.arange(count + 1) * n // count)
-        return Tally(counts, counts[:, None] * 2.0, counts[:, None] * 3.0, counts, np.zeros((0, 1)))
+        sums = counts[:, None] * 1.0
+        return Tally(counts, 2 * sums, 3 * sums, counts, 0 * counts, np.zeros((0, 1)))
 
     total = functools.reduce(operator.add, map(tally, sizes)).settled()
     assert total.counts.sum() == sum(sizes)

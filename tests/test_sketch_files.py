@@ -51,14 +51,48 @@ def test_rows_are_saved_only_on_request(tmp_path, real):
     assert arrays["counts"].min() >= 8
 
 
-def test_a_small_sketch_is_saved_only_with_consent(made, tmp_path):
-    for small in (made, dkt.sketch(ROWS[:3], like=made)):
+def test_a_tiny_sketch_is_saved_only_with_consent(made, tmp_path):
+    for small in (dkt.sketch(ROWS[:200], rng=0), dkt.sketch(ROWS[:3], like=made)):
         assert "could be solved" in repr(small)
         with pytest.raises(dkt.InputError, match="allow_rows=True"):
             small.save(tmp_path)
     assert not list(tmp_path.iterdir())
     made.save(tmp_path, allow_rows=True)
     assert [path.stat().st_mode & 0o077 for path in tmp_path.glob("save-*")] == [0]
+
+
+@pytest.mark.parametrize("width", [1, 5, 300])
+def test_a_small_reference_is_saved_by_default_and_works(width, tmp_path):
+    old, same, new = np.random.default_rng(0).normal(size=(3, 500, width))
+    dkt.sketch(old, rng=0).save(tmp_path)
+    assert not dkt.mmd_test(tmp_path, same, alpha=0.001, rng=0).reject
+    assert dkt.mmd_test(tmp_path, new + 0.5, rng=0).reject
+    monitor = dkt.Monitor(tmp_path)
+    assert not monitor.update(same).alarm
+    assert monitor.update(new + 3).alarm
+
+
+def test_short_runs_get_fresh_noise_in_every_direction_and_only_once(tmp_path):
+    made = dkt.sketch(ROWS, rng=0)
+    for name in "ab":
+        made.save(tmp_path / name)
+    dkt.load(tmp_path / "a").save(tmp_path / "again")
+    a, b, again = (saved_arrays(tmp_path / name) for name in ("a", "b", "again"))
+    for name in ("sums", "waves"):
+        share = (a[name] - b[name]).var() / 2 / a[name].var(axis=0).mean()
+        assert 0.01 < share < 0.5
+        assert (a[name] != b[name]).all()
+        assert (a[name] == again[name]).all()
+
+
+def test_a_small_saved_sketch_can_grow_by_a_little_at_a_time(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(2400, 2))
+    dkt.sketch(rows[:1900], rng=0).save(tmp_path)
+    for stop in (1903, 2100, 2400):
+        dkt.load(tmp_path).extended(rows[:stop]).save(tmp_path)
+        arrays = saved_arrays(tmp_path)
+        assert (arrays["noisy_counts"] == arrays["counts"]).all()
+        assert arrays["counts"].min() >= 16 <= len(arrays["counts"])
 
 
 @pytest.mark.parametrize(("width", "constant"), [(1, 0), (5, 0), (2, 30), (40, 0)])

@@ -62,7 +62,7 @@ def sketch_facts(digest: Digest) -> dict[str, Any]:
         "design": repr(basis.design),
         "kernels": [[k.family.name, k.bandwidth] for k in basis.space.reported_kernels()],
         "real_landmarks": bool(basis.real_landmarks),
-        "too_small_to_hide_rows": digest.tally.concealed(basis.n_varying) is None,
+        "too_small_to_hide_rows": digest.tally.lengthened(basis.n_varying) is None,
         "basis": basis.identity,
         "seed": digest.seed,
     }
@@ -76,7 +76,7 @@ def describe_sketch(digest: Digest) -> str:
         holds += "Its sums could be solved for its rows, so saving it takes allow_rows=True."
     else:
         holds += (
-            "A default save keeps too few sums to solve for rows. That is no privacy guarantee."
+            "A default save merges or blurs its sums to hide rows. That is no privacy guarantee."
         )
     return "\n".join(
         [

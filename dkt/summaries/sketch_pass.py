@@ -49,8 +49,8 @@ class SketchPass(Pass):
 
     left_out: NDArray[np.int64]
     runs: Grouping | None
-    traced: range
-    """The items that are also summed in blocks."""
+    traced: NDArray[np.int64]
+    """The items that are also summed in blocks, in ascending order."""
     axes: Axes
 
     @property
@@ -95,7 +95,8 @@ def tally_of(summary: Parts) -> Tally:
     parts: Any = summary.arrays
     runs, waves = parts["runs"], parts["waves"]
     scaled = waves.sums * (runs.counts / waves.counts)[:, None]
-    return Tally(runs.counts, runs.sums, scaled, waves.counts, blocks_of(summary))
+    exact = np.zeros_like(runs.counts)
+    return Tally(runs.counts, runs.sums, scaled, waves.counts, exact, blocks_of(summary))
 
 
 class _RunSums:
@@ -128,7 +129,7 @@ class _RunSums:
 
 
 class _BlockSums:
-    def __init__(self, tools: Tools, axes: Axes, traced: range, numbers: range) -> None:
+    def __init__(self, tools: Tools, axes: Axes, traced: NDArray[np.int64], numbers: range) -> None:
         self._features, self._axes, self._traced = tools.maps[0], axes, traced
         self._adder = FeatureAdder(self._features)
         self._grouping = Grouping.of_length(len(traced), BLOCK)
@@ -139,15 +140,14 @@ class _BlockSums:
 
     def _within(self, numbers: range) -> tuple[int, int]:
         """Where some items start and stop among those that are traced."""
-        first = self._traced.start
-        return max(numbers.start, first) - first, min(numbers.stop, self._traced.stop) - first
+        start, stop = self._traced.searchsorted([numbers.start, numbers.stop]).tolist()
+        return start, stop
 
     def add(self, items: Floats, numbers: range) -> None:
         start, stop = self._within(numbers)
         if start >= stop:
             return
-        skipped = start + self._traced.start - numbers.start
-        held: Any = _Held(items[skipped : skipped + stop - start])
+        held: Any = _Held(items[self._traced[start:stop] - numbers.start])
         batch = self._grouping.read(held, start, stop)
         sums = np.zeros((len(batch.groups), self._adder.size))
         self._adder.add(batch._replace(groups=np.arange(len(sums))), sums)

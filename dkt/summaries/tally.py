@@ -1,5 +1,6 @@
 """The part of a sketch that grows with its rows, and the rule that keeps its size bounded."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,10 +17,15 @@ BLOCK = 8
 MOST_BLOCKS = 8192
 
 UNKNOWNS = 2
-"""A saved sum covers so many of the rows' values for each number that it holds, or more."""
+"""An exact saved sum covers at least so many of the rows' values for each number in it."""
 
-FEWEST_SAVED_RUNS = 32
+FEWEST_SAVED_RUNS = 16
 """Merging to fewer would cost a test too much of its power."""
+
+FEWEST_NOISY_ROWS = 16
+"""A little noise cannot hide the rows of a shorter run."""
+
+_AMPLE_ROWS = 2048  # from which twice the fewest runs are kept
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +39,8 @@ class Tally:
     """Runs x the Fourier features of the stated kernel, scaled up to the whole run."""
     wave_counts: NDArray[np.int64]
     """The rows of each run that ``waves`` rests on."""
+    noisy_counts: NDArray[np.int64]
+    """The rows of each run for which a save has added noise, which no later save repeats."""
     blocks: Floats
     """Blocks x coordinates: the latest rows, at the grain that a monitor needs."""
 
@@ -42,6 +50,7 @@ class Tally:
             np.concatenate([self.sums, other.sums]),
             np.concatenate([self.waves, other.waves]),
             np.concatenate([self.wave_counts, other.wave_counts]),
+            np.concatenate([self.noisy_counts, other.noisy_counts]),
             np.concatenate([self.blocks, other.blocks])[-MOST_BLOCKS:],
         )
         return joined.merged(_even_starts(joined.counts))
@@ -50,9 +59,9 @@ class Tally:
         """Add up the runs from each start to the next."""
         if len(starts) == len(self.counts):
             return self
-        parts = (self.counts, self.sums, self.waves, self.wave_counts)
-        counts, sums, waves, wave_counts = (np.add.reduceat(part, starts) for part in parts)
-        return Tally(counts, sums, waves, wave_counts, self.blocks)
+        parts = (self.counts, self.sums, self.waves, self.wave_counts, self.noisy_counts)
+        counts, sums, waves, wave_counts, noisy = (np.add.reduceat(p, starts) for p in parts)
+        return Tally(counts, sums, waves, wave_counts, noisy, self.blocks)
 
     def settled(self, fewest: int = BLOCK) -> "Tally":
         """With neighbours joined until each run has so many rows, or one run is left."""
@@ -69,17 +78,20 @@ class Tally:
         """The length from which a run's sums are too few to solve for rows of this width."""
         return max(-(-UNKNOWNS * (self.sums.shape[1] + self.waves.shape[1]) // width), BLOCK)
 
-    def concealed(self, width: int) -> "Tally | None":
-        """With every run of that length, or None if too few would be left for a test."""
-        fewest = self.hiding_rows(width)
-        merged = self.settled(fewest)
-        enough = min(len(self.settled().counts), FEWEST_SAVED_RUNS)
-        return merged if merged.counts[0] >= fewest and len(merged.counts) >= enough else None
+    def lengthened(self, width: int) -> "Tally | None":
+        """With runs as near that length as leaves enough for a test. None if rows are too few."""
+        total, hiding = int(self.counts.sum()), self.hiding_rows(width)
+        wanted = FEWEST_SAVED_RUNS * (2 if total >= _AMPLE_ROWS else 1)
+        lengths = range(min(max(total // (2 * wanted), FEWEST_NOISY_ROWS), hiding), hiding + 1)
+        enough = min(len(self.settled(lengths[0]).counts), wanted)
+        too_long = bisect_left(lengths, True, key=lambda n: len(self.settled(n).counts) < enough)
+        merged = self.settled(lengths[too_long - 1])
+        hidden = merged.counts.min() >= hiding or total >= FEWEST_SAVED_RUNS * FEWEST_NOISY_ROWS
+        return merged if hidden else None
 
     def without_runs(self) -> "Tally":
-        return Tally(
-            self.counts[:0], self.sums[:0], self.waves[:0], self.wave_counts[:0], self.blocks
-        )
+        none = self.counts[:0]
+        return Tally(none, self.sums[:0], self.waves[:0], none, none, self.blocks)
 
 
 def _even_starts(counts: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -18,7 +18,7 @@ def table(seed, n, shift=0.0):
 
 
 def write(folder):
-    reference = dkt.sketch(table(0, 600), design=dkt.Nystrom(8), bandwidth="median", rng=0)
+    reference = dkt.sketch(table(6, 240), design=dkt.Nystrom(8), bandwidth="median", rng=0)
     reference = dkt.sketch(table(0, 240), like=reference)
     reference.save(folder / "sketch-1.zarr", allow_rows=True)
     monitor = dkt.Monitor(reference, alpha=0.05)

@@ -28,6 +28,7 @@ from dkt.run.streams.basis import Basis, fit_basis
 from dkt.run.streams.digests import Bookmark, Digest, rows_of
 from dkt.run.streams.growing import look_at
 from dkt.run.tasks import Work, calls_of, parts_for
+from dkt.summaries.blocks import items_of, latest_starts
 from dkt.summaries.scattered_pass import ScatteredPass
 from dkt.summaries.sketch_pass import SketchPass, tally_of
 from dkt.summaries.sums import Parts
@@ -81,15 +82,17 @@ def pass_over(
     options: Any,
     *,
     runs: Grouping | None,
-    traced: range,
+    traced: NDArray[np.int64] = _NO_ROWS,
+    drawn: range = range(0),
     left_out: NDArray[np.int64] = _NO_ROWS,
     key: int | None = None,
 ) -> SketchPass:
+    """Blocks are of the ``traced`` items; or, with a key, of those that a shuffle has ``drawn``."""
     stream = Stream(source.n_rows, (Lane(0, 0, source.n_rows, screen_of(source, options)),))
     common = ((stream,), basis.space.width + 1, left_out, runs)
     if key is None:
         return SketchPass(*common, traced, basis.axes)
-    return ScatteredPass(*common, range(0), basis.axes, key, traced)
+    return ScatteredPass(*common, _NO_ROWS, basis.axes, key, drawn)
 
 
 def survey(
@@ -103,8 +106,12 @@ def survey(
         return run(work, progress=options.progress, light=light)
 
 
+def key_for(seed: int, purpose: str) -> int:
+    return int(generator(seed, purpose).integers(2**62))
+
+
 def scatter_key(order: str, seed: int, purpose: str) -> int | None:
-    return int(generator(seed, purpose).integers(2**62)) if order == "independent" else None
+    return key_for(seed, purpose) if order == "independent" else None
 
 
 def runs_over(n_items: int, count: int, order: str, seed: int) -> Grouping:
@@ -121,11 +128,13 @@ def _digest(
     n_items = source.n_rows - len(left_out)
     order = like.order if options.order == "auto" else options.order
     runs = runs_over(n_items, min(max(n_items // BLOCK, 1), RUNS), order, like.seed)
-    traced = range(n_items - BLOCK * min(n_items // BLOCK, MOST_BLOCKS), n_items)
-    key = scatter_key(order, like.seed, "blocks")
-    way = pass_over(
-        source, like.basis, options, runs=runs, traced=traced, left_out=left_out, key=key
-    )
+    over = partial(pass_over, source, like.basis, options, runs=runs, left_out=left_out)
+    if (key := scatter_key(order, like.seed, "blocks")) is None:
+        skips = key_for(like.seed, f"skips after row {like.bookmark.n_rows}")
+        way = over(traced=items_of(latest_starts(skips, source.n_rows, left_out)))
+    else:
+        n_drawn = BLOCK * min(n_items // BLOCK, MOST_BLOCKS)
+        way = over(drawn=range(n_items - n_drawn, n_items), key=key)
     summary = survey(way, source, like.basis, options, run)
     return replace(like, tally=tally_of(summary), bookmark=Bookmark.at_end(source), order=order)
 
@@ -242,4 +251,4 @@ def batch_pass(source: Source, like: Digest, options: Any, seed: int) -> SketchP
     """For an input that is tested and never saved, so that its runs may be single rows."""
     count = min(max(len(like.tally.counts), 16), RUNS)
     runs = runs_over(source.n_rows, count, options.order, seed)
-    return pass_over(source, like.basis, options, runs=runs, traced=range(0))
+    return pass_over(source, like.basis, options, runs=runs)

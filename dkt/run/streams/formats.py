@@ -19,10 +19,11 @@ from dkt.kernels.scaling import Scaling
 from dkt.kernels.space import Space
 from dkt.run.options import DESIGNS
 from dkt.run.streams.basis import Basis
+from dkt.run.streams.concealing import concealed
 from dkt.run.streams.digests import Bookmark, Digest
 from dkt.run.streams.monitoring import Feed, Watcher
 from dkt.summaries.sketch_pass import Axes
-from dkt.summaries.tally import FEWEST_SAVED_RUNS, Tally
+from dkt.summaries.tally import Tally
 
 SKETCH, MONITOR = "sketch", "monitor"
 
@@ -77,14 +78,13 @@ def _schema_from(held: dict[str, Any], arrays: Arrays) -> Schema:
 
 
 def sketch_record(digest: Digest, *, allow_rows: bool) -> Record:
-    tally, width = digest.tally, digest.basis.n_varying
-    saved = tally.settled() if allow_rows else tally.concealed(width)
+    tally = digest.tally
+    saved = tally.settled() if allow_rows else concealed(tally, digest.basis)
     if saved is None:
         raise InputError(
             f"This sketch sums only {tally.counts.sum():,} rows, so its file could be solved for "
-            f"them and give them away. Hiding them takes about "
-            f"{FEWEST_SAVED_RUNS * tally.hiding_rows(width):,}. Sketch more rows; or, if whoever "
-            "reads the file may see them, save with allow_rows=True."
+            "them and give them away. Sketch 500 rows or more; or, if whoever reads the file may "
+            "see them, save with allow_rows=True."
         )
     return _record(digest, saved)
 

@@ -13,9 +13,18 @@ from dkt.inference.watching import Watch, WatchState
 from dkt.kernels.distances import Floats
 from dkt.run.options import check_choice, generator
 from dkt.run.pilot import fetch
-from dkt.run.streams.building import held, pass_over, refuse, scatter_key, screen_of, survey
+from dkt.run.streams.building import (
+    held,
+    key_for,
+    pass_over,
+    refuse,
+    scatter_key,
+    screen_of,
+    survey,
+)
 from dkt.run.streams.digests import Bookmark, Digest
 from dkt.run.streams.growing import look_at
+from dkt.summaries.blocks import items_of, next_starts
 from dkt.summaries.sketch_pass import blocks_of
 from dkt.summaries.tally import BLOCK
 
@@ -92,25 +101,31 @@ class Watcher:
     def _add_batch(self, batch: Source, options: FeedOptions) -> None:
         """A bad value is refused before the state moves, unless the batch takes several passes."""
         feed, basis, source = self.feed, self.reference.basis, self._after_waiting(batch)
-        first_row, whole = feed.n_rows - len(feed.waiting), source.n_rows // BLOCK * BLOCK
         key = scatter_key(self.reference.order, self.reference.seed, f"batch {feed.n_batches}")
-        spare = np.arange(whole, source.n_rows)
+        if key is None:
+            skips = key_for(self.reference.seed, "stream skips")
+            starts = next_starts(skips, feed.n_blocks, source.n_rows)
+        else:
+            starts = BLOCK * np.arange(source.n_rows // BLOCK)
+        first_row, edges = feed.n_rows - len(feed.waiting), np.append(0, starts + BLOCK)
+        spare = np.arange(edges[-1], source.n_rows)
         if key is not None:  # the last rows of a sorted batch are no fair draw from it
             spare = np.sort(np.random.default_rng(key).choice(source.n_rows, len(spare), False))
         waiting = _checked_rows(source, spare, options)
-        for start in range(0, whole, _ROWS_AT_ONCE):
-            traced = range(start, min(start + _ROWS_AT_ONCE, whole))
+        for first in range(0, len(starts), _ROWS_AT_ONCE // BLOCK):
+            some = starts[first : first + _ROWS_AT_ONCE // BLOCK]
+            rows = range(edges[first], edges[first + len(some)])
             if key is None:
-                part = select_rows(source, start, traced.stop)
-                way = pass_over(part, basis, options, runs=None, traced=range(len(traced)))
+                part = select_rows(source, rows.start, rows.stop)
+                way = pass_over(part, basis, options, runs=None, traced=items_of(some - rows.start))
             else:
                 part = source
                 way = pass_over(
-                    part, basis, options, runs=None, traced=traced, left_out=spare, key=key
+                    part, basis, options, runs=None, drawn=rows, left_out=spare, key=key
                 )
             blocks = blocks_of(survey(way, part, basis, options))
             blocks = self._jittered(blocks, f"block {feed.n_blocks}")
-            self.watch.add(*self._spaced(blocks, first_row + start))
+            self.watch.add(*self._spaced(blocks, first_row + some))
         feed.waiting = waiting
         feed.n_rows, feed.n_batches = feed.n_rows + batch.n_rows, feed.n_batches + 1
 
@@ -121,18 +136,20 @@ class Watcher:
         joined.name = f"{batch.name}, counting from the {count} rows that waited before it,"
         return joined
 
-    def _spaced(self, blocks: Floats, first_row: int) -> tuple[Floats, NDArray[np.int64]]:
+    def _spaced(
+        self, blocks: Floats, starts: NDArray[np.int64]
+    ) -> tuple[Floats, NDArray[np.int64]]:
         """The spaced sums that these blocks complete, and where each starts and ends."""
         feed, (length, gap) = self.feed, self.spacing
         sums, marks = [], []
         for start in range(-(feed.n_blocks % (length + gap)), len(blocks), length + gap):
             if start >= 0:
                 feed.partial = np.zeros(blocks.shape[1])
-                feed.partial_start = (first_row + BLOCK * start, feed.n_batches)
+                feed.partial_start = (int(starts[start]), feed.n_batches)
             if (stop := start + length) > 0:
                 feed.partial = feed.partial + blocks[max(start, 0) : stop].sum(axis=0)
             if 0 < stop <= len(blocks):
                 sums.append(feed.partial)
-                marks.append((*feed.partial_start, first_row + BLOCK * stop - 1, feed.n_batches))
+                marks.append((*feed.partial_start, starts[stop - 1] + BLOCK - 1, feed.n_batches))
         feed.n_blocks += len(blocks)
         return np.array(sums), np.array(marks)
