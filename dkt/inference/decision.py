@@ -69,8 +69,9 @@ def by_signs(
 
 
 def _with_spread(nulls: list[Resampled], spread: Floats | None) -> list[Resampled]:
-    unusable = spread is None or not np.isfinite(spread).all()  # huge scores overflow it
-    return nulls if unusable else [null._replace(spread=spread) for null in nulls]
+    if spread is None or not np.isfinite(spread).all():  # huge scores overflow it
+        return nulls
+    return [null._replace(spread=spread) for null in nulls]
 
 
 def _resample_runs(

@@ -108,7 +108,11 @@ def product_runs(
     if differenced:
         products = products / 2
     else:
-        on_x, on_y = (s - counts[:, None] * g.features.centre for s, g in ((on_x, x), (on_y, y)))
+        assert x.features.centre is not None and y.features.centre is not None
+        on_x, on_y = (
+            on_x - np.outer(counts, x.features.centre),
+            on_y - np.outer(counts, y.features.centre),
+        )
         mean_x, mean_y = on_x.sum(axis=0) / counts.sum(), on_y.sum(axis=0) / counts.sum()
         products = products - on_x[:, :, None] * mean_y
         products -= mean_x[:, None] * (on_y - counts[:, None] * mean_y)[:, None, :]
