@@ -57,7 +57,7 @@ def _split(
 
 
 def _lazy_spread(grams: Callable[[], Floats], sizes: Sequence[int]) -> Callable[[], RowSpread]:
-    return functools.cache(lambda: RowSpread.of(grams(), two_samples=len(sizes) == 2))
+    return functools.cache(lambda: RowSpread.of(grams(), bounded=len(sizes) == 2))
 
 
 def feature_runs(
@@ -125,7 +125,7 @@ def product_runs(
     def spread() -> RowSpread:
         # Under independence the covariance is a Kronecker product. The pilot could not show that
         # itself, as it seldom holds a row where both variables take a rare value.
-        sides = [RowSpread.of(side.pilot_grams(), two_samples=True) for side in (x, y)]
+        sides = [RowSpread.of(side.pilot_grams(), bounded=True) for side in (x, y)]
         return RowSpread(*(np.outer(a, b).ravel() for a, b in zip(*sides, strict=True)))
 
     heights = [(side.whitening(side.pilot[:, :8]) ** 2).sum(axis=2).mean(axis=1) for side in (x, y)]

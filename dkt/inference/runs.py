@@ -23,11 +23,11 @@ class RowSpread(NamedTuple):
     """About the most that one row can add to a squared length."""
 
     @classmethod
-    def of(cls, grams: Floats, *, two_samples: bool) -> "RowSpread":
+    def of(cls, grams: Floats, *, bounded: bool) -> "RowSpread":
         """Estimate from the inner products between pilot rows."""
         grams, count = grams.astype(np.float64), grams.shape[1]
         # Under a bounded kernel a far row has features of zero: it lies as far off as the mean.
-        far = grams.mean(axis=(1, 2)) if two_samples else 0.0
+        far = grams.mean(axis=(1, 2)) if bounded else 0.0
         grams = centred(grams, np.ones(count))
         norms = diagonals(grams)
         frobenius = np.sqrt(off_diagonal_squares(grams) / max(count * (count - 1), 1))

@@ -34,7 +34,7 @@ def latest_starts(key: int, n_rows: int, left_out: NDArray[np.int64]) -> NDArray
     No block spans such a row, since a stream's blocks have no holes.
     """
     row, starts = max(n_rows - (BLOCK + 1) * MOST_BLOCKS, 0), []
-    holes = [*left_out.tolist(), np.inf]
+    holes = [*left_out.tolist(), np.iinfo(np.int64).max]
     for skip in _skips(key, 0, (n_rows - row) // BLOCK).tolist():
         row += skip
         while holes[before := bisect_left(holes, row)] < row + BLOCK:

@@ -157,7 +157,7 @@ def fit_basis(
         features.points,
         real_landmarks and isinstance(design, Nystrom),
         whitening,
-        RowSpread.of(geometry.pilot_grams(), two_samples=True),
+        RowSpread.of(geometry.pilot_grams(), bounded=True),
         fit_axes(features.of(sample[:_AXES_ROWS]), whitening, BLOCK * n_varying // UNKNOWNS, rng),
         stated._replace(sample=no_sample),
         frequencies,
