@@ -21,7 +21,7 @@ WINDOW = 64
 """A job never cuts a window of so many items, where pairs reach across spans."""
 
 _STRIP = 256
-_CHECK_RUNS = 128
+_CHECK_RUNS = 512  # about a strip each, until there are spans enough to compare
 
 
 def _strip_bounds(n_items: int, n_strips: int) -> NDArray[np.int64]:
