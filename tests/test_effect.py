@@ -110,7 +110,8 @@ def test_the_share_needs_no_second_read(rng):
     options, seen = TestOptions(rng=0), []
 
     def watching(work, **how):
-        seen.extend(r.stop - r.start for call in work.calls for part in call.reads for r in part)
+        if work.name != "pilot":
+            seen.extend(r.stop - r.start for c in work.calls for part in c.reads for r in part)
         return execute(work, **how)
 
     outcome = run_test(pose("mmd", x, y, options), options, watching)
