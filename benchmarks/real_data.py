@@ -31,7 +31,10 @@ Test = Callable[..., Any]
 Draw = Callable[[np.random.Generator], tuple[Any, Any]]
 
 
-def fashion_mnist(folder: Path, split: str) -> tuple[Bytes, Bytes]:
+IMAGES = Path("/usr/share/datasets/fashion-mnist")
+
+
+def fashion_mnist(split: str, folder: Path = IMAGES) -> tuple[Bytes, Bytes]:
     """The images and labels of ``"train"`` or ``"t10k"``."""
 
     def read(name: str, header_bytes: int) -> Bytes:
@@ -92,8 +95,8 @@ def rates(draw: Draw, tests: Iterable[Test], trials: int) -> list[str]:
 
 
 def stores(arguments: argparse.Namespace) -> None:
-    train = fashion_mnist(arguments.images, "train")[0]
-    test, labels = fashion_mnist(arguments.images, "t10k")
+    train = fashion_mnist("train", arguments.images)[0]
+    test, labels = fashion_mnist("t10k", arguments.images)
     thinned = np.delete(test, np.flatnonzero(labels == 0)[::2], axis=0)
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, f"{name}.zarr") for name in ("train", "test", "thinned")]
@@ -107,7 +110,7 @@ def stores(arguments: argparse.Namespace) -> None:
 
 
 def classes(arguments: argparse.Namespace) -> None:
-    images, labels = fashion_mnist(arguments.images, "train")
+    images, labels = fashion_mnist("train", arguments.images)
     tests, trials = {"`mmd_test`": dkt.mmd_test, "`mmdagg`": dkt.mmdagg}, arguments.trials or 50
 
     def draw(n: int, removed: tuple[int, ...], rng: np.random.Generator) -> tuple[Bytes, Bytes]:
@@ -124,7 +127,7 @@ def classes(arguments: argparse.Namespace) -> None:
 
 
 def labels(arguments: argparse.Namespace) -> None:
-    images, truth = fashion_mnist(arguments.images, "train")
+    images, truth = fashion_mnist("train", arguments.images)
     n, trials = 1000, arguments.trials or 50
     tests = {"`hsic_test`": dkt.hsic_test, "`hsicagginc`": dkt.hsicagginc}
 

@@ -16,6 +16,7 @@ _MODULES = {
     "locating": ("locate",),
     "streams": ("sketch", "load", "Sketch", "Monitor"),
     "designs.features": ("Nystrom", "Fourier"),
+    "designs.hybrid": ("Hybrid",),
     "designs.local": ("Block", "Random", "Diagonal", "Linear"),
     "designs.quadratic": ("Complete", "Cross"),
     "designs.thinned": ("Thinned",),

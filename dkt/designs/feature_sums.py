@@ -32,7 +32,7 @@ from dkt.kernels.simd import LANES, aligned, load, store, zeros_for
 
 
 @inlined
-def _tile_end(start: int, stop: int) -> int:
+def tile_end(start: int, stop: int) -> int:
     return min(stop, start - start % TILE_ROWS + TILE_ROWS)
 
 
@@ -43,7 +43,7 @@ def _feature_loop(add_tile: Any) -> Any:
         for segment, group in enumerate(batch.groups):
             start, stop = batch.bounds[segment], batch.bounds[segment + 1]
             while start < stop:
-                rows = _tile_end(start, stop) - start
+                rows = tile_end(start, stop) - start
                 for p in range(len(panels)):
                     tile = Tile(batch.items, start, rows, panels[p], rows * LANES)
                     add_tile(core, tile, work, sums[group], p * LANES, stride)
@@ -156,21 +156,33 @@ def _fill_side(side: _Side, items: Floats, start: int, rows: int) -> None:
                     store(features, at, load(features, at) - value if turn else value)
 
 
+def outer_room(height: int, dtype: Any) -> Floats:
+    return aligned(((height + TILE_ROWS) * LANES,), dtype)
+
+
+@inner
+def add_outer_products(
+    left: Floats, height: int, right: Floats, rows: int, room: Floats, sums: Floats
+) -> None:
+    """Add, over some rows, the first ``height`` columns of ``left`` times all of ``right``."""
+    width = right.shape[1]
+    for j in range(0, width, LANES):
+        products(
+            Strided(left, 0, 1, left.shape[1]), height, Strided(right, j, width, 1), rows, room
+        )
+        for i in range(height):
+            store(sums, i * width + j, load(sums, i * width + j) + load(room, i * LANES))
+
+
 @compiled
-def _add_products(x: _Side, y: _Side, batch: Batch, column: Floats, sums: Floats) -> None:
-    height, width = x.features.shape[1], y.features.shape[1]
+def _add_products(x: _Side, y: _Side, batch: Batch, room: Floats, sums: Floats) -> None:
     for segment, group in enumerate(batch.groups):
         start, stop = batch.bounds[segment], batch.bounds[segment + 1]
         while start < stop:
-            rows = _tile_end(start, stop) - start
+            rows = tile_end(start, stop) - start
             _fill_side(x, batch.items, start, rows)
             _fill_side(y, batch.items, start, rows)
-            for j in range(0, width, LANES):
-                a, b = Strided(x.features, 0, 1, height), Strided(y.features, j, width, 1)
-                products(a, height, b, rows, column)
-                for i in range(height):
-                    at = group * sums.shape[1] + i * width + j
-                    store(sums, at, load(sums, at) + load(column, i * LANES))
+            add_outer_products(x.features, x.features.shape[1], y.features, rows, room, sums[group])
             start += rows
 
 
@@ -190,8 +202,8 @@ class ProductAdder:
             )
             for features, at in zip(maps, columns, strict=True)
         ]
-        self._column = aligned(((maps[0].size + TILE_ROWS) * LANES,), dtype)
+        self._room = outer_room(maps[0].size, dtype)
         self.size = maps[0].size * maps[1].size
 
     def add(self, batch: Batch, sums: Floats) -> None:
-        _add_products(*self._sides, batch, self._column, sums)
+        _add_products(*self._sides, batch, self._room, sums)

@@ -11,7 +11,7 @@ from dkt.designs.base import Design, between
 from dkt.discrepancies.core import Core, KernelCore, gram
 from dkt.kernels.distances import Floats
 from dkt.kernels.profiles import wave_table
-from dkt.kernels.simd import LANES
+from dkt.kernels.simd import padded
 from dkt.kernels.space import Space, distinct
 
 
@@ -29,20 +29,20 @@ class FeatureMap(NamedTuple):
     """Flattened features to take off before an outer product, lest its float32 sums cancel."""
 
     def centred_on(self, items: Floats) -> "FeatureMap":
-        centre = np.zeros((self.core.n_values, _padded(len(self.points))), items.dtype)
+        centre = np.zeros((self.core.n_values, padded(len(self.points))), items.dtype)
         centre[:, : len(self.points)] = gram(self.core, items, self.points).mean(axis=1)
         return self._replace(centre=centre.ravel())
 
     @property
     def size(self) -> int:
-        return int(self.core.n_values) * _padded(len(self.points))
+        return int(self.core.n_values) * padded(len(self.points))
 
     def of(self, items: Floats) -> Floats:
         """The features of some items, as kernels x items x features."""
         values = gram(self.core, items, self.points)
         if self.landmarks:
             return values
-        row, point = np.divmod(self.columns, _padded(len(self.points)))
+        row, point = np.divmod(self.columns, padded(len(self.points)))
         return values[row, :, point].transpose(0, 2, 1)
 
     def pick(self, sums: Floats) -> Floats:
@@ -55,10 +55,6 @@ class FeatureMap(NamedTuple):
             return self.of(self.points).astype(np.float64)
         kernels, count = self.columns.shape
         return np.tile(np.eye(count) * count / 2, (kernels, 1, 1))
-
-
-def _padded(count: int) -> int:
-    return -(-count // LANES) * LANES
 
 
 @dataclass(frozen=True)
@@ -98,7 +94,7 @@ class Nystrom(FeatureDesign):
 
 
 def landmark_map(core: Core, points: Floats) -> FeatureMap:
-    starts = np.arange(core.n_values) * _padded(len(points))
+    starts = np.arange(core.n_values) * padded(len(points))
     return FeatureMap(core, points, starts[:, None] + np.arange(len(points)), landmarks=True)
 
 
@@ -124,7 +120,7 @@ class Fourier(FeatureDesign):
         points = np.zeros((len(families) * count, space.width + 1), dtype)
         points[:, :-1] = np.vstack([f.frequencies(rng, (count, space.width)) for f in families])
         table = wave_table([kernel.bandwidth for kernel in space.kernels], dtype)
-        stride = _padded(len(points))
+        stride = padded(len(points))
         own = np.add.outer([0, stride], np.arange(count)).ravel()
         starts = [
             2 * k * stride + families.index(kernel.family) * count

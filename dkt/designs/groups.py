@@ -68,6 +68,18 @@ class Grouping(NamedTuple):
         """The first item of each run."""
         return -(-np.arange(self.n_groups) * self.every // self.per)
 
+    def groups_of(self, items: NDArray[np.int64]) -> NDArray[np.int64]:
+        """For some items in ascending order, unless labels decide."""
+        if self.key is not None:
+            strips = np.split(items, np.flatnonzero(np.diff(items) > 1) + 1)
+            items = np.concatenate([self._shuffled(int(s[0]), len(s)) for s in strips])
+        return items * self.per // self.every
+
+    def _shuffled(self, start: int, count: int) -> NDArray[np.int64]:
+        indices = np.empty(count, np.int64)
+        shuffled_indices(self.key, self.n_items, start, indices)
+        return indices
+
     def read(self, reader: ItemReader, start: int, stop: int) -> Batch:
         """Read the reader's next items, which are those from ``start`` to ``stop``."""
         if not self.scattered:
@@ -77,9 +89,7 @@ class Grouping(NamedTuple):
         if self.labelled:
             codes = reader.labels(stop - start)
         else:
-            indices = np.empty(stop - start, np.int64)
-            shuffled_indices(self.key, self.n_items, start, indices)
-            codes = (indices * self.per // self.every).astype(np.int16)
+            codes = (self._shuffled(start, stop - start) * self.per // self.every).astype(np.int16)
         places = np.empty(len(codes), np.int32)
         places[np.argsort(codes, kind="stable")] = np.arange(len(codes))
         counts = np.bincount(codes)

@@ -9,6 +9,7 @@ from dkt.inference.resampling import Resampled
 from dkt.kernels.distances import Floats
 
 _BISECTION_STEPS = 50
+_CHANCE_LEAD = 2.0  # standard deviations by which the largest resample may well lead the next
 
 
 class Combination(NamedTuple):
@@ -74,14 +75,25 @@ def _of_best_view(
     )
 
 
+def _refined_ranks(resampled: Resampled) -> Floats:
+    """Each statistic's rank in its view. One that leads the rest by far ranks better than 1.
+
+    Otherwise a view of little weight could never give a small p-value, however plain its evidence.
+    """
+    statistics, tolerance = resampled.statistics, resampled.tolerance
+    ranks = _at_least(statistics, statistics, tolerance).astype(np.float64)
+    ordered = np.sort(statistics)
+    lead = (ordered[:, -1] - ordered[:, -2]) / (ordered[:, :-1].std(axis=1) + 1e4 * tolerance)
+    gain = np.exp(-np.clip(lead - _CHANCE_LEAD, 0, 20))
+    return np.where(ranks == 1, gain[:, None], ranks)
+
+
 def _aggregate(resampled: Resampled, how: Combination) -> Combined:
     """Rank the smallest weighted p-value among its own resampled values.
 
     With many views it ties at its floor. The largest standardised statistic breaks the tie.
     """
-    statistics = resampled.statistics
-    ranks = _at_least(statistics, statistics, resampled.tolerance)
-    smallest = (ranks / how.weights[:, None]).min(axis=0)
+    smallest = (_refined_ranks(resampled) / how.weights[:, None]).min(axis=0)
     largest = _standardised(resampled).max(axis=0)
     tied = np.isclose(smallest, smallest[0], rtol=1e-12, atol=0)
     extreme = np.where(tied, largest >= largest[0] - 1e-4, smallest < smallest[0])

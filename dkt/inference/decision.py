@@ -1,6 +1,7 @@
 """Reach a verdict: check the order of the rows, resample, and combine the kernels."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -89,6 +90,8 @@ def _resample_runs(
         )
         nulls = _with_spread([permute_groups(runs, procedure.draws, rng)], spread)
         return Finding(combine(nulls, how), "permutation", len(runs.counts))
+    if order.merged:  # a peak reaches so far into the tail that any correlation left would tell
+        runs = replace(runs, peaks=tuple(np.zeros((len(runs.counts), 1)) for _ in runs.peaks))
     runs = runs.merged(order.n_runs)
     if simulate is not None and not order.merged:
         observed = contrasts(runs, rng, gap=False, paired=False)[0]

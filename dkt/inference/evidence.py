@@ -26,10 +26,17 @@ class Geometry(NamedTuple):
     features: FeatureMap
     whitening: Whitening
     pilot: Floats
+    steady: NDArray[np.int64] | None = None
+    """The views that are little whitened, if not the first of each kernel."""
 
     @classmethod
-    def fit(cls, features: FeatureMap, sample: Floats, ridges: Sequence[float]) -> "Geometry":
-        """With no ridges the features are not whitened, and each view is its kernel."""
+    def fit(cls, features: FeatureMap, sample: Floats, ridges: Sequence[Any]) -> "Geometry":
+        """Every kernel takes all the ridges, unless they are in a list for each.
+
+        With none the features are not whitened, and each view is its kernel.
+        """
+        if ridges and np.isscalar(ridges[0]):
+            ridges = [ridges] * len(features.columns)
         pilot = features.of(sample if ridges else sample[:SPREAD_ROWS])
         whitening = fit_whitening(features.metric(), pilot if ridges else None, ridges)
         return cls(features, whitening, pilot[:, :SPREAD_ROWS].copy())
@@ -43,9 +50,10 @@ class Geometry(NamedTuple):
         return inner_products(whitening(self.pilot))
 
     def steady_views(self) -> NDArray[np.int64]:
-        """The least whitened view of up to four kernels, across the collection."""
+        """Up to four little whitened views, across the collection."""
         _, firsts = np.unique(self.whitening.kernels, return_index=True)
-        return firsts[:: -(-len(firsts) // 4)]
+        views = firsts if self.steady is None else self.steady
+        return views[:: -(-len(views) // 4)]
 
 
 def _split(

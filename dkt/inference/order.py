@@ -164,8 +164,7 @@ def inflation(runs: Runs, series: list[Series], order: Order) -> list[float]:
 
 def _squared_mean(runs: Runs) -> Floats:
     """The squared length of one sample's mean, or of the difference between two."""
-    weights = np.repeat([(-1) ** i / total for i, total in enumerate(runs.totals)], runs.sizes)
-    return runs.gram @ weights @ weights
+    return runs.gram @ runs.mean_weights @ runs.mean_weights
 
 
 def _sorted_alike(runs: Runs, series: list[Series], order: Order) -> bool:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from dkt.inference.peaks import Peak, with_peaks
 from dkt.inference.resampling import (
     NEAR,
     Resampled,
@@ -51,7 +52,9 @@ def permute_groups(runs: Runs, count: int, rng: np.random.Generator) -> Resample
     size = unit_scale(off)
     tolerance = NEAR * (size + norms.mean(axis=1)) * (within_x + within_y) + runs.noise
     pairs = min(m, n) * (min(m, n) - 1)
-    return Resampled(statistics, tolerance, size / np.sqrt(pairs), pairs)
+    null = Resampled(statistics, tolerance, size / np.sqrt(pairs), pairs)
+    # The features sum to zero, so their sum over x is a multiple of the difference in means.
+    return with_peaks(null, [Peak(p * np.sqrt(1 / m + 1 / n)) for p in runs.peaks], in_x)
 
 
 def _dot(a: Floats, b: Floats, size: int) -> np.float32:

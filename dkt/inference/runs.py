@@ -4,7 +4,7 @@ Feature designs and the complete design both end here, so what follows is writte
 is one geometry for the points: a kernel, and for whitened features a ridge as well.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -54,6 +54,27 @@ class Runs:
     """The root mean square of the core between rows, where the pass measured it."""
     steady: NDArray[np.int64] | None = None
     """The few views that ``row_spread`` describes, if not all."""
+    peaks: tuple[Floats, ...] = ()
+    """Further views, each as groups x features whose variance in a single row is 1."""
+    skewed: bool = False
+    """Whether their mean under the null is zero without their being symmetric."""
+
+    def with_grams(self, grams: Sequence[Floats], noise: Sequence[float]) -> "Runs":
+        gram = np.concatenate([self.gram, grams])
+        return replace(self, gram=gram, noise=np.append(self.noise, noise))
+
+    def gram_of(self, view: int) -> Floats:
+        """For a peak, that of its most telling feature."""
+        if view < len(self.gram):
+            return self.gram[view]
+        features = self.peaks[view - len(self.gram)]
+        best = features[:, np.abs(self.mean_weights @ features).argmax()]
+        return np.outer(best, best)
+
+    @property
+    def mean_weights(self) -> Floats:
+        """What adds the groups up to one sample's mean, or to the difference between two."""
+        return np.repeat([(-1) ** i / total for i, total in enumerate(self.totals)], self.sizes)
 
     def steadied(self) -> "Runs":
         """Only the views in which stretches of rows are compared with single ones."""
@@ -87,6 +108,7 @@ class Runs:
             gram=merge(self.gram, joined),
             counts=np.add.reduceat(self.counts, joined),
             sizes=tuple(len(part) for part in starts),
+            peaks=tuple(np.add.reduceat(features, joined) for features in self.peaks),
         )
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dkt.inference.peaks import Peak, with_peaks
 from dkt.inference.resampling import NEAR, Resampled, quadratic_forms, unit_scale
 from dkt.inference.runs import Runs, centred, projected_out
 from dkt.kernels.distances import Floats
@@ -21,6 +22,7 @@ class Contrast(NamedTuple):
     pairs: Floats
     """Groups x groups: the number of pairs in each sum."""
     noise: Floats
+    peaks: tuple[Peak, ...] = ()
 
     @property
     def n_signs(self) -> int:
@@ -91,7 +93,9 @@ def _difference(runs: Runs, partners: NDArray[np.int64], gap: int) -> Contrast:
         np.multiply(half.take(a, axis=1) * of_x - half.take(b, axis=1) * of_y, kept, out=out)
     # Under a difference, a group's sum is its size times that difference.
     size = (of_x * runs.counts[a] * n + of_y * runs.counts[b] * m) / (m + n)
-    return Contrast(sums, np.outer(size, size) * kept, runs.noise)
+    unit = smaller * np.sqrt(1 / m + 1 / n)
+    peaks = (Peak((of_x[:, None] * p[a] - of_y[:, None] * p[b]) / unit) for p in runs.peaks)
+    return Contrast(sums, np.outer(size, size) * kept, runs.noise, tuple(peaks))
 
 
 def _own_variation(runs: Runs, gap: int) -> Contrast:
@@ -100,7 +104,11 @@ def _own_variation(runs: Runs, gap: int) -> Contrast:
     part, (m, n) = runs.sample(larger), sorted(runs.totals)
     counts = runs.counts[part]
     sums = centred(runs.gram[:, part, part], counts) * (1 + n / m)
-    return contrast_of(sums, np.outer(counts, counts), runs.noise, gap=gap)
+    peaks = (
+        Peak((p[part] - np.outer(counts / n, p[part].sum(0))) / np.sqrt(n)) for p in runs.peaks
+    )
+    contrast = contrast_of(sums, np.outer(counts, counts), runs.noise, gap=gap)
+    return contrast._replace(peaks=tuple(peaks))
 
 
 def contrasts(runs: Runs, rng: np.random.Generator, *, gap: int, paired: bool) -> list[Contrast]:
@@ -112,7 +120,8 @@ def contrasts(runs: Runs, rng: np.random.Generator, *, gap: int, paired: bool) -
     if len(runs.sizes) == 1:
         pairs = np.outer(runs.counts, runs.counts)
         grams = [runs.gram] if runs.surrogate is None else [runs.gram, runs.surrogate]
-        return [contrast_of(gram, pairs, runs.noise, gap=gap) for gram in grams]
+        peaks = tuple(Peak(p / np.sqrt(runs.totals[0]), runs.skewed) for p in runs.peaks)
+        return [contrast_of(g, pairs, runs.noise, gap=gap)._replace(peaks=peaks) for g in grams]
     found = [_difference(runs, partners_of(runs, paired, rng), gap)]
     if max(runs.totals) > _UNEQUAL * min(runs.totals):
         found.append(_own_variation(runs, gap))
@@ -127,16 +136,17 @@ def flip_signs(
     signs[0] = 1
     vectors = (2 * signs - 1).astype(np.float32)
     nulls: list[Resampled] = []
-    for sums, pairs, noise in tested:
+    for sums, pairs, noise, peaks in tested:
         e, total, size = vectors[:, : len(pairs)], pairs.sum(), unit_scale(sums)
         statistics = quadratic_forms(sums, e) / total
         sigmas = _sigmas(sums, pairs, e, statistics) if sigma else None
+        tolerance = NEAR * size / total + noise
+        null = Resampled(statistics, tolerance, size / np.sqrt(total), total, sigmas)
+        null = with_peaks(null, peaks, e)
         if nulls:
-            statistics[:, 0] = nulls[0].statistics[:, 0]
-            nulls.append(nulls[0]._replace(statistics=statistics, sigma=sigmas))
-        else:
-            tolerance = NEAR * size / total + noise
-            nulls.append(Resampled(statistics, tolerance, size / np.sqrt(total), total, sigmas))
+            null.statistics[:, 0] = nulls[0].statistics[:, 0]
+            null = nulls[0]._replace(statistics=null.statistics, sigma=sigmas)
+        nulls.append(null)
     return nulls
 
 

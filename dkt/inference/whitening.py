@@ -51,24 +51,25 @@ def _largest_eigenvalue(covariance: Floats, root: Floats) -> float:
     return value
 
 
-def fit_whitening(metric: Floats, pilot: Floats | None, ridges: Sequence[float]) -> Whitening:
+def fit_whitening(
+    metric: Floats, pilot: Floats | None, ridges: Sequence[Sequence[float]]
+) -> Whitening:
     """Map each kernel's features by ``metric^(-1/2)``, then by ``(C + r c I)^(-1/2)``.
 
     C is the covariance of the ``pilot`` features after the first step, c its largest eigenvalue,
-    and r each of the ridges. Both steps together take one Cholesky factor, of
+    and r each of that kernel's ridges. Both steps together take one Cholesky factor, of
     ``covariance + r c metric``. With no pilot only the first is taken, and a view is a kernel.
     """
-    matrices = []
+    matrices, kernels = [], []
     for kernel, matrix in enumerate(metric):
         matrix = matrix + _JITTER * np.trace(matrix) / len(matrix) * np.eye(len(matrix))
-        root = _inverse_root(matrix)
-        if pilot is None:
-            matrices.append(root)
-            continue
-        features = pilot[kernel].astype(np.float64)
-        mean = np.ones(len(features)) @ features / len(features)
-        covariance = features.T @ features / len(features) - np.outer(mean, mean)
-        top = _largest_eigenvalue(covariance, root) or 1.0
-        matrices += [_inverse_root(covariance / top + ridge * matrix) for ridge in ridges]
-    views = len(matrices) // len(metric)
-    return Whitening(np.stack(matrices), np.repeat(np.arange(len(metric)), views))
+        views = [_inverse_root(matrix)]
+        if pilot is not None:
+            features = pilot[kernel].astype(np.float64)
+            mean = np.ones(len(features)) @ features / len(features)
+            covariance = features.T @ features / len(features) - np.outer(mean, mean)
+            top = _largest_eigenvalue(covariance, views[0]) or 1.0
+            views = [_inverse_root(covariance / top + ridge * matrix) for ridge in ridges[kernel]]
+        matrices += views
+        kernels += [kernel] * len(views)
+    return Whitening(np.stack(matrices), np.array(kernels))

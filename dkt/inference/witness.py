@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dkt.designs.columns import ColumnFeatures
 from dkt.designs.features import FeatureMap, landmark_map
 from dkt.discrepancies.core import KernelCore
 from dkt.inference.evidence import Geometry
@@ -26,15 +27,16 @@ class Witness(NamedTuple):
     """
 
     scaling: Scaling
-    features: FeatureMap
+    features: FeatureMap | ColumnFeatures
     weights: Floats
     offset: float
 
     def __call__(self, rows: Floats) -> Floats:
-        scores, dtype = np.empty(len(rows)), self.features.points.dtype
+        scores = np.empty(len(rows))
         step = max(_NUMBERS_AT_ONCE // max(self.features.size, rows.shape[1]), 16)
         for at in range(0, len(rows), step):
-            (values,) = self.features.of(as_items(rows[at : at + step], self.scaling, dtype))
+            items = as_items(rows[at : at + step], self.scaling, np.float32)
+            values = self.features.of(items).reshape(len(items), -1)
             scores[at : at + step] = np.einsum("ij,j->i", values, self.weights) - self.offset
         return scores
 
@@ -45,7 +47,11 @@ def _one_kernel(space: Space, kernel: int, points: Floats) -> FeatureMap:
 
 
 def _gauged(
-    space: Space, features: FeatureMap, weights: Floats, middle: float, spread: float
+    space: Space,
+    features: FeatureMap | ColumnFeatures,
+    weights: Floats,
+    middle: float,
+    spread: float,
 ) -> Witness:
     spread = spread or 1.0
     return Witness(space.scaling, features, weights / spread, middle / spread)
@@ -61,6 +67,14 @@ def feature_witness(space: Space, geometry: Geometry, view: int, means: Floats) 
         features = _one_kernel(space, kernel, features.points)
     spread = float((geometry.pilot[kernel] @ weights).std())
     return _gauged(space, features, weights, float((x + y) @ weights) / 2, spread)
+
+
+def column_witness(
+    space: Space, features: ColumnFeatures, weights: Floats, means: Floats
+) -> Witness:
+    """A direction among the features of columns, given their means over the two samples."""
+    spread = float((features.of(space.sample[:_GAUGE_ROWS]) @ weights).std())
+    return _gauged(space, features, weights, float(means.mean(axis=0) @ weights), spread)
 
 
 def row_witness(space: Space, kernel: int, samples: Sequence[Floats]) -> Witness:
@@ -88,8 +102,8 @@ class Drift(NamedTuple):
 
 def drift_of(runs: Runs, view: int, lengths: Sequence[int]) -> tuple[Drift, ...]:
     """Each run meets the direction that the other runs give, so that it cannot flatter itself."""
-    weights = np.repeat([(-1) ** i / total for i, total in enumerate(runs.totals)], runs.sizes)
-    along = runs.gram[view] @ weights - np.diagonal(runs.gram[view]) * weights
+    gram, weights = runs.gram_of(view), runs.mean_weights
+    along = gram @ weights - np.diagonal(gram) * weights
     found = []
     for index, (size, length) in enumerate(zip(runs.sizes, lengths, strict=False)):
         starts, part = run_starts(size, _DRIFT_POINTS), runs.sample(index)

@@ -34,18 +34,18 @@ def positive_distances(rows: Floats, family: Family) -> Floats:
     return distances if len(distances) else np.ones(1)
 
 
-def ladder(distances: Distances, rungs: int) -> Floats:
+def ladder(distances: Distances, rungs: int, most_squarings: int = 64) -> Floats:
     """At most ``rungs`` bandwidths, from wide to narrow, that span the distances.
 
     Each rung's kernel is the one before squared a whole number of times, so that one exponential
-    serves them all.
+    serves them all. If ``most_squarings`` is too few, the ladder stops short of the narrow end.
     """
     exponent = 2 if distances.family.metric == SQUARED else 1
     low, middle, high = distances.quantiles(0.01, 0.5, 0.95)
     top = math.sqrt(2) * min(high, 100 * middle)  # an outlier among few rows must not stretch it
     doublings = exponent * math.log2(top / max(low / 2, top * 2.0**-12))
-    step = math.ceil(doublings / (rungs - 1))
-    return top * 2.0 ** (-step / exponent * np.arange(round(doublings / step) + 1))
+    step = min(math.ceil(doublings / (rungs - 1)), most_squarings)
+    return top * 2.0 ** (-step / exponent * np.arange(min(round(doublings / step) + 1, rungs)))
 
 
 def median(distances: Distances) -> Floats:

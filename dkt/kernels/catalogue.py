@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.errors import InputError
-from dkt.kernels.distances import MANHATTAN, SQUARED
+from dkt.kernels.distances import DOT, MANHATTAN, SQUARED
 
 EXPONENTIAL, POWER, MATERN, COSINE = range(4)
 
@@ -74,6 +74,10 @@ FAMILIES = {
         ),
     )
 }
+
+
+COLUMNS = Family("columns", DOT, POWER)
+"""How a result lists the features of single columns. It cannot be chosen as a kernel."""
 
 
 def family_named(name: object) -> Family:

@@ -30,6 +30,11 @@ _FLOOR = {32: -60, 64: -500}
 _MANTISSA = {32: 23, 64: 52}
 
 
+def padded(count: int) -> int:
+    """Rounded up to whole vectors."""
+    return -(-count // LANES) * LANES
+
+
 def aligned(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
     """Zeros that start on a cache line, so that no vector straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
@@ -80,6 +85,23 @@ def load(_: Any, array: Any, index: Any) -> Any:
         return builder.load(address, align=1)
 
     return _Vector(array.dtype)(array, index), emit
+
+
+@intrinsic
+def load_first(_: Any, array: Any, index: Any, count: Any) -> Any:
+    """Like `load`, but only the first ``count`` lanes are read. The others are zero."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = context.get_value_type(signature.return_type)
+        address = builder.bitcast(_address(context, builder, signature, args), vector.as_pointer())
+        limit = _as_vector(context, builder, args[2], count, signature.return_type)
+        lanes = ir.Constant(vector, [vector.element(float(lane)) for lane in range(LANES)])
+        given = [address, ir.IntType(32)(1), builder.fcmp_ordered("<", lanes, limit), vector(None)]
+        kind = ir.FunctionType(vector, [arg.type for arg in given])
+        name = f"llvm.masked.load.v{LANES}f{_bits(limit)}.p0"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), given)
+
+    return _Vector(array.dtype)(array, index, count), emit
 
 
 @intrinsic

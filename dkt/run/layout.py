@@ -1,14 +1,18 @@
 """Choose the design, the groups and the pass for a problem, from metadata alone."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from dkt.designs.base import Design
+from dkt.designs.columns import MOST_PAIRED, ColumnFeatures, Crossed, Powers, SteinPowers
 from dkt.designs.features import FeatureDesign, Fourier, Nystrom
 from dkt.designs.groups import Grouping
+from dkt.designs.hybrid import Hybrid
 from dkt.designs.local import Block, LocalDesign
 from dkt.designs.quadratic import Complete, Cross
 from dkt.designs.thinned import Thinned
@@ -19,6 +23,7 @@ from dkt.discrepancies.ksd import Stein
 from dkt.discrepancies.mmd import PairedSamples, TwoSamples
 from dkt.discrepancies.models import AgainstModel
 from dkt.errors import InputError
+from dkt.kernels.bandwidths import ladder
 from dkt.kernels.distances import TILE_ROWS
 from dkt.kernels.space import KernelChoice
 from dkt.run.options import EstimateOptions, TestOptions, generator
@@ -38,7 +43,7 @@ MOST_FEATURE_SUMS = 2**26
 
 _SMALL = 256  # rows in all, up to which "auto" permutes them
 _EXACT = 20_000  # rows a side, up to which an estimate under "auto" takes every pair
-_RUNS = {"nystrom": 128, "fourier": 128, "complete": 256, "cross": 32, "thinned": 64}
+_RUNS = {"hybrid": 128, "nystrom": 128, "fourier": 128, "complete": 256, "cross": 32, "thinned": 64}
 _RUNGS = {"mmd": 8, "hsic": 3, "ksd": 5, "one-sample mmd": 5}
 _LANDMARKS = {"mmd": 128, "hsic": 32, "ksd": 64, "one-sample mmd": 64}
 
@@ -58,6 +63,14 @@ class Layout:
     def permutes_rows(self) -> bool:
         """Whether all rows are fetched, to permute one variable against the other."""
         return self.resampling == "permutation" and self.problem.discrepancy == "hsic"
+
+    def columns(self, widths: Sequence[int], firsts: Sequence[int]) -> ColumnFeatures | None:
+        """The features of single columns, given each space's width and each series' place."""
+        if not isinstance(self.design, Hybrid):
+            return None
+        if isinstance(self.form, Halves):
+            return Crossed((widths[0], widths[1]), tuple(firsts))
+        return (SteinPowers if isinstance(self.form, Stein) else Powers)(widths[0])
 
     @property
     def most_runs(self) -> int:
@@ -215,15 +228,47 @@ def _permuted_length(problem: Problem, options: TestOptions) -> int:
     return length
 
 
-def lay_out_test(problem: Problem, options: TestOptions, seed: int) -> Layout:
-    design, labels = options.design, problem.inputs.groups
-    if not isinstance(design, Design):
-        design = Nystrom(_LANDMARKS[problem.discrepancy])
+def _against_hybrid(problem: Problem, options: TestOptions) -> str | None:
+    """What was asked for that the Hybrid design does not go with."""
+    obstacles = {
+        "kernel": options.kernel is not None,
+        "bandwidth": not (isinstance(options.bandwidth, str) and options.bandwidth == "auto"),
+        "weights": not (isinstance(options.weights, str) and options.weights == "uniform"),
+        "combine": options.combine != "aggregate",
+        "standardize=False": not options.standardize,
+    }
+    return next((name for name, present in obstacles.items() if present), None)
+
+
+def _design(problem: Problem, options: TestOptions, hybrid: bool) -> Design:
+    """The user's; or else Hybrid, where the options allow it and it is the stronger."""
+    design, test, obstacle = options.design, problem.discrepancy, _against_hybrid(problem, options)
+    if isinstance(design, Hybrid) and (obstacle or not design.whiten):
+        raise InputError(
+            f"{obstacle or 'whiten=False'} does not go with the Hybrid design, which chooses its "
+            "own kernels and how to combine them. Leave it out, or use dkt.Nystrom()."
+        )
+    if isinstance(design, Design):
+        return design
+    plain, rule = Nystrom(_LANDMARKS[test]), RULES.get((test, "hybrid"))
+    if not hybrid or rule is None or obstacle or problem.inputs.groups is not None:
+        return plain
+    if _resampling(problem, options, plain) not in rule.resampling:
+        return plain
+    if test == "hsic":
+        return plain if options.order == "independent" else Hybrid(plain.landmarks)
+    # Reading sets the pace, and wide rows gain little from more landmarks.
+    return Hybrid(64 if problem.sources[0].width <= MOST_PAIRED else 32)
+
+
+def lay_out_test(problem: Problem, options: TestOptions, seed: int, hybrid: bool = True) -> Layout:
+    """Without ``hybrid``, "auto" is always the Nystrom design."""
+    design, labels = _design(problem, options, hybrid), problem.inputs.groups
     resampling = _resampling(problem, options, design)
     if problem.discrepancy == "hsic":
         # Plain products have more power, but are safe only where the independent units are known.
         known = labels is not None or options.order == "independent"
-        second_order = not (known and isinstance(design, FeatureDesign))
+        second_order = not (known and isinstance(design, Nystrom | Fourier))
         design = (
             Fourier(64, whiten=design.whiten)
             if isinstance(design, Fourier) and design.features == Fourier.features
@@ -260,6 +305,9 @@ def lay_out_test(problem: Problem, options: TestOptions, seed: int) -> Layout:
         problem, design, form, tuple(groupings), striped=options.order == "auto", free=True
     )
     choices = problem.choices(_RUNGS[problem.discrepancy], np.float32)
+    if isinstance(design, Hybrid) and problem.discrepancy == "hsic":
+        rule = partial(ladder, rungs=_RUNGS["hsic"], most_squarings=4)
+        choices = [replace(choice, bandwidth=rule) for choice in choices]
     return _checked(Layout(problem, design, form, choices, survey, tuple(groupings), resampling))
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from dkt.data.source import DataOptions
 from dkt.designs.base import Design
 from dkt.designs.features import Fourier, Nystrom
+from dkt.designs.hybrid import Hybrid
 from dkt.designs.local import Block, Diagonal, Linear, Random
 from dkt.designs.quadratic import Complete, Cross
 from dkt.designs.thinned import Thinned
@@ -21,7 +22,18 @@ from dkt.inference.combining import METHODS, POOLINGS, WEIGHTINGS
 
 DESIGNS: dict[str, type[Design]] = {
     kind.__name__.lower(): kind
-    for kind in (Nystrom, Fourier, Block, Random, Diagonal, Linear, Cross, Complete, Thinned)
+    for kind in (
+        Hybrid,
+        Nystrom,
+        Fourier,
+        Block,
+        Random,
+        Diagonal,
+        Linear,
+        Cross,
+        Complete,
+        Thinned,
+    )
 }
 MOST_RESAMPLES = 1_000_000
 

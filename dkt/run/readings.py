@@ -17,6 +17,8 @@ from dkt.inference.pair_order import refuse_ordered
 from dkt.inference.runs import Runs, inner_products
 from dkt.inference.signs import Contrast, apart, contrast_of
 from dkt.inference.whitening import RIDGES
+from dkt.inference.witness import Witness, feature_witness
+from dkt.kernels.catalogue import Kernel
 from dkt.kernels.distances import Floats
 from dkt.kernels.space import as_items
 from dkt.run.study import Study, feature_sides
@@ -55,9 +57,24 @@ class Reading:
     @property
     def kernels(self) -> NDArray[np.int64]:
         """The kernel of each view."""
-        if len(self.geometries) == 1:
-            return self.geometries[0].whitening.kernels
-        return np.arange(len(self.study.fitted.kernels()))
+        if not self.geometries:
+            return np.arange(len(self.study.fitted.kernels()))
+        kernels = np.zeros(1, np.int64)
+        for features, whitening, *_ in self.geometries:
+            kernels = np.add.outer(kernels * len(features.columns), whitening.kernels).ravel()
+        return kernels
+
+    @property
+    def weights(self) -> Floats | None:
+        """Of the views, if the design sets them and not the user."""
+        return None
+
+    def listed_kernels(self) -> list[tuple[Kernel, ...]]:
+        return self.study.fitted.kernels()
+
+    def witness(self, view: int, means: Floats) -> Witness:
+        """Under a feature design, from the means of all features over each of two samples."""
+        return feature_witness(self.study.fitted.spaces[0], self.geometries[0], view, means)
 
     def runs(self, summary: Any, rng: np.random.Generator) -> Runs:
         layout, fitted = self.layout, self.study.fitted
@@ -113,7 +130,7 @@ class Reading:
         for side, (core, sample) in enumerate(feature_sides(fitted)):
             items = as_items(self.study.pilot[side], fitted.spaces[side].scaling, sample.dtype)
             if self.geometries:
-                features, whitening, _ = self.geometries[side]
+                features, whitening, *_ = self.geometries[side]
                 values = features.of(items).astype(np.float64)
                 grams.append(inner_products(whitening(values - values.mean(axis=1, keepdims=True))))
             else:

@@ -20,15 +20,18 @@ _ALL = ("u", "v", "paired_u", "paired_v")
 _INCOMPLETE = ("block", "cross", "diagonal", "linear", "random")
 
 RULES: dict[tuple[str, str], Rule] = {
+    ("mmd", "hybrid"): Rule(_PERMUTED, ()),
     ("mmd", "nystrom"): Rule(_PERMUTED, (), groups=True),
     ("mmd", "fourier"): Rule(_PERMUTED, ("u", "v"), groups=True),
     ("mmd", "complete"): Rule(_PERMUTED, _ALL, groups=True),
     ("mmd", "thinned"): Rule(_WILD, ()),
     **{("mmd", design): Rule(_WILD, _UNBIASED) for design in _INCOMPLETE},
+    ("hsic", "hybrid"): Rule(_WILD, ()),
     ("hsic", "nystrom"): Rule(_PERMUTED, (), groups=True),
     ("hsic", "fourier"): Rule(_PERMUTED, _UNBIASED, groups=True),
     ("hsic", "complete"): Rule(_PERMUTED, _ALL),
     **{("hsic", design): Rule(_WILD, _UNBIASED) for design in _INCOMPLETE},
+    ("ksd", "hybrid"): Rule(_WILD, ()),
     **{
         key: rule
         for name in ("ksd", "one-sample mmd")
@@ -41,6 +44,7 @@ RULES: dict[tuple[str, str], Rule] = {
 }
 
 _REASONS = {
+    "hybrid": "a mean embedding does not give the means of single columns' features",
     "fourier": "the core of a model is not a function of x - y alone, so it has no spectrum",
     "thinned": "a coreset keeps a sample's mean embedding, which is all that only a two-sample "
     "test needs",

@@ -64,6 +64,8 @@ class Study:
     tools: Tools
     pilot: list[Floats]
     """The pilot rows of each source, in stored order."""
+    strips: list[list[range]]
+    """Where they are."""
 
     @classmethod
     def begin(cls, layout: Layout, rng: np.random.Generator, run: Executor = execute) -> "Study":
@@ -85,8 +87,10 @@ class Study:
         elif isinstance(design, LocalDesign | Cross):
             maps = [_order_map(space) for space in fitted.spaces]
         key = int(rng.integers(2**61))
-        tools = Tools(fitted.encoder, fitted.core, tuple(maps), fitted.series, key)
-        return cls(layout, fitted, tools, pilot)
+        widths = [space.width for space in fitted.spaces]
+        columns = layout.columns(widths, [at for at, _ in fitted.series])
+        tools = Tools(fitted.encoder, fitted.core, tuple(maps), fitted.series, key, columns)
+        return cls(layout, fitted, tools, pilot, strips)
 
     @property
     def is_light(self) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dkt.designs.hybrid import Hybrid
 from dkt.discrepancies.hsic import Halves
 from dkt.errors import InputError
 from dkt.inference.combining import WEIGHTINGS, Combination, combine
@@ -19,11 +20,12 @@ from dkt.inference.permutations import permute_rows
 from dkt.inference.resampling import NEAR, Resampled, require_outcomes
 from dkt.inference.runs import Runs, centred
 from dkt.inference.signs import Contrast, contrasts
-from dkt.inference.witness import Drift, drift_of, feature_witness, row_witness
+from dkt.inference.witness import Drift, drift_of, row_witness
 from dkt.kernels.catalogue import Kernel
 from dkt.kernels.distances import Floats
 from dkt.run.effects import measure
 from dkt.run.execute import Executor, execute, serial_blas
+from dkt.run.hybrid import HybridReading
 from dkt.run.layout import lay_out_test
 from dkt.run.options import MOST_RESAMPLES, TestOptions, generator, seed_from
 from dkt.run.outcome import Outcome, best_view
@@ -70,10 +72,12 @@ def procedure_for(
     resampling: str,
     most_runs: int,
     grouped: bool = False,
+    weights: Floats | None = None,
 ) -> Procedure:
-    """``views`` holds the kernel of each view."""
-    alpha, weights = float(options.alpha), kernel_weights(options.weights, kernels)[views]
-    weights /= weights.sum()
+    """``views`` holds the kernel of each view. ``weights`` are the design's, if it sets them."""
+    if weights is None:
+        weights = kernel_weights(options.weights, kernels)[views]
+    alpha, weights = float(options.alpha), weights / weights.sum()
     nu = options.nu(min(n_used)) if callable(options.nu) else options.nu
     combination = Combination(options.combine, weights, alpha, options.normaliser, nu)
     share = combination.share
@@ -154,7 +158,7 @@ def _scorer(reading: Reading, summary: Any, share: list[Floats], view: int) -> S
         of_x = summary.groups < reading.layout.groupings[0].n_groups
         members = np.stack([of_x, ~of_x]).astype(np.float64)
         means = members @ summary.sums / (members @ summary.counts)[:, None]
-        witness = feature_witness(space, reading.geometries[0], view, means)
+        witness = reading.witness(view, means)
     else:
         witness = row_witness(space, view, share[:2])
     options = problem.options
@@ -187,15 +191,17 @@ def run_test(problem: Problem, options: TestOptions, run: Executor = execute) ->
     kept = choose_share(problem, size, effect_rng, ordered=ordered, paired=paired)
     with serial_blas():
         study = Study.begin(layout, rng, run)
-        reading, summary, runs = Reading(study), None, None
+        reading = (HybridReading if isinstance(layout.design, Hybrid) else Reading)(study)
+        summary, runs = None, None
         procedure = procedure_for(
             options,
-            study.fitted.kernels(),
+            reading.listed_kernels(),
             reading.kernels,
             n_used=layout.n_used,
             resampling=str(layout.resampling),
             most_runs=layout.most_runs,
             grouped=problem.inputs.groups is not None,
+            weights=reading.weights,
         )
         finding = _by_permuting_rows(reading, procedure, rng) if layout.permutes_rows else None
         if finding is not None:
@@ -225,7 +231,7 @@ def run_test(problem: Problem, options: TestOptions, run: Executor = execute) ->
         procedure=procedure,
         finding=finding,
         seed=seed,
-        kernels=study.fitted.kernels(),
+        kernels=reading.listed_kernels(),
         views=reading.kernels,
         effect=effect,
         tolerance=options.tolerance,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -37,7 +37,7 @@ class FeaturePass(Pass):
             jobs += [(stretch,) for stretch in stretches(index, boundaries, stream.n_items)]
         return jobs
 
-    def _adders(self, tools: Tools) -> list[FeatureAdder | ProductAdder]:
+    def _adders(self, tools: Tools) -> list[Any]:
         if self.kind == "plain":
             return [FeatureAdder(tools.maps[0])]
         columns = tuple(tuple(at for at, side in tools.series if side == s) for s in (0, 1))
@@ -49,6 +49,7 @@ class FeaturePass(Pass):
     def summarise(self, tools: Tools, job: Job, readers: Sequence[ItemReader]) -> GroupSums:
         ((stream, first, last),), (reader,) = job, readers
         grouping, adders = self.groupings[stream], self._adders(tools)
+        adders += [tools.columns.adder()] if tools.columns else []
         touched = grouping.touched(first, last)
         counts = np.zeros(len(touched), np.int64)
         sums = [np.zeros((len(touched), adder.size)) for adder in adders]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from dkt.designs.columns import ColumnFeatures
 from dkt.designs.features import FeatureMap
 from dkt.designs.quadratic import Stretch
 from dkt.discrepancies.core import Core
@@ -26,6 +27,7 @@ class Tools(NamedTuple):
     """A feature map for each space."""
     series: tuple[tuple[int, int], ...] = ()
     key: int = 0
+    columns: ColumnFeatures | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -55,9 +55,9 @@ class SketchOptions(Options):
         super().__post_init__()
         check_choice("order", self.order, ("auto", "independent"))
         check_choice("real_landmarks", self.real_landmarks, (True, False))
-        if not isinstance(self.design, FeatureDesign | str):
+        if not isinstance(self.design, Nystrom | Fourier | str):
             raise InputError(
-                f"A sketch cannot use {self.design}, which pairs rows with each other. Use "
+                f"A sketch cannot use {self.design}: it holds sums of one kind of feature. Use "
                 "dkt.Nystrom() or dkt.Fourier()."
             )
         refuse(self, ("groups",), "a sketch, which holds runs of consecutive rows")

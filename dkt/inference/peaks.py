@@ -1,0 +1,62 @@
+"""A statistic for a difference that lies in a few features among many: the soft maximum."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dkt.inference.resampling import Resampled
+from dkt.kernels.distances import Floats
+
+SHARPNESS = 0.4
+"""As in the likelihood ratio for one feature whose mean is off by about two standard errors."""
+
+_TIE = 2e-5
+_NUMBERS_AT_ONCE = 2**17
+
+
+class Peak(NamedTuple):
+    terms: Floats
+    """Groups x features. Under the null, each feature's sum has unit variance."""
+    skewed: bool = False
+    """Whether a term may be skewed, in which case signs understate the tail of that sum."""
+
+
+def _soft_maximum(scores: Floats) -> Floats:
+    """Of the squares in each row, which it overwrites."""
+    np.square(scores, out=scores)
+    top = scores.max(axis=1)
+    scores -= top[:, None]
+    np.maximum(scores, -100, out=scores)  # denormals are slow
+    scores *= SHARPNESS
+    return top + np.log(np.exp(scores, out=scores).mean(axis=1)) / SHARPNESS
+
+
+def _unskewed(terms: Floats) -> Floats:
+    """Each feature's sum, shrunk by the term in its skewness (Hall, JRSS B 1992).
+
+    A sample that lacks a skewed feature's rare large values has a low mean and a low spread.
+    """
+    scores, deviations = terms.sum(axis=0), terms - terms.mean(axis=0)
+    skew = (deviations**3).sum(axis=0) / ((deviations**2).sum(axis=0) + 1e-30) ** 1.5
+    return scores / (1 + np.maximum(-skew * scores, 0) / 2)
+
+
+def _statistics(peak: Peak, weights: Floats) -> Floats:
+    terms, step = peak.terms.astype(np.float32), max(_NUMBERS_AT_ONCE // peak.terms.shape[1], 64)
+    parts = (weights[at : at + step].astype(np.float32) for at in range(0, len(weights), step))
+    statistics = np.concatenate([_soft_maximum(part @ terms) for part in parts])
+    if peak.skewed:
+        statistics[:1] = _soft_maximum(_unskewed(peak.terms)[None])
+    return statistics
+
+
+def with_peaks(null: Resampled, peaks: Sequence[Peak], weights: Floats) -> Resampled:
+    """Append a view for each peak. Each row of ``weights`` adds up the groups for one resample."""
+    if not peaks:
+        return null
+    return null._replace(
+        statistics=np.vstack([null.statistics, *(_statistics(peak, weights) for peak in peaks)]),
+        tolerance=np.append(null.tolerance, np.full(len(peaks), _TIE)),
+        spread=np.append(null.spread, np.ones(len(peaks))),
+    )
