@@ -4,18 +4,20 @@ The features are scaled by their spread over the runs themselves, in a way that 
 or permutation changes. That needs no pilot, and allows for dependence within a run.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from dkt.inference.cell_order import LAST_RESORT, cell_inflation, correlations
 from dkt.inference.runs import Runs
 from dkt.kernels.distances import Floats
 
 _NO_VARIANCE = 1e-12  # in a row; features lie between -1 and 1
 _NOTHING_NEW = 1e-6  # of a feature's variance, once the lower powers are taken out
+_NEAR_THE_TOP = 0.8
+_SLOW = 3.0  # z-score
+_CHANCE = 0.05  # times about a tenth, that independent rows give a suspect
 _ROUNDING = 1e-12  # of a scaled feature's square
 
 
@@ -66,29 +68,60 @@ def standardised(blocks: Sequence[Floats], nested: int, runs: Runs, *, paired: b
 
 
 def slowness(block: Floats, runs: Runs, *, paired: bool) -> Floats:
-    """For each feature, the factor by which correlation between runs widens its sum.
-
-    The order check looks at all features together, and would miss one slow column among many.
-    """
+    """For each feature, how alike neighbouring runs are, as a z-score."""
     parts = [runs.sample(i) for i in range(len(runs.sizes))]
     series = [block[parts[0]] - block[parts[1]]] if paired else [block[part] for part in parts]
-    factor = np.ones(block.shape[1])
+    scores = []
     for values, part in zip(series, parts, strict=False):
-        if len(values) >= LAST_RESORT:
-            values = _centred(values, runs.counts[part]).T / np.sqrt(runs.counts[part].sum())
-            found = correlations(np.ascontiguousarray(values)[:, None, None], np.ones((1, 1)))
-            factor = np.maximum(factor, cell_inflation(found)[0][:, 0])
-    return np.sqrt(factor)
+        values = _centred(values, runs.counts[part])
+        products = values[1:] * values[:-1]
+        scores.append(products.sum(0) / np.sqrt(np.einsum("gf,gf->f", products, products) + 1e-30))
+    return np.max(scores, axis=0)
 
 
-def with_views(runs: Runs, views: Sequence[View], summed: Scaled, peaked: Scaled) -> Runs:
-    """Append the views, whose sums must come before their peaks."""
+def without_slow(block: Floats, scores: Floats) -> Floats:
+    """Leave out a few features whose runs are correlated. Among many, the order check would
+    miss them. If there are more than a few it does not, and choosing would bias their sum."""
+    slow = scores > _SLOW
+    return block * ~slow if 0 < slow.sum() <= np.sqrt(len(slow)) - 1 else block
+
+
+def suspects(blocks: Sequence[Floats], scores: Sequence[Floats]) -> Floats | None:
+    """Inner products of the features that are plainly slow, for the order check to look at."""
+    limit = np.sqrt(2 * np.log(sum(map(len, scores)) / _CHANCE))
+    points = np.hstack([block[:, z > limit] for block, z in zip(blocks, scores, strict=True)])
+    return points @ points.T if points.size else None
+
+
+def with_views(
+    runs: Runs,
+    views: Sequence[View],
+    summed: Sequence[Floats],
+    scaled: Sequence[Floats],
+    *,
+    ordered: bool,
+    paired: bool,
+) -> Runs:
+    """Append the views: first sums over the blocks ``summed``, then peaks of those ``scaled``."""
+    if ordered:
+        scores = [slowness(block, runs, paired=paired) for block in scaled]
+        runs = replace(runs, suspects=suspects(scaled, scores))
+        summed, scaled = (list(map(without_slow, blocks, scores)) for blocks in (summed, scaled))
     grams, noise, peaks = [], [], []
     for view in views:
-        points = np.hstack([(peaked if view.peak else summed).blocks[i] for i in view.blocks])
+        points = np.hstack([(scaled if view.peak else summed)[index] for index in view.blocks])
         if view.peak:
             peaks.append(points)
         else:
             grams.append(points @ points.T)
             noise.append(_ROUNDING * points.shape[1] / runs.counts.sum())
     return replace(runs.with_grams(grams, noise), peaks=tuple(peaks))
+
+
+def direction(scaled: Scaled, runs: Runs, view: View) -> Iterator[tuple[int, Floats]]:
+    """The difference that a view sees, as factors of the blocks as they were summed."""
+    gaps = {index: runs.mean_weights @ scaled.blocks[index] for index in view.blocks}
+    least = view.peak * _NEAR_THE_TOP * max(np.abs(gap).max(initial=0) for gap in gaps.values())
+    for index, gap in gaps.items():
+        for source, factors in scaled.recipes[index].items():
+            yield source, factors * gap * (np.abs(gap) >= least)

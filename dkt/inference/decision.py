@@ -7,7 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from dkt.inference.combining import Combination, Combined, combine
-from dkt.inference.order import Order, Stretch, check_order, doubts, inflation, series_of
+from dkt.inference.order import (
+    FEWEST_RUNS,
+    Order,
+    Stretch,
+    check_order,
+    doubts,
+    inflation,
+    series_of,
+)
 from dkt.inference.permutations import count_splits, permute_groups
 from dkt.inference.resampling import Resampled, require_outcomes
 from dkt.inference.runs import Runs
@@ -61,12 +69,14 @@ def by_signs(
     """The wild bootstrap. ``n_signs`` is the number of groups in the smaller sample."""
     how, n_signs = procedure.combination, n_signs or tested[0].n_signs
     outcomes = 2.0 ** min(n_signs - 1, tested[0].free_signs, 64) * how.share
-    remedy = "Give each sample more rows or more groups, or raise alpha."
-    require_outcomes(outcomes, how.alpha, f"{n_signs} groups of rows", remedy)
+    if procedure.resampling != "permutation":  # else only the order of the rows is to blame
+        remedy = "Give each sample more rows or more groups, or raise alpha."
+        require_outcomes(outcomes, how.alpha, f"{n_signs} groups of rows", remedy)
     nulls = flip_signs(tested, procedure.draws, rng, sigma=how.normalize == "sigma")
     for null in nulls:
         null.statistics[:, 1:] *= leeway
-    return Finding(combine(_with_spread(nulls, spread), how), "wild", n_signs)
+    combined = combine(_with_spread(nulls, spread), how)
+    return Finding(combined, "wild", n_signs, doubt=outcomes * how.alpha < 1)
 
 
 def _with_spread(nulls: list[Resampled], spread: Floats | None) -> list[Resampled]:
@@ -90,7 +100,8 @@ def _resample_runs(
         )
         nulls = _with_spread([permute_groups(runs, procedure.draws, rng)], spread)
         return Finding(combine(nulls, how), "permutation", len(runs.counts))
-    if order.merged:  # a peak reaches so far into the tail that any correlation left would tell
+    if order.merged and order.n_runs <= FEWEST_RUNS:
+        # A peak has no gap, and reaches so far into the tail that any correlation left would tell.
         runs = replace(runs, peaks=tuple(np.zeros((len(runs.counts), 1)) for _ in runs.peaks))
     runs = runs.merged(order.n_runs)
     if simulate is not None and not order.merged:
@@ -111,11 +122,12 @@ def decide(
     if not procedure.ordered:
         return _resample_runs(runs, Order(procedure.most_runs), procedure, rng, simulate)
     alpha = procedure.combination.alpha
-    order = check_order(series_of(runs.blended(), procedure.paired), procedure.most_runs)
+    watched = [one for view in runs.watched() for one in series_of(view, procedure.paired)]
+    order = check_order(watched, procedure.most_runs)
     finding = _resample_runs(runs, order, procedure, rng, simulate)
     steady = runs.steadied()
     series = series_of(steady, procedure.paired)
     return finding._replace(
         inflation=tuple(inflation(steady, series, order)),
-        doubt=finding.combined.pvalue > alpha and doubts(steady, series, order),
+        doubt=finding.combined.pvalue > alpha and (doubts(steady, series, order) or finding.doubt),
     )

@@ -84,6 +84,11 @@ def feature_runs(
     return Runs(gram, counts, sizes, noise, spread, labels, steady=steady)
 
 
+def sample_means(summary: GroupSums, runs: Runs) -> Floats:
+    """The mean of every feature over each of two samples."""
+    return np.stack([summary.sums[runs.sample(i)].sum(axis=0) / runs.totals[i] for i in (0, 1)])
+
+
 def outer_views(a: Floats, b: Floats) -> Floats:
     """Inner products between outer products: every view of one times every view of the other."""
     return (a[:, None] * b).reshape(-1, *a.shape[1:])
@@ -133,7 +138,7 @@ def product_runs(
     def spread() -> RowSpread:
         # Under independence the covariance is a Kronecker product. The pilot could not show that
         # itself, as it seldom holds a row where both variables take a rare value.
-        sides = [RowSpread.of(side.pilot_grams(), bounded=True) for side in (x, y)]
+        sides = [RowSpread.of(side.pilot_grams(side.steady), bounded=True) for side in (x, y)]
         return RowSpread(*(np.outer(a, b).ravel() for a, b in zip(*sides, strict=True)))
 
     heights = [(side.whitening(side.pilot[:, :8]) ** 2).sum(axis=2).mean(axis=1) for side in (x, y)]
@@ -150,7 +155,10 @@ def product_runs(
         mixings = rng.standard_normal((2, len(counts), len(counts))) / np.sqrt(len(counts))
         between = outer_views(*(m @ side @ m.T for m, side in zip(mixings, (a, b), strict=True)))
         surrogate = surrogate + between * np.outer(counts, counts)
-    return Runs(gram, counts, (len(counts),), noise, spread, surrogate=surrogate)
+    steady = None
+    if x.steady is not None and y.steady is not None:
+        steady = np.add.outer(x.steady * len(y.whitening.kernels), y.steady).ravel()
+    return Runs(gram, counts, (len(counts),), noise, spread, surrogate=surrogate, steady=steady)
 
 
 def _between_means(side: Geometry, sums: Floats, counts: Floats) -> Floats:

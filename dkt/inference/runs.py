@@ -58,6 +58,8 @@ class Runs:
     """Further views, each as groups x features whose variance in a single row is 1."""
     skewed: bool = False
     """Whether their mean under the null is zero without their being symmetric."""
+    suspects: Floats | None = None
+    """Inner products of single features that seem to depend on the order of the rows."""
 
     def with_grams(self, grams: Sequence[Floats], noise: Sequence[float]) -> "Runs":
         gram = np.concatenate([self.gram, grams])
@@ -88,6 +90,12 @@ class Runs:
         """One view, in which each has an equal say."""
         say = equal_say(self.gram)[None]
         return replace(self, gram=np.tensordot(say, self.gram, 1), noise=say @ self.noise)
+
+    def watched(self) -> list["Runs"]:
+        """The single views in which to look for dependence between the runs."""
+        if self.suspects is None:
+            return [self.blended()]
+        return [self.blended(), replace(self, gram=self.suspects[None], noise=np.zeros(1))]
 
     def sample(self, index: int) -> slice:
         first = sum(self.sizes[:index])

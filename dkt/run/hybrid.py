@@ -3,6 +3,7 @@
 The ridges and weights were chosen on the tuning half of benchmarks/problems.py.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -11,55 +12,58 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.designs.columns import DEGREES, REACH, ColumnFeatures
+from dkt.designs.features import FeatureMap
 from dkt.designs.pair_sums import Grouped, Totals, add_blocks
 from dkt.discrepancies.ksd import SteinCore
-from dkt.inference.column_views import Scaled, View, slowness, standardised, with_views
-from dkt.inference.evidence import Geometry
+from dkt.inference.column_views import Scaled, View, direction, standardised, with_views
+from dkt.inference.evidence import Geometry, sample_means
 from dkt.inference.runs import Runs, diagonals
 from dkt.inference.witness import Witness, column_witness
 from dkt.kernels.catalogue import COLUMNS, Kernel
 from dkt.kernels.distances import Floats
 from dkt.kernels.space import Space
 from dkt.run.readings import Reading
-from dkt.run.study import feature_sides
 
 _PAIRS = DEGREES  # the block after the powers
 _COLUMN_VIEWS = {
     "mmd": {
-        View((0,), peak=False): 1.0,
+        View((0,), peak=False): 1.3,
         View((1,), peak=False): 0.5,
-        View((2, 3), peak=False): 0.7,
+        View((2, 3), peak=False): 1.0,
         View((0, 1), peak=True): 1.0,
         View((2, 3, _PAIRS), peak=True): 0.7,
     },
-    "hsic": {View((0,), peak=False): 2.0, View((0,), peak=True): 2.0},
+    "hsic": {View((0,), peak=False): 1.5, View((0,), peak=True): 3.5},
     "ksd": {
-        View((0,), peak=False): 2.0,
-        View((1,), peak=False): 1.0,
-        View((2, 3), peak=False): 1.0,
+        View((0,), peak=False): 3.0,
+        View((1,), peak=False): 0.7,
+        View((2, 3), peak=False): 0.8,
         View((_PAIRS,), peak=False): 0.5,
-        View((0, _PAIRS), peak=True): 1.0,
+        View((0, _PAIRS), peak=True): 0.6,
     },
 }
-_RIDGES = (0.03, 0.002, 0.001, 0.1, 10.0)  # evenly along the ladder, from wide to narrow
+_CLOSE_WEIGHT = 1.3
+
+# These run evenly along a ladder, or along the views of one, from wide to narrow.
+_RIDGES = (0.03, 0.002, 0.001, 0.1, 10.0)
 _PRODUCT_RIDGES = ([0.1, 0.003], [0.03], [10.0])
+_WEIGHTS = {"mmd": (1, 1, 1.3, 0.3, 0.1), "hsic": (2, 1.4, 1, 0.7), "ksd": (2, 2, 2, 1, 0.4)}
+
 _STEADY = 0.02  # the least ridge at which the pilot shows how other rows vary
 _CLOSE = 0.25  # of the narrowest bandwidth
 _CLOSE_WORK = 2e8  # pairs of rows times columns
 
 
-def _places(space: Space) -> Floats:
-    """Where each kernel is on the ladder, from 0 at the wide end to 1."""
-    return np.linspace(0, 1, len(space.kernels))
+def _along(knots: Any, count: int) -> Floats:
+    return np.interp(np.linspace(0, 1, count), np.linspace(0, 1, len(knots)), knots)
 
 
-def _ladder_geometry(features: Any, space: Space) -> Geometry:
+def _whitened(features: FeatureMap, space: Space, ridges: Sequence[Sequence[float]]) -> Geometry:
     """Wide kernels are smooth, and need whitening to see more than the mean. The narrowest is
     left alone, since it is there for clumps, and whitening would flatten them."""
-    knots = np.linspace(0, 1, len(_RIDGES))
-    ridges = np.exp(np.interp(_places(space), knots, np.log(_RIDGES)))
-    geometry = Geometry.fit(features, space.sample, ridges[:, None].tolist())
-    return geometry._replace(steady=np.flatnonzero(ridges >= _STEADY))
+    geometry = Geometry.fit(features, space.sample, ridges)
+    each = np.concatenate(ridges[: len(space.kernels)])
+    return geometry._replace(steady=np.flatnonzero((each >= _STEADY) & (each < 1)))
 
 
 class HybridReading(Reading):
@@ -70,18 +74,23 @@ class HybridReading(Reading):
         return self.layout.problem.discrepancy
 
     @property
+    def _options(self) -> Any:
+        return self.layout.problem.options
+
+    @property
     def _columns(self) -> ColumnFeatures:
         assert self.study.tools.columns is not None
         return self.study.tools.columns
 
     @cached_property
     def geometries(self) -> list[Geometry]:
-        maps, spaces = self.study.tools.maps, self.study.fitted.spaces
+        fitted, maps = self.study.fitted, self.study.tools.maps
+        if self._test == "ksd":
+            return [Geometry.fit(maps[0], fitted.sample, ())]
+        ridges: Any = _PRODUCT_RIDGES
         if self._test == "mmd":
-            return [_ladder_geometry(maps[0], spaces[0])]
-        ridges = _PRODUCT_RIDGES if self._test == "hsic" else ()
-        sides = zip(maps, feature_sides(self.study.fitted), strict=True)
-        return [Geometry.fit(features, sample, ridges) for features, (_, sample) in sides]
+            ridges = np.exp(_along(np.log(_RIDGES), len(fitted.kernels())))[:, None].tolist()
+        return [_whitened(*side, ridges) for side in zip(maps, fitted.spaces, strict=True)]
 
     @cached_property
     def _column_views(self) -> dict[View, float]:
@@ -108,16 +117,15 @@ class HybridReading(Reading):
 
     @property
     def weights(self) -> Floats:
-        """The more columns there are, the less the landmarks can see by themselves."""
         columns = np.array(list(self._column_views.values()))
-        if self._test == "hsic":
-            return np.append(np.ones(len(super().kernels)), columns)
-        space = self.study.fitted.spaces[0]
+        ladders = [_along(_WEIGHTS[self._test], len(g.whitening.kernels)) for g in self.geometries]
         if self._test == "ksd":
-            return np.concatenate([np.full(len(space.kernels), 0.5), [1.5], columns])
-        breadth, places = np.clip(space.width / 6, 0.3, 2), _places(space)
-        ladder = np.where((places > 0.2) & (places < 0.8), 1.0, min(breadth, 1))
-        ladder[-1] = breadth
+            return np.concatenate([ladders[0], [_CLOSE_WEIGHT], columns])
+        if self._test == "hsic":
+            return np.concatenate([np.outer(*ladders).ravel()[:-1], [_CLOSE_WEIGHT], columns])
+        # In one or two columns the middle of the ladder sees nearly all that there is to see.
+        (ladder,), breadth = ladders, min(self.study.fitted.spaces[0].width / 8, 1.5)
+        ladder[0], ladder[-1] = min(2 * breadth, 1), 0.7 * breadth
         return np.append(ladder, breadth * columns)
 
     def _close_pairs(self, runs: Runs) -> Runs:
@@ -136,47 +144,31 @@ class HybridReading(Reading):
         diagonals(gram)[:] += totals.own[0]
         return runs.with_grams([gram], [1e-5 * np.abs(gram).sum() / runs.counts.sum() ** 3])
 
-    def _scaled(self, summary: Any, runs: Runs) -> tuple[Scaled, Scaled]:
-        """The columns' features, for the views that add them up and for the peaks."""
-        options: Any = self.layout.problem.options
-        blocks = self._columns.blocks(summary.sums[:, -self._columns.size :])
+    def _blocks(self, summary: Any) -> list[Floats]:
+        return self._columns.blocks(summary.sums[:, -self._columns.size :])
+
+    def _scaled(self, summary: Any, runs: Runs) -> Scaled:
         nested = DEGREES if self._test == "mmd" else 0
-        scaled = standardised(blocks, nested, runs, paired=options.paired)
-        # Signs are not exact for a model, and dividing many skewed features each by its own spread
-        # would bias their sum.
-        summed = (
-            scaled._replace(blocks=[b.copy() for b in blocks]) if self._test == "ksd" else scaled
-        )
-        if options.order == "auto":
-            for index, block in enumerate(scaled.blocks):
-                factor = slowness(block, runs, paired=options.paired)
-                block /= factor
-                if summed is not scaled:
-                    summed.blocks[index] /= factor
-                for factors in scaled.recipes[index].values():
-                    factors /= factor
-        return summed, scaled
+        return standardised(self._blocks(summary), nested, runs, paired=self._options.paired)
 
     def runs(self, summary: Any, rng: np.random.Generator) -> Runs:
         runs = super().runs(summary, rng)
-        if runs.steady is None:
-            runs = replace(runs, steady=np.arange(len(runs.gram)))
+        summed = scaled = self._scaled(summary, runs).blocks
         if self._test == "ksd":
-            runs = replace(self._close_pairs(runs), skewed=True)
-        summed, self._peaked = self._scaled(summary, runs)
-        self._mean_weights = runs.mean_weights
-        return with_views(runs, list(self._column_views), summed, self._peaked)
+            # Signs are not exact for a model. Were many skewed features each divided by its own
+            # spread, their sum would be biased.
+            runs, summed = replace(self._close_pairs(runs), skewed=True), self._blocks(summary)
+        ordered, paired = self._options.order == "auto", self._options.paired
+        views = list(self._column_views)
+        return with_views(runs, views, summed, scaled, ordered=ordered, paired=paired)
 
-    def witness(self, view: int, means: Floats) -> Witness:
+    def witness(self, summary: Any, runs: Runs, view: int) -> Witness:
         first = len(self.kernels) - len(self._column_views)
         if view < first:
-            return super().witness(view, means)
-        (indices, peak), scaled = list(self._column_views)[view - first], self._peaked
-        gaps = {index: self._mean_weights @ scaled.blocks[index] for index in indices}
-        least = peak * 0.8 * max(np.abs(gap).max(initial=0) for gap in gaps.values())
-        size = self._columns.size
+            return super().witness(summary, runs, view)
+        size, chosen = self._columns.size, list(self._column_views)[view - first]
         weights, places = np.zeros(size), self._columns.blocks(np.arange(size)[None])
-        for index, gap in gaps.items():
-            for source, factors in scaled.recipes[index].items():
-                weights[places[source][0]] += factors * gap * (np.abs(gap) >= least)
-        return column_witness(self.study.fitted.spaces[0], self._columns, weights, means[:, -size:])
+        for index, factors in direction(self._scaled(summary, runs), runs, chosen):
+            weights[places[index][0]] += factors
+        means = sample_means(summary, runs)[:, -size:]
+        return column_witness(self.study.fitted.spaces[0], self._columns, weights, means)

@@ -12,7 +12,14 @@ from dkt.designs.quadratic import Cross
 from dkt.designs.thinned import Thinned
 from dkt.discrepancies.core import gram
 from dkt.discrepancies.hsic import Halves
-from dkt.inference.evidence import SPREAD_ROWS, Geometry, complete_runs, feature_runs, product_runs
+from dkt.inference.evidence import (
+    SPREAD_ROWS,
+    Geometry,
+    complete_runs,
+    feature_runs,
+    product_runs,
+    sample_means,
+)
 from dkt.inference.pair_order import refuse_ordered
 from dkt.inference.runs import Runs, inner_products
 from dkt.inference.signs import Contrast, apart, contrast_of
@@ -72,9 +79,10 @@ class Reading:
     def listed_kernels(self) -> list[tuple[Kernel, ...]]:
         return self.study.fitted.kernels()
 
-    def witness(self, view: int, means: Floats) -> Witness:
-        """Under a feature design, from the means of all features over each of two samples."""
-        return feature_witness(self.study.fitted.spaces[0], self.geometries[0], view, means)
+    def witness(self, summary: Any, runs: Runs, view: int) -> Witness:
+        """Of two samples, under a feature design."""
+        (space,), (geometry,) = self.study.fitted.spaces, self.geometries
+        return feature_witness(space, geometry, view, sample_means(summary, runs))
 
     def runs(self, summary: Any, rng: np.random.Generator) -> Runs:
         layout, fitted = self.layout, self.study.fitted

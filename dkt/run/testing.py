@@ -149,16 +149,15 @@ def _find(
     return Finding(combine([null], procedure.combination), "parametric", contrast.n_signs), None
 
 
-def _scorer(reading: Reading, summary: Any, share: list[Floats], view: int) -> Scorer | None:
+def _scorer(
+    reading: Reading, summary: Any, runs: Runs | None, share: list[Floats], view: int
+) -> Scorer | None:
     """The witness of the test's best view. A feature design gives it from every row."""
     problem, (space, *_) = reading.layout.problem, reading.study.fitted.spaces
     if problem.discrepancy != "mmd":
         return None
-    if reading.geometries:
-        of_x = summary.groups < reading.layout.groupings[0].n_groups
-        members = np.stack([of_x, ~of_x]).astype(np.float64)
-        means = members @ summary.sums / (members @ summary.counts)[:, None]
-        witness = reading.witness(view, means)
+    if runs is not None and reading.geometries:
+        witness = reading.witness(summary, runs, view)
     else:
         witness = row_witness(space, view, share[:2])
     options = problem.options
@@ -221,7 +220,7 @@ def run_test(problem: Problem, options: TestOptions, run: Executor = execute) ->
             drift = drift_of(own_runs, 0, problem.sizes)
         elif procedure.ordered and runs is not None:
             drift = drift_of(runs, view, [stream.n_items for stream in layout.survey.streams])
-        scorer = _scorer(reading, summary, share, view)
+        scorer = _scorer(reading, summary, runs, share, view)
     return Outcome(
         test=problem.discrepancy,
         design=repr(layout.design),

@@ -10,11 +10,10 @@ from dkt.data.source import Inputs
 from dkt.errors import InputError
 from dkt.inference.decision import Procedure, decide
 from dkt.inference.effect import Effect, effect_of
-from dkt.inference.evidence import Geometry, feature_runs
+from dkt.inference.evidence import Geometry, feature_runs, sample_means
 from dkt.inference.runs import RowSpread, Runs, inner_products, run_starts
 from dkt.inference.witness import drift_of, feature_witness
 from dkt.kernels.catalogue import Kernel
-from dkt.kernels.distances import Floats
 from dkt.run.checkpoints import resumable
 from dkt.run.execute import serial_blas
 from dkt.run.memory import task_memory
@@ -86,10 +85,6 @@ def _effect(digest: Digest, tallies: list[Tally], runs: Runs) -> Effect:
     stated = digest.basis.stated.reported_kernels()
     effect = effect_of(plain, stated, (digest.scales,), extra_variance=between)
     return replace(effect, n_rows=tuple(int(tally.wave_counts.sum()) for tally in tallies))
-
-
-def _means(summary: GroupSums, runs: Runs) -> Floats:
-    return np.stack([summary.sums[runs.sample(i)].sum(axis=0) / runs.totals[i] for i in (0, 1)])
 
 
 def _sides(
@@ -170,7 +165,7 @@ def compare(x: Any, y: Any, options: TestOptions) -> Outcome:
         runs = replace(runs, row_spread=lambda: spread)
         finding = decide(runs, procedure, generator(seed, "test"))
         view, n_rows = best_view(finding), tuple(side.n_rows for side in sides)
-        witness = feature_witness(basis.space, geometry, view, _means(summary, runs))
+        witness = feature_witness(basis.space, geometry, view, sample_means(summary, runs))
         effect = _effect(like, tallies, runs)
     chosen = bool(schema.ignored or schema.options.variables)
     return Outcome(
