@@ -1,5 +1,6 @@
 """Judge from the runs whether the stored rows depend on each other, and how far."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ FEWEST_RUNS = 16
 _CORRELATED = 2.0  # z-score of the neighbours' correlation at which runs are merged
 _HINT = 0.8
 _PLAINLY_CORRELATED = 3.5
+_HIDING = 0.12  # many columns can show a smaller correlation, but it hides nothing
 _FAR_OUT = 22.0  # minus the log of the chance, under a Gaussian bound, of such a stretch
 _ROWS_OUT = 4.5  # and no fewer rows than this could account for it
 _CLEARLY = 7.0  # z-score at which independent rows would plainly differ
@@ -41,6 +43,8 @@ class Order(NamedTuple):
     merged: bool = False
     dependent: bool = False
     """Whether even those runs are correlated."""
+    correlation: float = 0.0
+    """And how much, if so."""
 
 
 class Series(NamedTuple):
@@ -126,9 +130,13 @@ def check_order(series: list[Series], most_runs: int) -> Order:
             if np.trace(rest[0]) > 1e-9 * np.trace(gram):
                 residuals.append(rest)
 
-    def correlated(count: int, limit: float = _CORRELATED) -> bool:
+    @functools.cache
+    def neighbours(count: int) -> list[tuple[float, float]]:
         merged = (merge(rest, run_starts(rest.shape[1], count)) for rest in residuals)
-        return any(neighbour_correlation(*rest)[0] > limit for rest in merged)
+        return [neighbour_correlation(*rest) for rest in merged]
+
+    def correlated(count: int, limit: float = _CORRELATED) -> bool:
+        return any(score > limit for score, _ in neighbours(count))
 
     finest = max(len(counts) for _, counts in series)
     count = min(finest, most_runs)
@@ -140,7 +148,8 @@ def check_order(series: list[Series], most_runs: int) -> Order:
     count = max(count // 2, FEWEST_RUNS)
     # Chance alone can make one level look correlated, but hardly also the finest, and plainly.
     dependent = correlated(count) and correlated(finest, _PLAINLY_CORRELATED)
-    return Order(count, merged=True, dependent=dependent)
+    size = max(found for _, found in neighbours(count))
+    return Order(count, merged=True, dependent=dependent, correlation=size * dependent)
 
 
 def _long_run_spread(series: Series, n_runs: int, means_taken: int = 1) -> tuple[Floats, Floats]:
@@ -248,5 +257,5 @@ def doubts(runs: Runs, series: list[Series], order: Order) -> Stretch | bool:
     for stretch in stretches:
         if stretch is not None:
             return stretch
-    suspect = order.dependent or bool(stretches) or _sorted_alike(runs, series, order)
+    suspect = order.correlation > _HIDING or bool(stretches) or _sorted_alike(runs, series, order)
     return suspect and _would_differ(runs, series)

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.kernels.compiled import compiled, inlined, inner
+from dkt.kernels.compiled import compiled, inlined
 from dkt.kernels.distances import Floats
-from dkt.kernels.simd import element
+from dkt.kernels.simd import LANES, element, fma, load, put, rounded_for, store, total, zeros_for
 
 LARGEST = 1e150
 """Values beyond this are refused, since their squares would overflow."""
@@ -94,14 +94,31 @@ def fit_scaling(rows: Floats, weights: Floats, *, standardize: bool, linear: boo
     return Scaling(centre, factor, limit, np.where(share > 0, 0.0, _STEP * size), marked, marks)
 
 
-def _squared_length(out: Floats, first: int, width: int) -> Any:
-    total = out.dtype.type(0)
-    for j in range(width):
-        total += element(out, first + j) * element(out, first + j)
-    return total
+@inlined
+def _squared_length(out: Floats, at: int, width: int) -> Any:
+    squares = zeros_for(out)
+    for j in range(width // LANES):
+        squares = fma(load(out, at + j * LANES), load(out, at + j * LANES), squares)
+    length = total(squares) if width >= LANES else out.dtype.type(0)
+    for k in range(at + width - width % LANES, at + width):
+        length += element(out, k) * element(out, k)
+    return length
 
 
-_length = inner(_squared_length, fastmath={"reassoc", "contract", "nsz"}, forceinline=True)
+@inlined
+def _hopefully(block: Floats, first: int, scaling: Scaling, out: Floats, at: int) -> Any:
+    """Scale a row with no check, and return its squared length, rounded as by the above."""
+    centre, factor, width = scaling.centre, scaling.factor, block.shape[1]
+    squares, whole = zeros_for(out), width - width % LANES
+    for j in range(0, whole, LANES):
+        scaled = rounded_for(out, (load(block, first + j) - load(centre, j)) * load(factor, j))
+        store(out, at + j, scaled)
+        squares = fma(scaled, scaled, squares)
+    length = total(squares) if whole else out.dtype.type(0)
+    for k in range(whole, width):
+        put(out, at + k, (element(block, first + k) - element(centre, k)) * element(factor, k))
+        length += element(out, at + k) * element(out, at + k)
+    return length
 
 
 @inlined
@@ -129,7 +146,7 @@ def standardise(
     Values that are not finite, or beyond `LARGEST`, are written as gaps. Returns their number,
     and how many of them are NaN.
     """
-    centre, factor, width = scaling.centre, scaling.factor, block.shape[1]
+    factor, width = scaling.factor, block.shape[1]
     full_width, unusual, gaps = width + len(scaling.gap_columns), 0, 0
     # A row that is shorter than this has no gap, and no value to cut off. A step away from a
     # constant column's value, however small, has so large a factor that it never is.
@@ -139,14 +156,13 @@ def standardise(
             short = min(short, 0.99 * scaling.limit[j] ** 2)
     hopeful = short > 0
     for i in range(len(block)):
-        row = out[places[i], column:]
+        at = element(places, i) * out.shape[1] + column
         if hopeful:
-            for j in range(width):
-                row[j] = (np.float64(block[i, j]) - centre[j]) * factor[j]
-            row[width] = _length(row, 0, width)
-            if row[width] < short:
+            length = _hopefully(block, i * width, scaling, out, at)
+            put(out, at + width, length)
+            if length < short:
                 continue
-        found = _carefully(block[i], scaling, row)
-        row[full_width] = _length(row, 0, full_width)
+        found = _carefully(block[i], scaling, out[places[i], column:])
+        put(out, at + full_width, _squared_length(out, at, full_width))
         unusual, gaps, hopeful = unusual + found[0], gaps + found[1], short > 0 and not found[0]
     return unusual, gaps

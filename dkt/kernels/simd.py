@@ -68,7 +68,10 @@ def _as_vector(context: Any, builder: Any, value: Any, kind: Any, target: _Vecto
     if kind == target:
         return value
     if isinstance(kind, _Vector):
-        return builder.fpext(value, vector)
+        if isinstance(kind.dtype, types.Integer):
+            return builder.uitofp(value, vector)
+        wider = kind.dtype.bitwidth < target.dtype.bitwidth
+        return (builder.fpext if wider else builder.fptrunc)(value, vector)
     first = builder.insert_element(
         vector(None), context.cast(builder, value, kind, target.dtype), ir.IntType(32)(0)
     )
@@ -87,6 +90,11 @@ def load(_: Any, array: Any, index: Any) -> Any:
     return _Vector(array.dtype)(array, index), emit
 
 
+def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
 @intrinsic
 def load_first(_: Any, array: Any, index: Any, count: Any) -> Any:
     """Like `load`, but only the first ``count`` lanes are read. The others are zero."""
@@ -94,14 +102,34 @@ def load_first(_: Any, array: Any, index: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = context.get_value_type(signature.return_type)
         address = builder.bitcast(_address(context, builder, signature, args), vector.as_pointer())
-        limit = _as_vector(context, builder, args[2], count, signature.return_type)
-        lanes = ir.Constant(vector, [vector.element(float(lane)) for lane in range(LANES)])
-        given = [address, ir.IntType(32)(1), builder.fcmp_ordered("<", lanes, limit), vector(None)]
-        kind = ir.FunctionType(vector, [arg.type for arg in given])
-        name = f"llvm.masked.load.v{LANES}f{_bits(limit)}.p0"
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), given)
+        limit = _as_vector(context, builder, args[2], count, _Vector(types.int32))
+        mask = builder.icmp_signed("<", limit.type(list(range(LANES))), limit)
+        name = f"llvm.masked.load.v{LANES}f{array.dtype.bitwidth}.p0"
+        return _call(builder, name, vector, address, ir.IntType(32)(1), mask, vector(None))
 
     return _Vector(array.dtype)(array, index, count), emit
+
+
+@intrinsic
+def rounded_for(_: Any, array: Any, value: Any) -> Any:
+    """A vector in an array's type."""
+    kind = _Vector(array.dtype)
+    return kind(array, value), lambda c, b, _, args: _as_vector(c, b, args[1], value, kind)
+
+
+@intrinsic
+def total(_: Any, value: Any) -> Any:
+    """The sum of the lanes, taken by halves."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        (vector,) = args
+        while (half := vector.type.count // 2) > 0:
+            lanes = ir.VectorType(ir.IntType(32), half)
+            low, high = (lanes(list(range(at, at + half))) for at in (0, half))
+            vector = builder.fadd(*(builder.shuffle_vector(vector, vector, p) for p in (low, high)))
+        return builder.extract_element(vector, ir.IntType(32)(0))
+
+    return value.dtype(value), emit
 
 
 @intrinsic
@@ -122,6 +150,17 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
         vector = _as_vector(context, builder, args[2], value, _Vector(array.dtype))
         address = _address(context, builder, signature, args)
         builder.store(vector, builder.bitcast(address, vector.type.as_pointer()), align=1)
+
+    return types.void(array, index, value), emit
+
+
+@intrinsic
+def put(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """Write one number at a flat index of a C-contiguous array."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        number = context.cast(builder, args[2], value, array.dtype)
+        builder.store(number, _address(context, builder, signature, args))
 
     return types.void(array, index, value), emit
 
@@ -164,9 +203,7 @@ def _constant(like: Any, value: float) -> Any:
 
 def _llvm(name: str) -> Callable[..., Any]:
     def call(builder: Any, *args: Any) -> Any:
-        kind = ir.FunctionType(args[0].type, [arg.type for arg in args])
-        full_name = f"llvm.{name}.v{LANES}f{_bits(args[0])}"
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, full_name), args)
+        return _call(builder, f"llvm.{name}.v{LANES}f{_bits(args[0])}", args[0].type, *args)
 
     return call
 
@@ -179,10 +216,10 @@ def _maximum(builder: Any, a: Any, b: Any) -> Any:
 
 
 def _horner(builder: Any, x: Any, coefficients: Sequence[float]) -> Any:
-    total = _constant(x, coefficients[-1])
+    value = _constant(x, coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
-        total = _fma(builder, total, x, _constant(x, coefficient))
-    return total
+        value = _fma(builder, value, x, _constant(x, coefficient))
+    return value
 
 
 def _exp2(builder: Any, x: Any) -> Any:
