@@ -55,8 +55,7 @@ def _select_box(source: Any, box: Box) -> Source:
     if isinstance(source, FieldSource):
         spans = dict(zip(source.feature_axes, box, strict=True))
         whole = tuple(spans.get(axis, slice(0, n)) for axis, n in enumerate(source.stored.shape))
-        axes = source.row_axes, source.feature_axes
-        return FieldSource(source.name, source.stored, axes, variables[0], source._cells, whole)
+        return source.within(whole, variables[0])
     narrow = copy.copy(source)
     if hasattr(source, "parts"):
         narrow.parts = tuple(_select_box(part, box) for part in source.parts)

@@ -173,6 +173,11 @@ class FieldSource(Source):
     def graph(self) -> Mapping[Any, Any]:
         return self.stored.graph()
 
+    def within(self, box: Box, variable: Variable) -> "FieldSource":
+        """The same rows, with the features in another box of the grid."""
+        axes = self.row_axes, self.feature_axes
+        return FieldSource(self.name, self.stored, axes, variable, self._cells, box)
+
     def columns(self, start: int, stop: int) -> Source:
         span = self._cells.span
         first, last = start // span, -(-stop // span)
@@ -184,8 +189,7 @@ class FieldSource(Source):
             skipped += low * inner
             if high - low > 1:
                 break
-        axes = (self.row_axes, self.feature_axes)
-        cover = FieldSource(self.name, self.stored, axes, self.variables[0], self._cells, box)
+        cover = self.within(box, self.variables[0])
         return trim_columns(cover, start - skipped * span, stop - skipped * span)
 
     def _boxes(self, box: Box, level: int, start: int, stop: int) -> Iterator[tuple[Box, int]]:

@@ -21,15 +21,13 @@ from dkt.data.combining import (
 from dkt.data.grouping import check_lengths, encode_groups, open_labels
 from dkt.data.omitting import Mask, complete_rows, keep_rows, rows_where
 from dkt.data.precision import at_one_precision
-from dkt.data.source import DataOptions, Inputs, Source
+from dkt.data.source import POLICIES, DataOptions, Inputs, Source
 from dkt.data.tables import is_table, open_tables
 from dkt.errors import InputError
 
 __all__ = ["open_inputs", "select_columns", "select_rows"]
 
 Match = Literal["features", "rows", "both"]
-
-_POLICIES = {"nan_policy": ("auto", "omit", "raise"), "absent_chunks": ("auto", "fill", "omit")}
 
 
 def open_inputs(
@@ -94,7 +92,7 @@ def open_inputs(
 
 
 def _check_policies(options: DataOptions, public: bool) -> None:
-    for option, allowed in _POLICIES.items():
+    for option, allowed in POLICIES.items():
         value = getattr(options, option)
         if value not in allowed:
             raise InputError(f"{option} is {value!r}. Choose from: {listed(allowed)}.")

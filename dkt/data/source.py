@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+POLICIES = {"nan_policy": ("auto", "omit", "raise"), "absent_chunks": ("auto", "fill", "omit")}
+
 
 class Rows(NamedTuple):
     """A picklable recipe for consecutive rows, followed inside a task.

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from dkt.kernels.compiled import compiled, inner
-from dkt.kernels.distances import Floats
+from dkt.kernels.compiled import compiled
+from dkt.kernels.distances import Floats, dot
 
 VIEWS = np.array([1, 2, 4, 8, 16])
 MOST_DIRECTIONS = int(VIEWS[-1])
@@ -22,16 +22,6 @@ _TIE = 1e-5  # resampled shares are in float32
 _PRODUCTS = 2**17
 
 
-def _plain_dot(a: Floats, b: Floats, size: int) -> float:
-    total = 0.0
-    for i in range(size):
-        total += a[i] * b[i]
-    return total
-
-
-_dot = inner(_plain_dot, fastmath={"reassoc", "contract", "nsz"}, forceinline=True)
-
-
 @compiled
 def _gram_schmidt(vectors: Floats, size: int, basis: Floats, ranks: NDArray[np.int64]) -> None:
     """Orthonormalise over the first ``size`` entries, and pass over what adds only rounding."""
@@ -39,12 +29,12 @@ def _gram_schmidt(vectors: Floats, size: int, basis: Floats, ranks: NDArray[np.i
         for vector in vectors[cell]:
             if ranks[cell] == basis.shape[1]:
                 break
-            before = np.sqrt(_dot(vector, vector, size))
+            before = np.sqrt(dot(vector, vector, size))
             for earlier in basis[cell, : ranks[cell]]:
-                along = _dot(vector, earlier, size)
+                along = dot(vector, earlier, size)
                 for i in range(len(vector)):
                     vector[i] -= along * earlier[i]
-            length = np.sqrt(_dot(vector, vector, size))
+            length = np.sqrt(dot(vector, vector, size))
             if length > 1e-7 * before + 1e-14:
                 row, factor = basis[cell, ranks[cell]], 1 / length
                 for i in range(len(vector)):

@@ -21,7 +21,7 @@ FEWEST_RUNS = 16
 _CORRELATED = 2.0  # z-score of the neighbours' correlation at which runs are merged
 _HINT = 0.8
 _PLAINLY_CORRELATED = 3.5
-_HIDING = 0.12  # many columns can show a smaller correlation, but it hides nothing
+_SLIGHT = 0.12  # a correlation between the longest runs
 _FAR_OUT = 22.0  # minus the log of the chance, under a Gaussian bound, of such a stretch
 _ROWS_OUT = 4.5  # and no fewer rows than this could account for it
 _CLEARLY = 7.0  # z-score at which independent rows would plainly differ
@@ -44,7 +44,7 @@ class Order(NamedTuple):
     dependent: bool = False
     """Whether even those runs are correlated."""
     correlation: float = 0.0
-    """And how much, if so."""
+    """And how much."""
 
 
 class Series(NamedTuple):
@@ -149,7 +149,7 @@ def check_order(series: list[Series], most_runs: int) -> Order:
     # Chance alone can make one level look correlated, but hardly also the finest, and plainly.
     dependent = correlated(count) and correlated(finest, _PLAINLY_CORRELATED)
     size = max(found for _, found in neighbours(count))
-    return Order(count, merged=True, dependent=dependent, correlation=size * dependent)
+    return Order(count, merged=True, dependent=dependent, correlation=size)
 
 
 def _long_run_spread(series: Series, n_runs: int, means_taken: int = 1) -> tuple[Floats, Floats]:
@@ -176,13 +176,22 @@ def _squared_mean(runs: Runs) -> Floats:
     return runs.gram @ runs.mean_weights @ runs.mean_weights
 
 
+def _rows_in_a_run(runs: Runs, series: list[Series], order: Order) -> float:
+    """The independent rows that a merged run is worth, in the series with the fewest."""
+    lengths = [one.counts.sum() / min(order.n_runs, len(one.counts)) for one in series]
+    return float(np.divide(lengths, inflation(runs, series, order)).min())
+
+
+def _still_dependent(runs: Runs, series: list[Series], order: Order) -> bool:
+    """Many columns together can show a correlation that is too slight to hide anything."""
+    return order.dependent and (
+        order.correlation > _SLIGHT or _rows_in_a_run(runs, series, order) < _ROWS_IN_A_RUN / 4
+    )
+
+
 def _sorted_alike(runs: Runs, series: list[Series], order: Order) -> bool:
     """Whether the runs differ widely and yet nearly cancel, as do many classes stored in turn."""
-    lengths = [one.counts.sum() / min(order.n_runs, len(one.counts)) for one in series]
-    if (
-        not order.merged
-        or np.divide(lengths, inflation(runs, series, order)).min() > _ROWS_IN_A_RUN
-    ):
+    if not order.merged or _rows_in_a_run(runs, series, order) > _ROWS_IN_A_RUN:
         return False
     expected = sum(_long_run_spread(one, order.n_runs)[0] / one.counts.sum() for one in series)
     return bool((_squared_mean(runs) <= _CANCELLING * expected).all())
@@ -257,5 +266,5 @@ def doubts(runs: Runs, series: list[Series], order: Order) -> Stretch | bool:
     for stretch in stretches:
         if stretch is not None:
             return stretch
-    suspect = order.correlation > _HIDING or bool(stretches) or _sorted_alike(runs, series, order)
-    return suspect and _would_differ(runs, series)
+    suspect = any(test(runs, series, order) for test in (_still_dependent, _sorted_alike))
+    return (suspect or bool(stretches)) and _would_differ(runs, series)

@@ -15,8 +15,8 @@ from dkt.inference.resampling import (
     unit_scale,
 )
 from dkt.inference.runs import Runs, diagonals, u_centred
-from dkt.kernels.compiled import compiled, inner
-from dkt.kernels.distances import Floats
+from dkt.kernels.compiled import compiled
+from dkt.kernels.distances import Floats, dot
 
 
 def _movable(runs: Runs) -> NDArray[np.int64]:
@@ -57,16 +57,6 @@ def permute_groups(runs: Runs, count: int, rng: np.random.Generator) -> Resample
     return with_peaks(null, [Peak(p * np.sqrt(1 / m + 1 / n)) for p in runs.peaks], in_x)
 
 
-def _dot(a: Floats, b: Floats, size: int) -> np.float32:
-    total = np.float32(0)
-    for j in range(size):
-        total += a[j] * b[j]
-    return total
-
-
-_fast_dot = inner(_dot, fastmath={"reassoc", "contract", "nsz"}, forceinline=True)
-
-
 @compiled
 def _add_permuted_products(
     k: Floats, m: Floats, orders: NDArray[np.uint16], row: Floats, out: Floats
@@ -78,7 +68,7 @@ def _add_permuted_products(
                 for j in range(i):
                     row[j] = source[order[j]]
                 for other in range(len(k)):
-                    out[other, view, b] += 2 * _fast_dot(k[other, i], row, i)
+                    out[other, view, b] += 2 * dot(k[other, i], row, i)
 
 
 def draw_orders(n: int, count: int, rng: np.random.Generator) -> NDArray[np.uint16]:

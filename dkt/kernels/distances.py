@@ -111,6 +111,17 @@ _squares = _register_blocked(inlined(lambda a, b, total: fma(a - b, a - b, total
 _absolutes = _register_blocked(inlined(lambda a, b, total: total + absolute(a - b)))
 
 
+def _dot(a: Floats, b: Floats, size: int) -> Any:
+    total = a.dtype.type(0)
+    for j in range(size):
+        total += a[j] * b[j]
+    return total
+
+
+dot = inner(_dot, fastmath={"reassoc", "contract", "nsz"}, forceinline=True)
+"""Of the first ``size`` numbers of two arrays, added in any order."""
+
+
 @polymorphic
 def measure(pairs: Any, metric: int, left: int, right: int, width: int, out: Floats) -> None:
     """Measure from the vector at column ``left`` of one item to that at ``right`` of the other."""

@@ -58,12 +58,18 @@ def _along(knots: Any, count: int) -> Floats:
     return np.interp(np.linspace(0, 1, count), np.linspace(0, 1, len(knots)), knots)
 
 
-def _whitened(features: FeatureMap, space: Space, ridges: Sequence[Sequence[float]]) -> Geometry:
+def _whitened(
+    features: FeatureMap, space: Space, ridges: Sequence[Sequence[float]], *, narrowest: bool
+) -> Geometry:
     """Wide kernels are smooth, and need whitening to see more than the mean. The narrowest is
-    left alone, since it is there for clumps, and whitening would flatten them."""
+    left alone, since it is there for clumps, and whitening would flatten them.
+
+    Unless ``narrowest``, the order check passes over that one, in which heavy tails can look like
+    a stretch that stands out.
+    """
     geometry = Geometry.fit(features, space.sample, ridges)
     each = np.concatenate(ridges[: len(space.kernels)])
-    return geometry._replace(steady=np.flatnonzero((each >= _STEADY) & (each < 1)))
+    return geometry._replace(steady=np.flatnonzero((each >= _STEADY) & ((each < 1) | narrowest)))
 
 
 class HybridReading(Reading):
@@ -90,7 +96,8 @@ class HybridReading(Reading):
         ridges: Any = _PRODUCT_RIDGES
         if self._test == "mmd":
             ridges = np.exp(_along(np.log(_RIDGES), len(fitted.kernels())))[:, None].tolist()
-        return [_whitened(*side, ridges) for side in zip(maps, fitted.spaces, strict=True)]
+        sides = zip(maps, fitted.spaces, strict=True)
+        return [_whitened(*side, ridges, narrowest=self._test == "hsic") for side in sides]
 
     @cached_property
     def _column_views(self) -> dict[View, float]:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dkt.data.source import DataOptions
+from dkt.data.source import POLICIES, DataOptions
 from dkt.designs.base import Design
 from dkt.designs.features import Fourier, Nystrom
 from dkt.designs.hybrid import Hybrid
@@ -81,8 +81,8 @@ class Options(DataOptions):
 
     def __post_init__(self) -> None:
         check_choice("standardize", self.standardize, ("auto", True, False))
-        check_choice("nan_policy", self.nan_policy, ("auto", "omit", "raise"))
-        check_choice("absent_chunks", self.absent_chunks, ("auto", "fill", "omit"))
+        for name, allowed in POLICIES.items():
+            check_choice(name, getattr(self, name), allowed)
         check_choice("progress", self.progress, (True, False))
         design = DESIGNS.get(self.design.lower()) if isinstance(self.design, str) else self.design
         if isinstance(design, type) and issubclass(design, Design):

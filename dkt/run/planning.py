@@ -60,7 +60,9 @@ def _summary_bytes(layout: Layout) -> int:
     kernels = [choice.most_kernels for choice in layout.choices]
     groups, design = sum(grouping.n_groups for grouping in layout.groupings), layout.design
     if isinstance(design, FeatureDesign):
-        return 8 * groups * int(np.prod([count * design.per_kernel for count in kernels]))
+        columns = layout.columns([source.width for source in layout.problem.sources], range(4))
+        features = int(np.prod([count * design.per_kernel for count in kernels]))
+        return 8 * groups * (features + (columns.size if columns else 0))
     groups = design.n_groups if isinstance(design, LocalDesign) else groups
     return 8 * groups**2 * int(np.prod(kernels))
 

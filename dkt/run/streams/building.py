@@ -56,8 +56,10 @@ class SketchOptions(Options):
         check_choice("order", self.order, ("auto", "independent"))
         check_choice("real_landmarks", self.real_landmarks, (True, False))
         if not isinstance(self.design, Nystrom | Fourier | str):
+            fitted = isinstance(self.design, FeatureDesign)
+            why = "fits its landmarks to both samples" if fitted else "pairs rows with each other"
             raise InputError(
-                f"A sketch cannot use {self.design}: it holds sums of one kind of feature. Use "
+                f"A sketch cannot use {self.design}, which {why}. Use "
                 "dkt.Nystrom() or dkt.Fourier()."
             )
         refuse(self, ("groups",), "a sketch, which holds runs of consecutive rows")
