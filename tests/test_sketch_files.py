@@ -205,3 +205,16 @@ def test_the_version_1_checkpoint_is_read_and_never_misused(tmp_path):
     assert saved.passes[-1].summary.arrays["sums"].counts.sum() == 80
     with pytest.raises(dkt.InputError, match="is from other values"):
         dkt.mmd_test(calls.table(2, 40), calls.table(4, 40), checkpoint=path, **calls.CHECKPOINTED)
+
+
+@pytest.mark.parametrize(
+    ("name", "design"), [("checkpoint-1-default", dkt.Nystrom()), ("checkpoint-2", dkt.Hybrid())]
+)
+def test_a_checkpoint_goes_on_under_the_default_that_began_it(tmp_path, name, design):
+    path = shutil.copytree(calls.FOLDER / f"{name}.zarr", tmp_path / "copy")
+    place, afresh = records.Place(path), calls.default_test(design=design)
+    for _ in range(2):  # as it was, and as this release saves it
+        resumed = calls.default_test(checkpoint=path)
+        assert resumed.design == afresh.design
+        assert resumed.statistic == pytest.approx(afresh.statistic, rel=1e-3)
+        place.write(place.read({"checkpoint": Saved.from_record}).to_record())

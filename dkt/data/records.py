@@ -24,7 +24,8 @@ from dkt.data.failures import Secrets, attempt, redact
 from dkt.data.locations import is_url
 from dkt.errors import InputError
 
-VERSION = 1
+VERSIONS = {"sketch": 1, "monitor": 1, "checkpoint": 2}
+"""What is written. Every earlier version is read."""
 
 T = TypeVar("T")
 _ROOT = "zarr.json"
@@ -36,6 +37,8 @@ class Record(NamedTuple):
     attributes: dict[str, Any]
     """Whatever JSON can hold."""
     arrays: dict[str, NDArray[Any]]
+    version: int | None = None
+    """That of the file which it was read from."""
 
 
 def _encode(record: Record) -> dict[str, bytes]:
@@ -50,14 +53,14 @@ def _encode(record: Record) -> dict[str, bytes]:
     return {key: buffer.to_bytes() for key, buffer in buffers.items()}
 
 
-def _decode(kind: str, files: Mapping[str, bytes]) -> Record:
+def _decode(manifest: Mapping[str, Any], files: Mapping[str, bytes]) -> Record:
     import zarr
     from zarr.core.buffer.cpu import Buffer
 
     buffers: Any = {key: Buffer.from_bytes(data) for key, data in files.items()}
     group = zarr.open_group(zarr.storage.MemoryStore(buffers, read_only=True), mode="r")
     arrays = {name: np.asarray(array[...]) for name, array in group.arrays()}
-    return Record(kind, dict(group.attrs), arrays)
+    return Record(manifest["kind"], dict(group.attrs), arrays, manifest["version"])
 
 
 def _flush(folder: Path) -> None:
@@ -139,10 +142,10 @@ class Place:
                 f"{self.name} holds a {manifest['kind']}, not a {' or '.join(kinds)}. "
                 "Give another path."
             )
-        if manifest["version"] != VERSION:
+        if manifest["version"] not in range(1, (latest := VERSIONS[manifest["kind"]]) + 1):
             raise InputError(
                 f"{self.name} is in version {manifest['version']} of the format, and this dkt "
-                f"knows version {VERSION}. Upgrade dkt."
+                f"knows none after {latest}. Upgrade dkt."
             )
 
     def is_vacant(self) -> bool:
@@ -156,7 +159,7 @@ class Place:
                 raise InputError(f"No {' or '.join(builders)} is saved at {self.name}. Check it.")
             self._require_kind(manifest, tuple(builders))
             files = self._attempt(partial(self._checked_files, manifest))
-        return self._attempt(lambda: builders[manifest["kind"]](_decode(manifest["kind"], files)))
+        return self._attempt(lambda: builders[manifest["kind"]](_decode(manifest, files)))
 
     def _checked_files(self, manifest: dict[str, Any]) -> dict[str, bytes]:
         files = {}
@@ -174,7 +177,7 @@ class Place:
         files, generation = _encode(record), f"save-{uuid.uuid4().hex[:16]}"
         manifest = {
             "kind": record.kind,
-            "version": VERSION,
+            "version": VERSIONS[record.kind],
             "generation": generation,
             "sha256": {key: hashlib.sha256(files[key]).hexdigest() for key in sorted(files)},
         }

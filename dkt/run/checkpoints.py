@@ -43,6 +43,8 @@ class Saved(NamedTuple):
     options: dict[str, str]
     files: list[str]
     passes: list[Progress]
+    hybrid: bool = True
+    """Whether design="auto" may be Hybrid. In version 1 it was always Nystrom."""
 
     def to_record(self) -> Record:
         summaries, arrays = pack([progress.summary for progress in self.passes])
@@ -54,7 +56,8 @@ class Saved(NamedTuple):
         held = record.attributes
         pairs = zip(held["passes"], unpack(held["summaries"], record.arrays), strict=True)
         passes = [Progress(entry["marks"], entry["done"], summary) for entry, summary in pairs]
-        return cls(held["seed"], held["options"], held["files"], passes)
+        hybrid = record.version != 1 and held["hybrid"]
+        return cls(held["seed"], held["options"], held["files"], passes, hybrid)
 
 
 def _waves(calls: Sequence[Call], first: int, count: int) -> Iterator[Sequence[Call]]:
@@ -92,6 +95,10 @@ class Checkpoint:
     @property
     def seed(self) -> int:
         return self._saved.seed
+
+    @property
+    def hybrid(self) -> bool:
+        return self._saved.hybrid
 
     def _refusal(self, reason: str) -> InputError:
         return InputError(

@@ -23,6 +23,7 @@ from dkt.inference.signs import Contrast, contrasts
 from dkt.inference.witness import Drift, drift_of, row_witness
 from dkt.kernels.catalogue import Kernel
 from dkt.kernels.distances import Floats
+from dkt.run.checkpoints import Checkpoint
 from dkt.run.effects import measure
 from dkt.run.execute import Executor, execute, serial_blas
 from dkt.run.hybrid import HybridReading
@@ -184,7 +185,8 @@ def _with_second_opinion(
 
 def run_test(problem: Problem, options: TestOptions, run: Executor = execute) -> Outcome:
     seed, ordered, paired = seed_from(options.rng), options.order == "auto", bool(options.paired)
-    layout, rng = lay_out_test(problem, options, seed), generator(seed, "test")
+    hybrid = not isinstance(run, Checkpoint) or run.hybrid
+    layout, rng = lay_out_test(problem, options, seed, hybrid), generator(seed, "test")
     stated, effect_rng = statements(layout, options.scales), generator(seed, "effect")
     size = share_size(problem, options.tolerance)
     kept = choose_share(problem, size, effect_rng, ordered=ordered, paired=paired)

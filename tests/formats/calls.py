@@ -1,4 +1,4 @@
-"""The calls that wrote the version 1 files beside this one, which must never be written again."""
+"""The calls that wrote the files beside this one, which must never be written again."""
 
 from pathlib import Path
 
@@ -27,3 +27,8 @@ def write(folder):
     dkt.mmd_test(
         table(2, 40), table(3, 40), checkpoint=folder / "checkpoint-1.zarr", **CHECKPOINTED
     )
+
+
+def default_test(**options):
+    """It wrote checkpoint-1-default.zarr and checkpoint-2.zarr."""
+    return dkt.mmd_test(table(7, 12), table(8, 12, shift=0.5), rng=2, **options)

@@ -163,7 +163,7 @@ def sketch_from(record: Record) -> Digest:
 
 
 def monitor_record(watcher: Watcher) -> Record:
-    _, attributes, arrays = _record(watcher.reference, watcher.reference.tally.without_runs())
+    _, attributes, arrays, _ = _record(watcher.reference, watcher.reference.tally.without_runs())
     feed, state = watcher.feed, watcher.watch.state
     attributes["monitor"] = {
         "alpha": watcher.alpha,
