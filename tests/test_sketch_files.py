@@ -81,7 +81,7 @@ def test_short_runs_get_fresh_noise_in_every_direction_and_only_once(tmp_path):
     for name in ("sums", "waves"):
         share = (a[name] - b[name]).var() / 2 / a[name].var(axis=0).mean()
         assert 0.01 < share < 0.5
-        assert (a[name] != b[name]).all()
+        assert (a[name] == b[name]).sum() <= 3  # two draws can round to one float32
         assert (a[name] == again[name]).all()
 
 

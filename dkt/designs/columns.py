@@ -178,6 +178,18 @@ def _fill_differences(
             store(out, at, difference if fresh else difference + load(out, at))
 
 
+@inner
+def _add_moments(tile: Floats, rows: int, sums: Floats) -> None:
+    width = tile.shape[1]
+    for place in range(0, width, LANES):
+        values = squares = zeros_for(tile)
+        for i in range(rows):
+            value = load(tile, i * width + place)
+            values, squares = values + value, fma(value, value, squares)
+        store(sums, place, load(sums, place) + values)
+        store(sums, width + place, load(sums, width + place) + squares)
+
+
 @_add_tile.register(_CrossPlan)
 def _add_crossed(
     plan: _CrossPlan, items: Floats, start: int, rows: int, room: _Room, sums: Floats
@@ -185,6 +197,10 @@ def _add_crossed(
     _fill_differences(items, start, rows, plan.x, plan.other_x, room.left)
     _fill_differences(items, start, rows, plan.y, plan.other_y, room.right)
     add_outer_products(room.left, plan.height, room.right, rows, room.column, sums)
+    if plan.other_x.width == 0:
+        at = plan.height * room.right.shape[1]
+        _add_moments(room.left, rows, sums[at:])
+        _add_moments(room.right, rows, sums[at + 2 * room.left.shape[1] :])
 
 
 class ColumnAdder:
@@ -281,25 +297,30 @@ class SteinPowers(Powers):
 
 @dataclass(frozen=True)
 class Crossed(ColumnFeatures):
-    """Each column of x times each of y, both differenced between the two halves of the rows."""
+    """Each column of x times each of y. Both are differenced between the two halves of the rows;
+    or else each one's sums and sums of squares follow, by which to centre them afterwards."""
 
     widths: tuple[int, int]
-    firsts: tuple[int, ...]
-    """Where x, the other half's x, y and the other half's y are in an item."""
+    firsts: tuple[tuple[int, ...], ...]
+    """For x and for y: where it is in an item, and where any other half's is."""
 
     def _plan(self) -> _CrossPlan:
         """The narrower variable lies down the product, which pads only the other."""
-        sides = sorted(zip(self.widths, (self.firsts[:2], self.firsts[2:]), strict=True))
-        (narrow, down), (wide, across) = sides
-        a = [Columns.of(first, narrow, int(np.sqrt(_MOST_CROSSED))) for first in down]
-        most = min(_MOST_CROSSED // a[0].places // LANES * LANES, _MOST_PLACES)
-        b = [Columns.of(first, wide, most) for first in across]
-        return _CrossPlan(a[0], a[1], b[0], b[1], a[0].places)
+        sides, most = [], int(np.sqrt(_MOST_CROSSED))
+        for width, (first, *other) in sorted(zip(self.widths, self.firsts, strict=True)):
+            own = Columns.of(first, width, most)
+            sides += [own, own._replace(first=other[0]) if other else own._replace(width=0)]
+            most = min(_MOST_CROSSED // own.places // LANES * LANES, _MOST_PLACES)
+        return _CrossPlan(sides[0], sides[1], sides[2], sides[3], sides[0].places)
+
+    def _sizes(self) -> list[int]:
+        plan = self._plan()
+        down, across = padded(plan.x.places), padded(plan.y.places)
+        return [plan.height * across, *([] if plan.other_x.width else [down, down, across, across])]
 
     @property
     def size(self) -> int:
-        plan = self._plan()
-        return plan.height * padded(plan.y.places)
+        return sum(self._sizes())
 
     def adder(self) -> ColumnAdder:
         plan = self._plan()
@@ -307,6 +328,11 @@ class Crossed(ColumnFeatures):
 
     def blocks(self, sums: Floats) -> list[Floats]:
         plan = self._plan()
-        return [
-            sums.reshape(len(sums), plan.height, -1)[:, :, : plan.y.places].reshape(len(sums), -1)
-        ]
+        products = sums[:, : self._sizes()[0]].reshape(len(sums), plan.height, -1)
+        return [products[:, :, : plan.y.places].reshape(len(sums), -1)]
+
+    def margins(self, sums: Floats) -> list[tuple[Floats, Floats]]:
+        """The sums and the sums of squares of the variable down the product, then of the other."""
+        plan, (_, a, b, c, d) = self._plan(), np.split(sums, np.cumsum(self._sizes())[:-1], axis=1)
+        down, across = plan.x.places, plan.y.places
+        return [(a[:, :down], b[:, :down]), (c[:, :across], d[:, :across])]

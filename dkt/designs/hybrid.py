@@ -25,7 +25,7 @@ class Hybrid(FeatureDesign):
     columns among many, at little cost. It chooses its own kernels and weights.
     """
 
-    landmarks: int = field(default=64, metadata=between(1, 2048))
+    landmarks: int = field(default=64, metadata=between(2, 2048))
 
     @property
     def per_kernel(self) -> int:
@@ -39,8 +39,9 @@ class Hybrid(FeatureDesign):
         if len(rows) <= self.landmarks or not isinstance(core, KernelCore):
             return landmark_map(core, rows[: self.landmarks])
         clumps = _clumps(space, self.landmarks // _ROWS_FOR_A_CLUMP)
-        centres = _centres(sample, rows[: self.landmarks - len(clumps)])
-        return landmark_map(core, distinct(np.vstack([clumps, centres]), self.landmarks))
+        centres = _centres(sample, rows[: self.landmarks - len(clumps) - 1])
+        points = np.vstack([np.zeros_like(rows[0]), clumps, centres])  # the middle comes first
+        return landmark_map(core, distinct(points, self.landmarks))
 
 
 def _clumps(space: Space, count: int) -> Floats:

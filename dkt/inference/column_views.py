@@ -6,10 +6,12 @@ or permutation changes. That needs no pilot, and allows for dependence within a 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
+from dkt.inference.evidence import centre_products
+from dkt.inference.order import neighbour_scores
 from dkt.inference.runs import Runs
 from dkt.kernels.distances import Floats
 
@@ -23,8 +25,9 @@ _ROUNDING = 1e-12  # of a scaled feature's square
 
 class View(NamedTuple):
     blocks: tuple[int, ...]
-    peak: bool
-    """Whether it looks for a few features that stand out, or adds up all."""
+    kind: Literal["sum", "peak", "common"]
+    """It adds up the features' squares; or looks for a few that stand out; or does that among
+    the totals of the blocks, for a change that all columns share."""
 
 
 class Scaled(NamedTuple):
@@ -71,12 +74,8 @@ def slowness(block: Floats, runs: Runs, *, paired: bool) -> Floats:
     """For each feature, how alike neighbouring runs are, as a z-score."""
     parts = [runs.sample(i) for i in range(len(runs.sizes))]
     series = [block[parts[0]] - block[parts[1]]] if paired else [block[part] for part in parts]
-    scores = []
-    for values, part in zip(series, parts, strict=False):
-        values = _centred(values, runs.counts[part])
-        products = values[1:] * values[:-1]
-        scores.append(products.sum(0) / np.sqrt(np.einsum("gf,gf->f", products, products) + 1e-30))
-    return np.max(scores, axis=0)
+    pairs = zip(series, parts, strict=False)
+    return np.max([neighbour_scores(_centred(own, runs.counts[part])) for own, part in pairs], 0)
 
 
 def without_slow(block: Floats, scores: Floats) -> Floats:
@@ -98,21 +97,28 @@ def with_views(
     views: Sequence[View],
     summed: Sequence[Floats],
     scaled: Sequence[Floats],
+    further: Sequence[Floats],
     *,
     ordered: bool,
     paired: bool,
 ) -> Runs:
-    """Append the views: first sums over the blocks ``summed``, then peaks of those ``scaled``."""
+    """Append the views: first sums over the blocks ``summed``, then peaks of those ``scaled``.
+
+    The ``further`` features join the blocks' totals.
+    """
     if ordered:
         scores = [slowness(block, runs, paired=paired) for block in scaled]
         runs = replace(runs, suspects=suspects(scaled, scores))
         summed, scaled = (list(map(without_slow, blocks, scores)) for blocks in (summed, scaled))
     grams, noise, peaks = [], [], []
     for view in views:
-        points = np.hstack([(scaled if view.peak else summed)[index] for index in view.blocks])
-        if view.peak:
-            peaks.append(points)
+        if view.kind == "common":
+            totals = np.column_stack([*(summed[i].sum(axis=1) for i in view.blocks), *further])
+            peaks += standardised([totals], 0, runs, paired=paired).blocks
+        elif view.kind == "peak":
+            peaks.append(np.hstack([scaled[index] for index in view.blocks]))
         else:
+            points = np.hstack([summed[index] for index in view.blocks])
             grams.append(points @ points.T)
             noise.append(_ROUNDING * points.shape[1] / runs.counts.sum())
     return replace(runs.with_grams(grams, noise), peaks=tuple(peaks))
@@ -121,7 +127,40 @@ def with_views(
 def direction(scaled: Scaled, runs: Runs, view: View) -> Iterator[tuple[int, Floats]]:
     """The difference that a view sees, as factors of the blocks as they were summed."""
     gaps = {index: runs.mean_weights @ scaled.blocks[index] for index in view.blocks}
-    least = view.peak * _NEAR_THE_TOP * max(np.abs(gap).max(initial=0) for gap in gaps.values())
+    if view.kind == "common":
+        gaps = {i: np.full(len(gap), gap.sum() / max(len(gap), 1)) for i, gap in gaps.items()}
+    top = max(np.abs(gap).max(initial=0) for gap in gaps.values())
+    least = _NEAR_THE_TOP * top if view.kind == "peak" else 0
     for index, gap in gaps.items():
         for source, factors in scaled.recipes[index].items():
             yield source, factors * gap * (np.abs(gap) >= least)
+
+
+def centred_products(
+    products: Floats, margins: Sequence[tuple[Floats, Floats]], counts: Floats
+) -> tuple[Floats, list[Floats]]:
+    """Sums of products of standardised columns, and of the columns themselves.
+
+    They come from sums of plain products, and each variable's sums and sums of squares. Under
+    independence a product has unit variance. Its own would be far too small where two sparse
+    columns chance never to coincide.
+    """
+    means, scales = [sums.sum(axis=0) / counts.sum() for sums, _ in margins], []
+    for mean, (_, squares) in zip(means, margins, strict=True):
+        square = squares.sum(axis=0) / counts.sum()
+        least = 10 * _NOTHING_NEW * square + _NO_VARIANCE
+        scales.append((square - mean**2 > least) / np.sqrt(np.maximum(square - mean**2, least)))
+    (on_x, _), (on_y, _) = margins
+    products = centre_products(products.reshape(len(counts), len(means[0]), -1), on_x, on_y, counts)
+    own = [_centred(sums, counts) * scale for (sums, _), scale in zip(margins, scales, strict=True)]
+    return (products * np.outer(*scales)).reshape(len(counts), -1), own
+
+
+def stand_in_products(own: Sequence[Floats], rng: np.random.Generator) -> Floats:
+    """For each group, products of Gaussian columns that are correlated as the real ones are."""
+    count = len(own[0])
+    a, b = (
+        rng.standard_normal((count, count)) @ (sums / (np.linalg.norm(sums, axis=0) + 1e-30))
+        for sums in own
+    )
+    return (a[:, :, None] * b[:, None]).reshape(count, -1)

@@ -102,7 +102,8 @@ def _resample_runs(
         return Finding(combine(nulls, how), "permutation", len(runs.counts))
     if order.merged and order.n_runs <= FEWEST_RUNS:
         # A peak has no gap, and reaches so far into the tail that any correlation left would tell.
-        runs = replace(runs, peaks=tuple(np.zeros((len(runs.counts), 1)) for _ in runs.peaks))
+        blank = (np.zeros((len(runs.counts), 1)),) * len(runs.peaks)
+        runs = replace(runs, peaks=blank, surrogate_peaks=blank)
     runs = runs.merged(order.n_runs)
     if simulate is not None and not order.merged:
         observed = contrasts(runs, rng, gap=False, paired=False)[0]

@@ -110,12 +110,37 @@ def _product_grams(sums: Floats, x: Geometry, y: Geometry) -> Floats:
     return np.stack(grams)
 
 
+def centre_products(products: Floats, on_x: Floats, on_y: Floats, counts: Floats) -> Floats:
+    """Sums of outer products, as if each variable's mean had been taken off every row."""
+    mean_x, mean_y = on_x.sum(axis=0) / counts.sum(), on_y.sum(axis=0) / counts.sum()
+    products = products - on_x[:, :, None] * mean_y
+    products -= mean_x[:, None] * (on_y - counts[:, None] * mean_y)[:, None, :]
+    return products
+
+
+def centring_repairs(
+    a: Floats, b: Floats, counts: Floats, rng: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """What to add to the inner products of centred products, and to those of their stand-ins.
+
+    ``a`` and ``b`` are each variable's inner products between the groups' centred means. The error
+    of the two overall means enters every group alike, and would pass for dependence. In the part
+    that lies between the groups' own means, U-centring takes it out.
+    """
+    mending = outer_views(u_centred(a), u_centred(b)) - outer_views(a, b)
+    diagonals(mending)[:] = 0
+    # Whole groups can be as sparse as rows, so that part gets stand-ins too.
+    mixings = rng.standard_normal((2, len(counts), len(counts))) / np.sqrt(len(counts))
+    between = outer_views(*(m @ side @ m.T for m, side in zip(mixings, (a, b), strict=True)))
+    return mending * np.outer(counts, counts), between * np.outer(counts, counts)
+
+
 def product_runs(
     summary: GroupSums, x: Geometry, y: Geometry, rng: np.random.Generator, *, differenced: bool
 ) -> Runs:
     """Runs whose mean is the cross-covariance of two variables' features."""
     counts, nx, ny = summary.counts.astype(np.float64), x.features.size, y.features.size
-    products, on_x, on_y = np.split(summary.sums, [nx * ny, nx * ny + nx], axis=1)
+    products, on_x, on_y, _ = np.split(summary.sums, np.cumsum([nx * ny, nx, ny]), axis=1)
     products = products.reshape(-1, nx, ny)
     surrogate: Any = None
     if differenced:
@@ -126,13 +151,12 @@ def product_runs(
             on_x - np.outer(counts, x.features.centre),
             on_y - np.outer(counts, y.features.centre),
         )
-        mean_x, mean_y = on_x.sum(axis=0) / counts.sum(), on_y.sum(axis=0) / counts.sum()
-        products = products - on_x[:, :, None] * mean_y
-        products -= mean_x[:, None] * (on_y - counts[:, None] * mean_y)[:, None, :]
+        products = centre_products(products, on_x, on_y, counts)
         # Signs alone fail here on sparse data, where no two rare values may chance to coincide.
         # Gaussian stand-ins with each variable's covariance show what chance could have given.
         stand_ins = [_stand_ins(side, len(counts), rng) for side in (x, y)]
-        surrogate = outer_views(*stand_ins) * np.sqrt(np.outer(counts, counts))
+        within = counts - (len(counts) > 3)  # the groups' own means get theirs below
+        surrogate = outer_views(*stand_ins) * np.sqrt(np.outer(within, within))
 
     @functools.cache
     def spread() -> RowSpread:
@@ -145,16 +169,9 @@ def product_runs(
     noise = _FEATURE_ROUNDING * 1e-2 * np.outer(*heights).ravel() / counts.sum()
     gram = _product_grams(products, x, y)
     if not differenced and len(counts) > 3:
-        # The error of the two means enters every group alike, and would pass for dependence. In
-        # the part that lies between the groups' own means, U-centring takes it out.
         a, b = _between_means(x, on_x, counts), _between_means(y, on_y, counts)
-        mending = outer_views(u_centred(a), u_centred(b)) - outer_views(a, b)
-        diagonals(mending)[:] = 0
-        gram += mending * np.outer(counts, counts)
-        # Whole groups can be as sparse as rows, so that part gets stand-ins too.
-        mixings = rng.standard_normal((2, len(counts), len(counts))) / np.sqrt(len(counts))
-        between = outer_views(*(m @ side @ m.T for m, side in zip(mixings, (a, b), strict=True)))
-        surrogate = surrogate + between * np.outer(counts, counts)
+        mending, between = centring_repairs(a, b, counts, rng)
+        gram, surrogate = gram + mending, surrogate + between
     steady = None
     if x.steady is not None and y.steady is not None:
         steady = np.add.outer(x.steady * len(y.whitening.kernels), y.steady).ravel()

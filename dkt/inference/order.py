@@ -115,6 +115,12 @@ def neighbour_correlation(gram: Floats, null: Floats) -> tuple[float, float]:
     return lag_one / np.sqrt(spread), lag_one / trace
 
 
+def neighbour_scores(series: Floats) -> Floats:
+    """The same z-score for each centred column on its own. A few large values cannot raise it."""
+    products = series[1:] * series[:-1]
+    return products.sum(axis=0) / np.sqrt(np.einsum("gf,gf->f", products, products) + 1e-30)
+
+
 def check_order(series: list[Series], most_runs: int) -> Order:
     """Halve the number of runs while neighbours are correlated, and then once more.
 

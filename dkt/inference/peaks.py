@@ -35,11 +35,12 @@ def _soft_maximum(scores: Floats) -> Floats:
 def _unskewed(terms: Floats) -> Floats:
     """Each feature's sum, shrunk by the term in its skewness (Hall, JRSS B 1992).
 
-    A sample that lacks a skewed feature's rare large values has a low mean and a low spread.
+    A sample that lacks a skewed feature's rare large values has a low mean and a low spread, so
+    that side is shrunk the more.
     """
     scores, deviations = terms.sum(axis=0), terms - terms.mean(axis=0)
     skew = (deviations**3).sum(axis=0) / ((deviations**2).sum(axis=0) + 1e-30) ** 1.5
-    return scores / (1 + np.maximum(-skew * scores, 0) / 2)
+    return scores / (1 + np.maximum(-skew * scores, skew * scores / 2) / 2)
 
 
 def _statistics(peak: Peak, weights: Floats) -> Floats:

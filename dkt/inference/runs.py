@@ -4,12 +4,12 @@ Feature designs and the complete design both end here, so what follows is writte
 is one geometry for the points: a kernel, and for whitened features a ridge as well.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from dkt.kernels.distances import Floats
 
@@ -58,10 +58,11 @@ class Runs:
     """Further views, each as groups x features whose variance in a single row is 1."""
     skewed: bool = False
     """Whether their mean under the null is zero without their being symmetric."""
+    surrogate_peaks: tuple[Floats, ...] = ()
     suspects: Floats | None = None
     """Inner products of single features that seem to depend on the order of the rows."""
 
-    def with_grams(self, grams: Sequence[Floats], noise: Sequence[float]) -> "Runs":
+    def with_grams(self, grams: ArrayLike, noise: ArrayLike) -> "Runs":
         gram = np.concatenate([self.gram, grams])
         return replace(self, gram=gram, noise=np.append(self.noise, noise))
 
@@ -116,7 +117,9 @@ class Runs:
             gram=merge(self.gram, joined),
             counts=np.add.reduceat(self.counts, joined),
             sizes=tuple(len(part) for part in starts),
-            peaks=tuple(np.add.reduceat(features, joined) for features in self.peaks),
+            surrogate=None if self.surrogate is None else merge(self.surrogate, joined),
+            peaks=tuple(np.add.reduceat(p, joined) for p in self.peaks),
+            surrogate_peaks=tuple(np.add.reduceat(p, joined) for p in self.surrogate_peaks),
         )
 
 

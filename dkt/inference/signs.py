@@ -1,5 +1,6 @@
 """The wild bootstrap with one sign for each group: a resampled statistic is ``e' H e``."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ class Contrast(NamedTuple):
     pairs: Floats
     """Groups x groups: the number of pairs in each sum."""
     noise: Floats
-    peaks: tuple[Peak, ...] = ()
+    peaks: Sequence[Peak] = ()
 
     @property
     def n_signs(self) -> int:
@@ -119,9 +120,12 @@ def contrasts(runs: Runs, rng: np.random.Generator, *, gap: int, paired: bool) -
     """
     if len(runs.sizes) == 1:
         pairs = np.outer(runs.counts, runs.counts)
-        grams = [runs.gram] if runs.surrogate is None else [runs.gram, runs.surrogate]
-        peaks = tuple(Peak(p / np.sqrt(runs.totals[0]), runs.skewed) for p in runs.peaks)
-        return [contrast_of(g, pairs, runs.noise, gap=gap)._replace(peaks=peaks) for g in grams]
+        unit, found = np.sqrt(runs.totals[0]), []
+        for gram, peaks in ((runs.gram, runs.peaks), (runs.surrogate, runs.surrogate_peaks)):
+            if gram is not None:
+                contrast = contrast_of(gram, pairs, runs.noise, gap=gap)
+                found.append(contrast._replace(peaks=[Peak(p / unit, runs.skewed) for p in peaks]))
+        return found
     found = [_difference(runs, partners_of(runs, paired, rng), gap)]
     if max(runs.totals) > _UNEQUAL * min(runs.totals):
         found.append(_own_variation(runs, gap))

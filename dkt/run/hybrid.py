@@ -11,13 +11,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.designs.columns import DEGREES, REACH, ColumnFeatures
+from dkt.designs.columns import DEGREES, REACH, ColumnFeatures, Crossed
 from dkt.designs.features import FeatureMap
 from dkt.designs.pair_sums import Grouped, Totals, add_blocks
+from dkt.discrepancies.hsic import JointRows
 from dkt.discrepancies.ksd import SteinCore
-from dkt.inference.column_views import Scaled, View, direction, standardised, with_views
-from dkt.inference.evidence import Geometry, sample_means
-from dkt.inference.runs import Runs, diagonals
+from dkt.inference.column_views import (
+    Scaled,
+    View,
+    centred_products,
+    direction,
+    stand_in_products,
+    standardised,
+    with_views,
+)
+from dkt.inference.evidence import Geometry, centring_repairs, sample_means
+from dkt.inference.runs import Runs, diagonals, inner_products
 from dkt.inference.witness import Witness, column_witness
 from dkt.kernels.catalogue import COLUMNS, Kernel
 from dkt.kernels.distances import Floats
@@ -25,32 +34,37 @@ from dkt.kernels.space import Space
 from dkt.run.readings import Reading
 
 _PAIRS = DEGREES  # the block after the powers
+_ALL = tuple(range(_PAIRS + 1))
 _COLUMN_VIEWS = {
     "mmd": {
-        View((0,), peak=False): 1.3,
-        View((1,), peak=False): 0.5,
-        View((2, 3), peak=False): 1.0,
-        View((0, 1), peak=True): 1.0,
-        View((2, 3, _PAIRS), peak=True): 0.7,
+        View((0,), "sum"): 1.1,
+        View((1,), "sum"): 0.3,
+        View((2, 3), "sum"): 0.4,
+        View((0, 1), "peak"): 1.2,
+        View((2, 3, _PAIRS), "peak"): 0.7,
+        View(_ALL, "common"): 1.8,
     },
-    "hsic": {View((0,), peak=False): 1.5, View((0,), peak=True): 3.5},
+    "hsic": {View((0,), "sum"): 1.5, View((0,), "peak"): 3.5},
     "ksd": {
-        View((0,), peak=False): 3.0,
-        View((1,), peak=False): 0.7,
-        View((2, 3), peak=False): 0.8,
-        View((_PAIRS,), peak=False): 0.5,
-        View((0, _PAIRS), peak=True): 0.6,
+        View((0,), "sum"): 2.4,
+        View((1,), "sum"): 0.7,
+        View((2, 3), "sum"): 0.4,
+        View((_PAIRS,), "sum"): 0.7,
+        View((0, _PAIRS), "peak"): 0.6,
+        View(_ALL, "common"): 1.3,
     },
 }
-_CLOSE_WEIGHT = 1.3
+_CLUMP_WEIGHT = 1.5
 
 # These run evenly along a ladder, or along the views of one, from wide to narrow.
 _RIDGES = (0.03, 0.002, 0.001, 0.1, 10.0)
 _PRODUCT_RIDGES = ([0.1, 0.003], [0.03], [10.0])
-_WEIGHTS = {"mmd": (1, 1, 1.3, 0.3, 0.1), "hsic": (2, 1.4, 1, 0.7), "ksd": (2, 2, 2, 1, 0.4)}
+_WEIGHTS = {"mmd": (1, 1, 1, 0.7, 0.3), "hsic": (2, 1.4, 1, 0.7), "ksd": (1.8, 1.8, 1.8, 0.8, 0.4)}
+_NARROW_WEIGHTS = (0.3, 1, 2, 0.3, 0.1)  # for two samples with one column
+_BROAD = 8  # columns, from which the other weights apply in full
 
 _STEADY = 0.02  # the least ridge at which the pilot shows how other rows vary
-_CLOSE = 0.25  # of the narrowest bandwidth
+_CLOSE = 0.35  # in scaled units; or a quarter of the narrowest bandwidth, if that is more
 _CLOSE_WORK = 2e8  # pairs of rows times columns
 
 
@@ -109,10 +123,11 @@ class HybridReading(Reading):
     def _close(self) -> Space:
         (space,) = self.study.fitted.spaces
         family, bandwidth = space.kernels[-1]
-        return space._replace(kernels=(Kernel(family, _CLOSE * bandwidth),))
+        close = max(_CLOSE, bandwidth / 4)
+        return space._replace(kernels=(Kernel(family, close), Kernel(family, close / 3)))
 
     def listed_kernels(self) -> list[tuple[Kernel, ...]]:
-        close = [self._close.reported_kernels()] if self._test == "ksd" else []
+        close = zip(self._close.reported_kernels(), strict=True) if self._test == "ksd" else ()
         columns = (Kernel(COLUMNS, REACH),) * len(self.study.fitted.spaces)
         return [*super().listed_kernels(), *close, columns]
 
@@ -127,16 +142,16 @@ class HybridReading(Reading):
         columns = np.array(list(self._column_views.values()))
         ladders = [_along(_WEIGHTS[self._test], len(g.whitening.kernels)) for g in self.geometries]
         if self._test == "ksd":
-            return np.concatenate([ladders[0], [_CLOSE_WEIGHT], columns])
+            return np.concatenate([ladders[0], [_CLUMP_WEIGHT] * 2, columns])
         if self._test == "hsic":
-            return np.concatenate([np.outer(*ladders).ravel()[:-1], [_CLOSE_WEIGHT], columns])
+            return np.concatenate([np.outer(*ladders).ravel()[:-1], [_CLUMP_WEIGHT], columns])
         # In one or two columns the middle of the ladder sees nearly all that there is to see.
-        (ladder,), breadth = ladders, min(self.study.fitted.spaces[0].width / 8, 1.5)
-        ladder[0], ladder[-1] = min(2 * breadth, 1), 0.7 * breadth
-        return np.append(ladder, breadth * columns)
+        (ladder,), breadth = ladders, min(self.study.fitted.spaces[0].width / _BROAD, 1)
+        ladder = breadth * ladder + (1 - breadth) * _along(_NARROW_WEIGHTS, len(ladder))
+        return np.concatenate([ladder[:-1], [breadth * _CLUMP_WEIGHT], breadth * columns])
 
     def _close_pairs(self, runs: Runs) -> Runs:
-        """Every pair of pilot rows, under a narrow kernel. Landmarks would miss a small clump,
+        """Every pair of pilot rows, under two narrow kernels. Landmarks would miss a small clump,
         and cannot be sent to one without making a chance clump look real."""
         study, count = self.study, len(runs.counts)
         items = study.fitted.encoder.encode(study.pilot)
@@ -147,9 +162,9 @@ class HybridReading(Reading):
         core = SteinCore(self._close.table(), self._close.width)
         totals = Totals.zeros(core, count, count)
         add_blocks(core, Grouped(items[order], groups[order]), len(order), totals)
-        gram = totals.between[0] + totals.between[0].T
-        diagonals(gram)[:] += totals.own[0]
-        return runs.with_grams([gram], [1e-5 * np.abs(gram).sum() / runs.counts.sum() ** 3])
+        grams = totals.between[:-1] + totals.between[:-1].transpose(0, 2, 1)
+        diagonals(grams)[:] += totals.own[:-1]
+        return runs.with_grams(grams, 1e-5 * np.abs(grams).sum(axis=(1, 2)) / runs.totals[0] ** 3)
 
     def _blocks(self, summary: Any) -> list[Floats]:
         return self._columns.blocks(summary.sums[:, -self._columns.size :])
@@ -158,16 +173,49 @@ class HybridReading(Reading):
         nested = DEGREES if self._test == "mmd" else 0
         return standardised(self._blocks(summary), nested, runs, paired=self._options.paired)
 
+    def _with_views(
+        self, runs: Runs, summed: list[Floats], scaled: list[Floats], further: Sequence[Floats] = ()
+    ) -> Runs:
+        ordered, paired = self._options.order == "auto", self._options.paired
+        views = list(self._column_views)
+        return with_views(runs, views, summed, scaled, further, ordered=ordered, paired=paired)
+
+    def _radial(self, summary: Any, runs: Runs) -> list[Floats]:
+        """The widest kernels at the first landmark, which tell how far rows are from the middle."""
+        values = self.geometries[0].features.pick(summary.sums)[:3, :, :1]
+        return standardised(list(values), 3, runs, paired=self._options.paired).blocks
+
+    def _with_plain_products(self, summary: Any, runs: Runs, rng: np.random.Generator) -> Runs:
+        """The columns' products get the same guards as those of the landmarks."""
+        assert isinstance(self._columns, Crossed) and runs.surrogate is not None
+        margins, counts = self._columns.margins(summary.sums[:, -self._columns.size :]), runs.counts
+        products, own = centred_products(self._blocks(summary)[0], margins, counts)
+        between = (inner_products((sums / counts[:, None])[None]) for sums in own)
+        mending, surrogate = centring_repairs(next(between), next(between), counts, rng)
+        stand_ins = stand_in_products(own, rng)
+        surrogate += inner_products((stand_ins * np.sqrt(counts - 1)[:, None])[None])
+        runs = replace(
+            runs,
+            surrogate=np.concatenate([runs.surrogate, surrogate]),
+            surrogate_peaks=(stand_ins * np.sqrt(counts)[:, None],),
+            skewed=True,
+        )
+        runs = self._with_views(runs, [products], [products])
+        runs.gram[-1] += mending[0]
+        return runs
+
     def runs(self, summary: Any, rng: np.random.Generator) -> Runs:
         runs = super().runs(summary, rng)
-        summed = scaled = self._scaled(summary, runs).blocks
+        if isinstance(self.layout.form, JointRows):
+            return self._with_plain_products(summary, runs, rng)
+        scaled = self._scaled(summary, runs).blocks
         if self._test == "ksd":
             # Signs are not exact for a model. Were many skewed features each divided by its own
             # spread, their sum would be biased.
-            runs, summed = replace(self._close_pairs(runs), skewed=True), self._blocks(summary)
-        ordered, paired = self._options.order == "auto", self._options.paired
-        views = list(self._column_views)
-        return with_views(runs, views, summed, scaled, ordered=ordered, paired=paired)
+            runs = replace(self._close_pairs(runs), skewed=True)
+            return self._with_views(runs, self._blocks(summary), scaled)
+        radial = self._radial(summary, runs) if self._test == "mmd" else ()
+        return self._with_views(runs, scaled, scaled, radial)
 
     def witness(self, summary: Any, runs: Runs, view: int) -> Witness:
         first = len(self.kernels) - len(self._column_views)

@@ -58,18 +58,23 @@ class Layout:
     groupings: tuple[Grouping, ...]
     resampling: str | None = None
     """None for an estimate."""
+    bolder: "Layout | None" = None
+    """For HSIC: one with more power, if the pilot shows that the rows allow it."""
 
     @property
     def permutes_rows(self) -> bool:
         """Whether all rows are fetched, to permute one variable against the other."""
         return self.resampling == "permutation" and self.problem.discrepancy == "hsic"
 
-    def columns(self, widths: Sequence[int], firsts: Sequence[int]) -> ColumnFeatures | None:
-        """The features of single columns, given each space's width and each series' place."""
+    def columns(
+        self, widths: Sequence[int], series: Sequence[tuple[int, int]]
+    ) -> ColumnFeatures | None:
+        """The features of single columns, given each space's width and `Fitted.series`."""
         if not isinstance(self.design, Hybrid):
             return None
-        if isinstance(self.form, Halves):
-            return Crossed((widths[0], widths[1]), tuple(firsts))
+        if self.problem.discrepancy == "hsic":
+            firsts = tuple(tuple(at for at, space in series if space == side) for side in (0, 1))
+            return Crossed((widths[0], widths[1]), firsts)
         return (SteinPowers if isinstance(self.form, Stein) else Powers)(widths[0])
 
     @property
@@ -256,19 +261,29 @@ def _design(problem: Problem, options: TestOptions, hybrid: bool) -> Design:
     if _resampling(problem, options, plain) not in rule.resampling:
         return plain
     if test == "hsic":
-        return plain if options.order == "independent" else Hybrid(plain.landmarks)
+        return Hybrid(plain.landmarks)
     # Reading sets the pace, and wide rows gain little from more landmarks.
     return Hybrid(64 if problem.sources[0].width <= MOST_PAIRED else 32)
 
 
 def lay_out_test(problem: Problem, options: TestOptions, seed: int, hybrid: bool = True) -> Layout:
     """Without ``hybrid``, "auto" is always the Nystrom design."""
-    design, labels = _design(problem, options, hybrid), problem.inputs.groups
+    design = _design(problem, options, hybrid)
+    known = problem.inputs.groups is not None or options.order == "independent"
+    layout = _lay_out(problem, options, seed, design, units_known=known)
+    if isinstance(design, Hybrid) and isinstance(layout.form, Halves):
+        return replace(layout, bolder=_lay_out(problem, options, seed, design, units_known=True))
+    return layout
+
+
+def _lay_out(
+    problem: Problem, options: TestOptions, seed: int, design: Design, *, units_known: bool
+) -> Layout:
+    labels = problem.inputs.groups
     resampling = _resampling(problem, options, design)
     if problem.discrepancy == "hsic":
         # Plain products have more power, but are safe only where the independent units are known.
-        known = labels is not None or options.order == "independent"
-        second_order = not (known and isinstance(design, Nystrom | Fourier))
+        second_order = not (units_known and isinstance(design, FeatureDesign))
         design = (
             Fourier(64, whiten=design.whiten)
             if isinstance(design, Fourier) and design.features == Fourier.features

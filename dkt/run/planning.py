@@ -60,7 +60,9 @@ def _summary_bytes(layout: Layout) -> int:
     kernels = [choice.most_kernels for choice in layout.choices]
     groups, design = sum(grouping.n_groups for grouping in layout.groupings), layout.design
     if isinstance(design, FeatureDesign):
-        columns = layout.columns([source.width for source in layout.problem.sources], range(4))
+        columns = layout.columns(
+            [source.width for source in layout.problem.sources], [(0, 0), (0, 1)]
+        )
         features = int(np.prod([count * design.per_kernel for count in kernels]))
         return 8 * groups * (features + (columns.size if columns else 0))
     groups = design.n_groups if isinstance(design, LocalDesign) else groups

@@ -15,6 +15,7 @@ from dkt.designs.quadratic import Cross
 from dkt.discrepancies.core import Core, Fitted, KernelCore
 from dkt.discrepancies.hsic import JointRows
 from dkt.errors import InputError
+from dkt.inference.pilot_order import look_independent
 from dkt.kernels.bandwidths import ladder
 from dkt.kernels.catalogue import FAMILIES, Kernel
 from dkt.kernels.distances import Floats
@@ -73,6 +74,8 @@ class Study:
         pooled = problem.discrepancy == "mmd"
         strips = choose_strips(problem.sources, rng, pooled=pooled, whole=layout.permutes_rows)
         pilot = fetch(problem.sources, strips, layout.form.screens, run)
+        if layout.bolder and look_independent(pilot):
+            layout = layout.bolder
         if layout.resampling == "parametric" and isinstance(design, FeatureDesign):
             # Landmarks taken from the sample would set it apart from the model's own samples.
             source = drawn(problem, len(pilot[0]), rng)
@@ -88,7 +91,7 @@ class Study:
             maps = [_order_map(space) for space in fitted.spaces]
         key = int(rng.integers(2**61))
         widths = [space.width for space in fitted.spaces]
-        columns = layout.columns(widths, [at for at, _ in fitted.series])
+        columns = layout.columns(widths, fitted.series)
         tools = Tools(fitted.encoder, fitted.core, tuple(maps), fitted.series, key, columns)
         return cls(layout, fitted, tools, pilot, strips)
 

@@ -192,6 +192,7 @@ def run_test(problem: Problem, options: TestOptions, run: Executor = execute) ->
     kept = choose_share(problem, size, effect_rng, ordered=ordered, paired=paired)
     with serial_blas():
         study = Study.begin(layout, rng, run)
+        layout = study.layout
         reading = (HybridReading if isinstance(layout.design, Hybrid) else Reading)(study)
         summary, runs = None, None
         procedure = procedure_for(
