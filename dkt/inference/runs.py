@@ -63,7 +63,7 @@ class Runs:
     """Inner products of single features that seem to depend on the order of the rows."""
 
     def with_grams(self, grams: ArrayLike, noise: ArrayLike) -> "Runs":
-        gram = np.concatenate([self.gram, grams])
+        gram = np.concatenate([self.gram, np.reshape(grams, (-1, *self.gram.shape[1:]))])
         return replace(self, gram=gram, noise=np.append(self.noise, noise))
 
     def gram_of(self, view: int) -> Floats:

@@ -116,8 +116,19 @@ class HybridReading(Reading):
     @cached_property
     def _column_views(self) -> dict[View, float]:
         blocks = self._columns.blocks(np.zeros((1, self._columns.size)))
-        views = _COLUMN_VIEWS[self._test].items()
-        return {view: weight for view, weight in views if any(blocks[i].size for i in view.blocks)}
+        return {
+            view: weight
+            for view, weight in _COLUMN_VIEWS[self._test].items()
+            if any(blocks[i].size for i in view.blocks) and self._unbiased(view, blocks[0].size)
+        }
+
+    def _unbiased(self, view: View, places: int) -> bool:
+        """Centres and scales come from the rows, which puts a model's features off zero by about
+        one over their number. Over enough columns that would add up to a false alarm."""
+        if self._test != "ksd":
+            return True
+        columns_to_a_row = self.study.fitted.spaces[0].width / self.layout.problem.sizes[0]
+        return columns_to_a_row < (0.04 if view.kind == "common" else 0.15 * np.sqrt(places))
 
     @cached_property
     def _close(self) -> Space:
@@ -128,14 +139,14 @@ class HybridReading(Reading):
 
     def listed_kernels(self) -> list[tuple[Kernel, ...]]:
         close = zip(self._close.reported_kernels(), strict=True) if self._test == "ksd" else ()
-        columns = (Kernel(COLUMNS, REACH),) * len(self.study.fitted.spaces)
-        return [*super().listed_kernels(), *close, columns]
+        columns = [(Kernel(COLUMNS, REACH),) * len(self.study.fitted.spaces)]
+        return [*super().listed_kernels(), *close, *(columns if self._column_views else ())]
 
     @property
     def kernels(self) -> NDArray[np.int64]:
-        first, last = len(super().listed_kernels()), len(self.listed_kernels()) - 1
-        further = [*range(first, last), *[last] * len(self._column_views)]
-        return np.append(super().kernels, further)
+        further = np.arange(len(super().listed_kernels()), len(self.listed_kernels()))
+        repeats = further[-1:].repeat(max(len(self._column_views) - 1, 0))
+        return np.concatenate([super().kernels, further, repeats])
 
     @property
     def weights(self) -> Floats:
