@@ -28,6 +28,8 @@ class Geometry(NamedTuple):
     pilot: Floats
     steady: NDArray[np.int64] | None = None
     """The views that are little whitened, if not the first of each kernel."""
+    spiky: NDArray[np.bool_] | None = None
+    """For each view, whether it looks for clumps."""
 
     @classmethod
     def fit(cls, features: FeatureMap, sample: Floats, ridges: Sequence[Any]) -> "Geometry":
@@ -48,6 +50,10 @@ class Geometry(NamedTuple):
     def pilot_grams(self, views: NDArray[np.int64] | None = None) -> Floats:
         whitening = self.whitening if views is None else self.whitening.only(views)
         return inner_products(whitening(self.pilot))
+
+    def spiky_views(self) -> Any:
+        """Among the steady ones."""
+        return np.False_ if self.spiky is None else self.spiky[self.steady_views()]
 
     def steady_views(self) -> NDArray[np.int64]:
         """Up to four little whitened views, across the collection."""
@@ -81,7 +87,9 @@ def feature_runs(
     noise += 1e-14 * diagonals(gram).sum(axis=1) / counts.sum() ** 2
     steady = geometry.steady_views()
     spread = _lazy_spread(functools.partial(geometry.pilot_grams, steady), sizes)
-    return Runs(gram, counts, sizes, noise, spread, labels, steady=steady)
+    return Runs(
+        gram, counts, sizes, noise, spread, labels, steady=steady, spiky=geometry.spiky_views()
+    )
 
 
 def sample_means(summary: GroupSums, runs: Runs) -> Floats:
@@ -172,10 +180,12 @@ def product_runs(
         a, b = _between_means(x, on_x, counts), _between_means(y, on_y, counts)
         mending, between = centring_repairs(a, b, counts, rng)
         gram, surrogate = gram + mending, surrogate + between
-    steady = None
+    steady, spiky = None, np.logical_or.outer(x.spiky_views(), y.spiky_views()).ravel()
     if x.steady is not None and y.steady is not None:
         steady = np.add.outer(x.steady * len(y.whitening.kernels), y.steady).ravel()
-    return Runs(gram, counts, (len(counts),), noise, spread, surrogate=surrogate, steady=steady)
+    return Runs(
+        gram, counts, (len(counts),), noise, spread, surrogate=surrogate, steady=steady, spiky=spiky
+    )
 
 
 def _between_means(side: Geometry, sums: Floats, counts: Floats) -> Floats:

@@ -247,6 +247,7 @@ def _far_stretches(runs: Runs, series: list[Series], order: Order) -> list[Stret
         excess = squared / _stretch_sizes(counts)[a, b] - bound
         if (excess > 0).any():
             far = (excess > 0) & (squared > _ROWS_OUT**2 * runs.row_spread().largest)
+            far &= ~runs.spiky
             views = np.flatnonzero(far).tolist()
             if (
                 len(series) == 2

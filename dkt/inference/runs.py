@@ -6,7 +6,7 @@ is one geometry for the points: a kernel, and for whitened features a ridge as w
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -54,6 +54,8 @@ class Runs:
     """The root mean square of the core between rows, where the pass measured it."""
     steady: NDArray[np.int64] | None = None
     """The few views that ``row_spread`` describes, if not all."""
+    spiky: Any = np.False_
+    """Which of those look for clumps, so that a few rows can make a stretch stand out."""
     peaks: tuple[Floats, ...] = ()
     """Further views, each as groups x features whose variance in a single row is 1."""
     skewed: bool = False
@@ -132,6 +134,9 @@ def merge(gram: Floats, starts: NDArray[np.int64]) -> Floats:
     """Inner products after adding up the groups from each start to the next."""
     if len(starts) == gram.shape[-1]:
         return gram
+    if np.array_equal(starts, np.arange(0, gram.shape[-1] - 1, 2)) and gram.shape[-1] % 2 == 0:
+        rows = gram[..., ::2, :] + gram[..., 1::2, :]  # the usual case, and much the quicker
+        return rows[..., ::2] + rows[..., 1::2]
     member = np.searchsorted(starts, np.arange(gram.shape[-1]), side="right") - 1
     adder = (member == np.arange(len(starts))[:, None]).astype(gram.dtype)
     return adder @ gram @ adder.T

@@ -26,7 +26,7 @@ from dkt.inference.column_views import (
     with_views,
 )
 from dkt.inference.evidence import Geometry, centring_repairs, sample_means
-from dkt.inference.runs import Runs, diagonals, inner_products
+from dkt.inference.runs import Runs, diagonals, inner_products, run_starts
 from dkt.inference.witness import Witness, column_witness
 from dkt.kernels.catalogue import COLUMNS, Kernel
 from dkt.kernels.distances import Floats
@@ -72,18 +72,13 @@ def _along(knots: Any, count: int) -> Floats:
     return np.interp(np.linspace(0, 1, count), np.linspace(0, 1, len(knots)), knots)
 
 
-def _whitened(
-    features: FeatureMap, space: Space, ridges: Sequence[Sequence[float]], *, narrowest: bool
-) -> Geometry:
+def _whitened(features: FeatureMap, space: Space, ridges: Sequence[Sequence[float]]) -> Geometry:
     """Wide kernels are smooth, and need whitening to see more than the mean. The narrowest is
-    left alone, since it is there for clumps, and whitening would flatten them.
-
-    Unless ``narrowest``, the order check passes over that one, in which heavy tails can look like
-    a stretch that stands out.
-    """
+    left alone, since it is there for clumps, and whitening would flatten them."""
     geometry = Geometry.fit(features, space.sample, ridges)
     each = np.concatenate(ridges[: len(space.kernels)])
-    return geometry._replace(steady=np.flatnonzero((each >= _STEADY) & ((each < 1) | narrowest)))
+    steady = np.flatnonzero(each >= _STEADY)
+    return geometry._replace(steady=steady[run_starts(len(steady), 4)], spiky=each > 1)
 
 
 class HybridReading(Reading):
@@ -110,8 +105,7 @@ class HybridReading(Reading):
         ridges: Any = _PRODUCT_RIDGES
         if self._test == "mmd":
             ridges = np.exp(_along(np.log(_RIDGES), len(fitted.kernels())))[:, None].tolist()
-        sides = zip(maps, fitted.spaces, strict=True)
-        return [_whitened(*side, ridges, narrowest=self._test == "hsic") for side in sides]
+        return [_whitened(*side, ridges) for side in zip(maps, fitted.spaces, strict=True)]
 
     @cached_property
     def _column_views(self) -> dict[View, float]:
