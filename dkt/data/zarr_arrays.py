@@ -24,6 +24,8 @@ from dkt.data.stored import BLOCK_BYTES, Box, Stored, extents, narrowed, slab_bo
 from dkt.data.zarr_chunks import Chunks, Index
 from dkt.errors import InputError
 
+_READ_BYTES = 1 << 20  # each read hands over the GIL, which costs as much as copying 100 kB
+
 
 class ZarrArray(Stored):
     def __init__(self, name: str, array: Any, secrets: Secrets) -> None:
@@ -201,7 +203,7 @@ class _Decoder:
         self._stream: Any = file
         if self._zstd is not None:
             self._stream = self._zstd.stream_reader(
-                file, read_size=1 << 18, read_across_frames=True, closefd=False
+                file, read_size=_READ_BYTES, read_across_frames=True, closefd=False
             )
         elif self._codec == "gzip":
             self._stream = gzip.GzipFile(fileobj=file)

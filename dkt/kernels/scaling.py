@@ -49,20 +49,24 @@ def fixed_scaling(centre: Floats, factor: Floats, limit: float = _FAR) -> Scalin
 
 def _location_and_spread(rows: Floats) -> tuple[Floats, Floats]:
     """Each column's median, and its standard deviation with the wildest values pulled in."""
-    ordered = np.array(rows.T, np.float64, order="C")
+    ordered = np.array(rows.T, np.result_type(rows, np.float32), order="C")
     ordered.sort()  # gaps go last
-    last = np.maximum((ordered == ordered).sum(axis=1, keepdims=True) - 1, 0)
+    gappy = np.flatnonzero(np.isnan(ordered[:, -1]))
+    last = np.full((len(ordered), 1), len(rows) - 1)
+    last[gappy] = np.maximum(last[gappy] - np.isnan(ordered[gappy]).sum(axis=1, keepdims=True), 0)
     trim = np.minimum(1 + last // 50, last // 2)
     low, centre, high = (
-        np.nan_to_num(np.take_along_axis(ordered, at, 1)) for at in (trim, last // 2, last - trim)
+        np.nan_to_num(np.take_along_axis(ordered, at, 1).astype(np.float64))
+        for at in (trim, last // 2, last - trim)
     )
-    ordered -= centre
-    np.nan_to_num(ordered, copy=False)
+    ordered = ordered - centre
+    ordered[gappy] = np.nan_to_num(ordered[gappy])
     reach = np.where(high > low, 3 * (high - low), np.inf)
     np.clip(ordered, -reach, reach, out=ordered)
     size = np.maximum(ordered.max(axis=1), -ordered.min(axis=1))
     ordered /= np.where(size > 0, size, 1)[:, None]
-    return centre[:, 0], ordered.std(axis=1) * size * np.sqrt(len(rows) / (last[:, 0] + 1))
+    ordered -= ordered.mean(axis=1, keepdims=True)
+    return centre[:, 0], size * np.sqrt(np.einsum("ij,ij->i", ordered, ordered) / (last[:, 0] + 1))
 
 
 def fit_scaling(rows: Floats, weights: Floats, *, standardize: bool, linear: bool) -> Scaling:
@@ -72,7 +76,7 @@ def fit_scaling(rows: Floats, weights: Floats, *, standardize: bool, linear: boo
     get one factor, a power of two that only keeps the numbers in float32's range. A ``linear``
     scaling is one that a model can be carried through.
     """
-    step = max(1, 2**20 // len(rows))  # bounds the float64 copies
+    step = max(1, 2**16 // len(rows))  # the float64 copies stay in cache
     parts = [_location_and_spread(rows[:, j : j + step]) for j in range(0, rows.shape[1], step)]
     centre, spread = (np.concatenate(part) for part in zip(*parts, strict=True))
     constant = spread < 1 / LARGEST

@@ -1,6 +1,7 @@
 """Measure the effect size: the complete design on a share of the rows, under the stated kernel."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from dkt.run.study import Study
 from dkt.summaries.sums import PairSums
 
 _RUNS = 128  # in all
+_WORTH_THREADS = 1e9
 
 
 class Encoded(NamedTuple):
@@ -87,6 +89,27 @@ _ENCODINGS: dict[str, Callable[[Study, Sequence[Floats], Sequence[Space]], Encod
 }
 
 
+def _every_pair(core: Core, rows: Grouped, count: int) -> Totals:
+    """Nothing else is running by now, so a large share is cut into four parts for threads."""
+
+    def part(a: slice, b: slice) -> Totals:
+        totals = Totals.zeros(core, count, count)
+        first, second = (Grouped(rows.items[some], rows.groups[some]) for some in (a, b))
+        if a == b:
+            add_blocks(core, first, len(first.items), totals)
+        else:
+            add_rectangle(core, first, second, totals)
+        return totals
+
+    size, width = rows.items.shape
+    if size**2 * (width + 64) < _WORTH_THREADS:
+        return part(slice(size), slice(size))
+    low, high = slice(size // 2), slice(size // 2, size)
+    firsts = low, high, slice(size // 4), slice(size // 4, size // 2)
+    with ThreadPoolExecutor(4) as pool:
+        return Totals(*map(sum, zip(*pool.map(part, firsts, (low, *[high] * 3)), strict=True)))
+
+
 def _runs(
     encoded: Encoded, codes: Sequence[Floats], slots: Sequence[int], labelled: bool
 ) -> tuple[Runs, float]:
@@ -94,8 +117,8 @@ def _runs(
     core, items, factor = encoded
     firsts, count = np.cumsum([0, *slots]), sum(slots)
     groups = np.concatenate([own + first for own, first in zip(codes, firsts, strict=False)])
-    order, totals = np.argsort(groups, kind="stable"), Totals.zeros(core, count, count)
-    add_blocks(core, Grouped(items[order], groups[order].astype(np.int64)), len(items), totals)
+    order = np.argsort(groups, kind="stable")
+    totals = _every_pair(core, Grouped(items[order], groups[order].astype(np.int64)), count)
     totals.between[0] *= factor
     totals.own[0] *= factor
     blocks, own = {(0, 0, count, count): totals.between}, {(0, count): totals.own}

@@ -262,8 +262,9 @@ def _design(problem: Problem, options: TestOptions, hybrid: bool) -> Design:
         return plain
     if test == "hsic":
         return Hybrid(plain.landmarks)
-    # Reading sets the pace, and wide rows gain little from more landmarks.
-    return Hybrid(64 if problem.sources[0].width <= MOST_PAIRED else 32)
+    # Landmarks can tile a few columns. Wider rows gain little from more, and pay more for each.
+    width = problem.sources[0].width
+    return Hybrid(32 if width > MOST_PAIRED else 48 if width > 4 and test == "mmd" else 64)
 
 
 def lay_out_test(problem: Problem, options: TestOptions, seed: int, hybrid: bool = True) -> Layout:

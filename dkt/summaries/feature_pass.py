@@ -25,9 +25,10 @@ class FeaturePass(Pass):
 
     @property
     def items_held(self) -> int:
-        # Scattered groups need many items in a batch to fill their tiles; runs do best in cache.
+        # Scattered groups need many items in a batch to fill their tiles. Runs need enough that
+        # threads seldom wait for the GIL.
         scattered = self.groupings[0].scattered
-        tiles = min(self.items_in(8 if scattered else 1) // TILE_ROWS, 512)
+        tiles = min(self.items_in(8 if scattered else 4) // TILE_ROWS, 512)
         return TILE_ROWS << max(tiles, 1).bit_length() - 1
 
     def jobs(self, divide: Divider) -> list[Job]:
