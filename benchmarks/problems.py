@@ -1,6 +1,7 @@
-"""A suite of differences for each test, in two halves with one problem of each kind.
+"""A suite of differences for each test, with two problems of each kind to tune on and one
+held out.
 
-The defaults are chosen on the "tuning" half alone. A problem takes a Generator and a row count, and
+The defaults are chosen on the "tuning" part alone; one that is tuned on must move there. A problem takes a Generator and a row count, and
 returns the test's two inputs. Columns have about unit spread, since the papers' tests do not scale
 them, and each difference is sized so that those tests need one or two thousand rows.
 """
@@ -38,6 +39,22 @@ def student(rng, n, d, freedom, together=False):
     """Unit variance. If ``together``, a row's columns share one random scale."""
     scales = rng.chisquare(freedom, (n, 1 if together else d)) / (freedom - 2)
     return normal(rng, n, d) / np.sqrt(scales, dtype=np.float32)
+
+
+def laplace(rng, n, d):
+    return rng.laplace(scale=np.sqrt(0.5), size=(n, d)).astype(np.float32)
+
+
+def skewed(rng, n, d=1000, by=0.0):
+    rows = rng.standard_exponential((n, d), np.float32)
+    rows[:, 0] += by
+    return rows
+
+
+def partly_shifted(rng, n, d, share, by):
+    rows = normal(rng, n, d)
+    rows[rng.random(n) < share, 0] += by
+    return rows
 
 
 def clumped(rng, n, d, share, clumps=1, width=0.05):
@@ -108,8 +125,6 @@ MMD = {
         "one of 1,000 columns: mean": versus_normal(shifted, 1000, columns=1, by=0.5),
         "images: bags thinned": versus(images, images, thinned=[8], keep=0.3),
         "categories: 1 of 12 grows": reshared(np.ones(12), 1 + 0.9 * (_LEVELS[:12] == 1), 3),
-    },
-    "held out": {
         "mean: 10 of 40 columns": versus_normal(shifted, 40, columns=10, by=0.08),
         "scale: all of 5 columns": versus_normal(scaled, 5, columns=5, by=1.06),
         "correlation: a chain of 10 columns": versus_normal(chained, 10, links=9, by=0.17),
@@ -119,6 +134,19 @@ MMD = {
         "one of 1,000 columns: scale": versus_normal(scaled, 1000, columns=1, by=2.0),
         "images: two classes thinned": versus(images, images, thinned=[2, 7], keep=0.55),
         "categories: the rare 20 of 30 grow": reshared(1 / _LEVELS, 1 + 0.7 * (_LEVELS > 10), 2),
+    },
+    "held out": {
+        "mean: 5 of 20 columns, up and down": versus_normal(
+            shifted, 20, columns=5, by=0.105 * np.float32([1, -1, 1, -1, 1])
+        ),
+        "scale: 4 of 8 columns": versus_normal(scaled, 8, columns=4, by=1.11),
+        "correlation: 3 links in 20 columns": versus_normal(chained, 20, links=3, by=0.42),
+        "tails: Laplace, 6 columns": versus_normal(laplace, 6),
+        "rare clump: 30 columns": versus_normal(clumped, 30, share=0.012, width=0.2),
+        "fine structure: ripples, 3 columns": versus_normal(rippled, 3, frequency=3, by=0.36),
+        "one of 1,000 skewed columns: mean": versus(skewed, skewed, by=0.55),
+        "images: dresses and sandals thinned": versus(images, images, thinned=[3, 5], keep=0.33),
+        "categories: 3 of 25 shrink": reshared(np.ones(25), 1 - 0.65 * (_LEVELS[:25] <= 3), 4),
     },
 }
 
@@ -198,8 +226,6 @@ HSIC = {
         "one of 1,000 columns: mean": linked(1000, 1, _added(lambda x: 0.6 * x)),
         "images: noisy labels": partial(labelled_images, right=0.12),
         "categories: 8 and 8": partial(linked_categories, levels=8, others=8, copied=0.08),
-    },
-    "held out": {
         "mean: all of 8 columns": linked(8, 8, _added(lambda x: 0.09 * x, 8)),
         "scale: all of 4 columns": linked(2, 4, _spread(0.09, 4)),
         "correlation: a product of 2 of 5 columns": linked(5, 2, _twisted(0.6)),
@@ -209,6 +235,17 @@ HSIC = {
         "one of 1,000 columns: two targets": linked(1000, 2, _added(lambda x: 0.9 * x)),
         "images: noisy odd or even": partial(labelled_images, right=0.2, classes=2),
         "categories: 20 and 4": partial(linked_categories, levels=20, others=4, copied=0.11),
+    },
+    "held out": {
+        "mean: 3 of 12 columns": linked(12, 6, _added(lambda x: 0.17 * x, 3)),
+        "scale: 2 of 5 columns": linked(4, 5, _spread(0.2, 2)),
+        "correlation: a product of 2 of 4 columns": linked(4, 3, _twisted(0.45)),
+        "tails: a shared scale, 3 and 5 columns": linked(3, 5, _shared_scale(8)),
+        "rare clump: 12 columns": linked(12, 6, _shared_clump(0.009, 0.15)),
+        "fine structure: steps": linked(1, 2, _added(lambda x: 0.27 * np.sign(np.sin(3 * x)))),
+        "one of 1,000 columns: a curve": linked(1000, 1, _added(lambda x: np.tanh(2 * x))),
+        "images: five noisy labels": partial(labelled_images, right=0.17, classes=5),
+        "categories: 12 and 6": partial(linked_categories, levels=12, others=6, copied=0.12),
     },
 }
 
@@ -240,8 +277,6 @@ KSD = {
         "fine structure: ripples, 1 column": against_normal(rippled, 1, frequency=6, by=0.22),
         "one of 1,000 columns: mean": against_normal(shifted, 1000, columns=1, by=0.35),
         "shares of two modes: 2 columns": partial(two_modes, d=2, apart=1.5, share=0.6),
-    },
-    "held out": {
         "mean: 10 of 40 columns": against_normal(shifted, 40, columns=10, by=0.055),
         "scale: all of 5 columns": against_normal(scaled, 5, columns=5, by=1.05),
         "correlation: a chain of 10 columns": against_normal(chained, 10, links=9, by=0.11),
@@ -250,5 +285,19 @@ KSD = {
         "fine structure: ripples, 2 columns": against_normal(rippled, 2, frequency=5, by=0.22),
         "one of 1,000 columns: scale": against_normal(scaled, 1000, columns=1, by=4.5),
         "shares of two modes: 6 columns": partial(two_modes, d=6, apart=1.2, share=0.59),
+    },
+    "held out": {
+        "mean: 5 of 20 columns, up and down": against_normal(
+            shifted, 20, columns=5, by=0.07 * np.float32([1, -1, 1, -1, 1])
+        ),
+        "scale: 4 of 8 columns": against_normal(scaled, 8, columns=4, by=1.1),
+        "correlation: 3 links in 20 columns": against_normal(chained, 20, links=3, by=0.28),
+        "tails: Laplace, 6 columns": against_normal(laplace, 6),
+        "rare clump: 30 columns": against_normal(clumped, 30, share=0.009, width=0.2),
+        "fine structure: ripples, 3 columns": against_normal(rippled, 3, frequency=3, by=0.25),
+        "one of 1,000 columns: a second mode": against_normal(
+            partly_shifted, 1000, share=0.1, by=3
+        ),
+        "shares of two modes: 4 columns": partial(two_modes, d=4, apart=1.0, share=0.585),
     },
 }

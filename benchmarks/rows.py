@@ -1,6 +1,6 @@
 """The rows that the default tests need for power 0.8 at level 0.05, beside the papers' tests.
 
-python -m benchmarks.rows mmd | hsic | ksd [--half "held out" | tuning] [--trials N] [--landmarks N]
+python -m benchmarks.rows mmd | hsic | ksd [--part "held out" | tuning] [--trials N]
 """
 
 import argparse
@@ -40,13 +40,12 @@ def peer_of(name):
     return partial(SUITES[name][2], order="independent", n_resamples=500)
 
 
-def main(name, half, trials, landmarks):
+def main(name, part, trials):
     suite, default, peer = SUITES[name]
-    test = partial(default, design=dkt.Nystrom(landmarks)) if landmarks else default
     header("Difference", f"`{peer.__name__}`", "Default", "Ratio")
     ratios = []
-    for label, problem in suite[half].items():
-        theirs, ours = (rows_needed(t, problem, trials) for t in (peer_of(name), test))
+    for label, problem in suite[part].items():
+        theirs, ours = (rows_needed(t, problem, trials) for t in (peer_of(name), default))
         ratios.append(ours / theirs)
         row(label, f"{theirs:,.0f}", f"{ours:,.0f}", f"{ratios[-1]:.2f}")
     row("**geometric mean**", "", "", f"**{np.exp(np.log(ratios).mean()):.2f}**")
@@ -55,8 +54,7 @@ def main(name, half, trials, landmarks):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("test", choices=SUITES)
-    parser.add_argument("--half", choices=("held out", "tuning"), default="held out")
+    parser.add_argument("--part", choices=("held out", "tuning"), default="held out")
     parser.add_argument("--trials", type=int, default=200)
-    parser.add_argument("--landmarks", type=int, help="in place of the default's own number")
     args = parser.parse_args()
-    main(args.test, args.half, args.trials, args.landmarks)
+    main(args.test, args.part, args.trials)

@@ -1,6 +1,6 @@
 """Read the summary of a `Hybrid` design: which views it has, and what each of them weighs.
 
-The ridges and weights were chosen on the tuning half of benchmarks/problems.py.
+The ridges and weights were chosen on the tuning part of benchmarks/problems.py.
 """
 
 from collections.abc import Sequence
