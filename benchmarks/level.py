@@ -56,7 +56,7 @@ def mmd(trials, only):
     }
     words = [word for word in only if word not in DESIGNS]
     designs = [word for word in only if word in DESIGNS] or [
-        "nystrom",
+        "hybrid",
         "block",
         "random",
         "complete",
@@ -91,7 +91,12 @@ def null_problems(discrepancy, n=1024):
 
 def small_design(discrepancy, design):
     """The default of each design, with fewer features or pairs where that only saves time."""
-    smaller = {"nystrom": "auto", "fourier": dkt.Fourier(32), "diagonal": dkt.Diagonal(32)}
+    smaller = {
+        "nystrom": dkt.Nystrom({"mmd": 128, "hsic": 32}.get(discrepancy, 64)),
+        "fourier": dkt.Fourier(32),
+        "diagonal": dkt.Diagonal(32),
+    }
+    smaller["hybrid"] = dkt.Hybrid(32 if discrepancy == "hsic" else 64)
     return dkt.Thinned(8) if design == "thinned" else smaller.get(design, design)
 
 

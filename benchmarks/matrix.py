@@ -30,6 +30,8 @@ from benchmarks.common import header, machine, median_times, row
 from dkt.run.rules import RULES
 
 TESTS = {"mmd": dkt.mmd_test, "hsic": dkt.hsic_test, "ksd": dkt.ksd_test}
+# pip leaves bytecode behind it. Without that, imports take three times as long.
+_ENVIRONMENT = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
 WIDTHS = (1, 8, 64, 784, 12_288, 116_412)
 
 
@@ -139,9 +141,9 @@ def _dataset(path):
     return xr.open_zarr(store, consolidated=False)
 
 
-def _command(*arguments, **environment):
+def _command(*arguments):
     command = [sys.executable, "-m", "dkt", *arguments]
-    done = subprocess.run(command, capture_output=True, env=os.environ | environment, check=False)
+    done = subprocess.run(command, capture_output=True, env=_ENVIRONMENT, check=False)
     if done.returncode not in (0, 1, 3):
         raise RuntimeError(done.stderr.decode())
 
@@ -209,7 +211,7 @@ def cold(stores):
 
     def first_test(cache):
         start = time.perf_counter()
-        environment = os.environ | {"NUMBA_CACHE_DIR": cache}
+        environment = _ENVIRONMENT | {"NUMBA_CACHE_DIR": cache}
         subprocess.run([sys.executable, "-c", script, *paths], env=environment, check=True)
         return time.perf_counter() - start
 

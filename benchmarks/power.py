@@ -1,6 +1,6 @@
 """Power and verdicts at level 0.05, by simulation.
 
-python -m benchmarks.power subtle | ordered | published | at_scale [--trials N]
+python -m benchmarks.power subtle | ordered | published | presets | at_scale [--trials N]
 """
 
 import argparse
@@ -20,20 +20,36 @@ from benchmarks.cases import (
 from benchmarks.common import header, row
 
 # Rejection rates from the result files of Biggs, Schrab and Gretton, "MMD-FUSE" (NeurIPS 2023),
-# at 200 trials each: MMD-FUSE, MMDAgg and MMDAggInc.
+# at 200 trials each: MMD-FUSE, MMDAgg, MMDAggInc, and the best of all ten tests there.
 PUBLISHED = {
     "Mixture, s=1.3": (
         lambda n: mixture(n, 1.3),
-        {500: (0.18, 0.19, 0.165), 1000: (0.38, 0.385, 0.205), 2000: (0.765, 0.785, 0.37)},
+        {
+            500: (0.18, 0.19, 0.165, 0.22),
+            1000: (0.38, 0.385, 0.205, 0.42),
+            1500: (0.635, 0.665, 0.33, 0.665),
+            2000: (0.765, 0.785, 0.37, 0.81),
+            2500: (0.88, 0.89, 0.36, 0.89),
+            3000: (0.97, 0.99, 0.485, 0.99),
+        },
     ),
     "Perturbed uniform, d=1, a=0.2": (
         lambda n: perturbed(n, 1, 0.2),
-        {500: (0.215, 0.24, 0.205), 1000: (0.43, 0.47, 0.345), 2000: (0.79, 0.875, 0.495)},
+        {
+            500: (0.215, 0.24, 0.205, 0.24),
+            1000: (0.43, 0.47, 0.345, 0.47),
+            1500: (0.725, 0.785, 0.44, 0.785),
+            2000: (0.79, 0.875, 0.495, 0.875),
+            2500: (0.925, 0.965, 0.655, 0.965),
+            3000: (0.985, 0.99, 0.735, 0.99),
+        },
     ),
-    "Perturbed uniform, d=2, a=0.4": (lambda n: perturbed(n, 2, 0.4), {1000: (0.43, 0.335, 0.19)}),
+    "Perturbed uniform, d=2, a=0.4": (
+        lambda n: perturbed(n, 2, 0.4),
+        {1000: (0.43, 0.335, 0.19, 0.43)},
+    ),
 }
 PRESETS = (dkt.mmdfuse, dkt.mmdagg, dkt.mmdagginc)
-FIGURE = "docs/images/published-power.png"
 
 
 def power(test, problem, trials, **options):
@@ -55,27 +71,24 @@ def ordered(trials):
 
 
 def published(trials):
-    import matplotlib.pyplot as plt
+    header("Problem", "Rows a side", "Best published", "Default", "Default, half the rows")
+    for label, (problem, theirs) in PUBLISHED.items():
+        for n, rates in theirs.items():
+            sizes = (n, n // 2) if label.startswith("Mixture") else (n,)
+            ours = [f"{power(dkt.mmd_test, problem(size), trials):.2f}" for size in sizes]
+            row(label, f"{n:,}", f"{rates[-1]:.2f}", *[*ours, ""][:2])
 
-    tests = (*PRESETS, dkt.mmd_test)
-    header("Problem", "Rows a side", *(f"`{t.__name__}` (published)" for t in PRESETS), "Default")
-    figure, axes = plt.subplots(1, 3, figsize=(11, 3.4), sharey=True, layout="constrained")
-    for ax, (label, (problem, theirs)) in zip(axes, PUBLISHED.items(), strict=True):
-        ours = {n: [power(t, problem(n), trials, n_resamples=500) for t in tests] for n in theirs}
-        for n, rates in ours.items():
-            cells = (f"{a:.2f} ({b:.2f})" for a, b in zip(rates, theirs[n], strict=False))
-            row(label, f"{n:,}", *cells, f"{rates[-1]:.2f}")
-        for i, test in enumerate(tests):
-            rates, sizes = np.array([r[i] for r in ours.values()]), np.array(list(ours)) + 25 * i
-            error = 2 * np.sqrt(rates * (1 - rates) / trials)
-            ax.errorbar(sizes, rates, error, fmt="o-", color=f"C{i}", label=test.__name__)
-            if test in PRESETS:
-                ax.plot(sizes, [r[i] for r in theirs.values()], "x--", color=f"C{i}")
-        ax.set(title=label, xlabel="rows a side", xticks=[500, 1000, 2000], xlim=(350, 2200))
-    axes[0].set(ylabel="power at level 0.05", ylim=(0, 1.03))
-    axes[2].plot([], [], "x--", color="grey", label="published")
-    axes[2].legend(loc="upper right", frameon=False)
-    figure.savefig(FIGURE, dpi=110)
+
+def presets(trials):
+    header("Problem", "Rows a side", *(f"`{test.__name__}` (published)" for test in PRESETS))
+    for label, (problem, theirs) in PUBLISHED.items():
+        for n in sorted(theirs.keys() & {500, 1000, 2000}):
+            ours = [power(test, problem(n), trials, n_resamples=500) for test in PRESETS]
+            row(
+                label,
+                f"{n:,}",
+                *(f"{a:.2f} ({b:.2f})" for a, b in zip(ours, theirs[n], strict=False)),
+            )
 
 
 def _weak_dependence(rng, n=100_000):
@@ -98,7 +111,7 @@ def at_scale(trials):
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (subtle, ordered, published, at_scale)}
+    tables = {table.__name__: table for table in (subtle, ordered, published, presets, at_scale)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=tables)
     parser.add_argument("--trials", type=int, default=200)

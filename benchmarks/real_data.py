@@ -11,7 +11,6 @@ import argparse
 import gzip
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from importlib.util import find_spec
@@ -25,6 +24,8 @@ import zarr
 from numpy.typing import NDArray
 
 import dkt
+from benchmarks.cases import verdicts
+from benchmarks.common import header, row
 
 Bytes = NDArray[np.uint8]
 Test = Callable[..., Any]
@@ -64,14 +65,9 @@ def scenario(name: str) -> xr.Dataset:
     return xr.open_dataset(path)
 
 
-def print_row(*cells: Any) -> None:
-    print(f"| {' | '.join(map(str, cells))} |", flush=True)
-
-
 def print_header(title: str, *columns: str) -> None:
-    print(f"\n{title}\n")
-    print_row(*columns)
-    print(f"|{'---|' * len(columns)}")
+    print(f"\n{title}")
+    header(*columns)
 
 
 def print_verdicts(title: str, cases: Mapping[str, tuple[Any, Any]], test: Test) -> None:
@@ -81,17 +77,11 @@ def print_verdicts(title: str, cases: Mapping[str, tuple[Any, Any]], test: Test)
         result = test(*pair, rng=0)
         seconds = f"{time.perf_counter() - start:.1f}"
         rows = " and ".join(f"{n:,}" for n in np.atleast_1d(result.n_used))
-        print_row(name, rows, f"{result.pvalue:.4f}", result.verdict, seconds)
-
-
-def verdicts(draw: Draw, test: Test, trials: int) -> Counter[str]:
-    """Count the verdicts over seeded trials. Every test meets the same samples."""
-    samples = (draw(np.random.default_rng([1, trial])) for trial in range(trials))
-    return Counter(test(*pair, rng=trial).verdict for trial, pair in enumerate(samples))
+        row(name, rows, f"{result.pvalue:.4f}", result.verdict, seconds)
 
 
 def rates(draw: Draw, tests: Iterable[Test], trials: int) -> list[str]:
-    return [f"{verdicts(draw, test, trials)['difference'] / trials:.2f}" for test in tests]
+    return [f"{verdicts(test, draw, trials, 1)['difference']:.2f}" for test in tests]
 
 
 def stores(arguments: argparse.Namespace) -> None:
@@ -123,7 +113,7 @@ def classes(arguments: argparse.Namespace) -> None:
     for n in (200, 500):
         for removed in [(), (8,), (8, 6), (8, 6, 4)]:
             found = rates(partial(draw, n, removed), tests.values(), trials)
-            print_row(n, ", ".join(map(str, removed)) or "none", *found)
+            row(n, ", ".join(map(str, removed)) or "none", *found)
 
 
 def labels(arguments: argparse.Namespace) -> None:
@@ -140,7 +130,7 @@ def labels(arguments: argparse.Namespace) -> None:
     title = f"{n:,} Fashion-MNIST images against their labels: rejection rates in {trials} trials."
     print_header(title, "Labels shuffled", *tests)
     for share in (1, 0.9, 0.8, 0.7, 0.5):
-        print_row(f"{share:.0%}", *rates(partial(draw, share), tests.values(), trials))
+        row(f"{share:.0%}", *rates(partial(draw, share), tests.values(), trials))
 
 
 def flights(arguments: argparse.Namespace) -> None:
@@ -156,8 +146,8 @@ def flights(arguments: argparse.Namespace) -> None:
     kinds = ("difference", "inconclusive", "no difference")
     print_header(f"Random halves of January's days: {trials} trials.", "Options", *kinds)
     for name, options in {"default": {}, '`groups="day"`': {"groups": "day"}}.items():
-        counts = verdicts(draw, partial(test, **options), trials)
-        print_row(name, *(counts[kind] for kind in kinds))
+        shares = verdicts(test, draw, trials, 1, **options)
+        row(name, *(round(shares[kind] * trials) for kind in kinds))
 
 
 def climate(_: argparse.Namespace) -> None:

@@ -47,26 +47,38 @@ def fixed_scaling(centre: Floats, factor: Floats, limit: float = _FAR) -> Scalin
     )
 
 
+@compiled
+def _describe(columns: Floats, centres: Floats, spreads: Floats) -> None:
+    """Each sorted column's median, and its standard deviation with the wildest values pulled in.
+
+    Gaps come last, and count for nothing.
+    """
+    for j in range(len(columns)):
+        values, last = columns[j], columns.shape[1] - 1
+        while last >= 0 and np.isnan(values[last]):
+            last -= 1
+        if last < 0:
+            continue
+        trim, centre = min(1 + last // 50, last // 2), np.float64(values[last // 2])
+        span = np.float64(values[last - trim]) - values[trim]
+        size = max(centre - values[0], values[last] - centre)
+        size = min(size, 3 * span) if span > 0 else size
+        centres[j], unit = centre, 1 / max(size, 1 / LARGEST**2)
+        first = second = 0.0
+        for i in range(last + 1):
+            share = min(max((element(values, i) - centre) * unit, -1.0), 1.0)
+            first, second = first + share, second + share * share
+        spreads[j] = size * np.sqrt(max(second - first**2 / len(values), 0.0) / (last + 1))
+
+
 def _location_and_spread(rows: Floats) -> tuple[Floats, Floats]:
-    """Each column's median, and its standard deviation with the wildest values pulled in."""
-    ordered = np.array(rows.T, np.result_type(rows, np.float32), order="C")
-    ordered.sort()  # gaps go last
-    gappy = np.flatnonzero(np.isnan(ordered[:, -1]))
-    last = np.full((len(ordered), 1), len(rows) - 1)
-    last[gappy] = np.maximum(last[gappy] - np.isnan(ordered[gappy]).sum(axis=1, keepdims=True), 0)
-    trim = np.minimum(1 + last // 50, last // 2)
-    low, centre, high = (
-        np.nan_to_num(np.take_along_axis(ordered, at, 1).astype(np.float64))
-        for at in (trim, last // 2, last - trim)
-    )
-    ordered = ordered - centre
-    ordered[gappy] = np.nan_to_num(ordered[gappy])
-    reach = np.where(high > low, 3 * (high - low), np.inf)
-    np.clip(ordered, -reach, reach, out=ordered)
-    size = np.maximum(ordered.max(axis=1), -ordered.min(axis=1))
-    ordered /= np.where(size > 0, size, 1)[:, None]
-    ordered -= ordered.mean(axis=1, keepdims=True)
-    return centre[:, 0], size * np.sqrt(np.einsum("ij,ij->i", ordered, ordered) / (last[:, 0] + 1))
+    centres, spreads = np.zeros((2, rows.shape[1]))
+    step = max(LANES, 2**17 // len(rows))  # the copies stay in cache
+    for some in (slice(j, j + step) for j in range(0, rows.shape[1], step)):
+        columns = np.array(rows[:, some].T, np.result_type(rows, np.float32), order="C")
+        columns.sort()
+        _describe(columns, centres[some], spreads[some])
+    return centres, spreads
 
 
 def fit_scaling(rows: Floats, weights: Floats, *, standardize: bool, linear: bool) -> Scaling:
@@ -76,9 +88,7 @@ def fit_scaling(rows: Floats, weights: Floats, *, standardize: bool, linear: boo
     get one factor, a power of two that only keeps the numbers in float32's range. A ``linear``
     scaling is one that a model can be carried through.
     """
-    step = max(1, 2**16 // len(rows))  # the float64 copies stay in cache
-    parts = [_location_and_spread(rows[:, j : j + step]) for j in range(0, rows.shape[1], step)]
-    centre, spread = (np.concatenate(part) for part in zip(*parts, strict=True))
+    centre, spread = _location_and_spread(rows)
     constant = spread < 1 / LARGEST
     limit = np.full(len(centre), _FAR)
     if not standardize:
