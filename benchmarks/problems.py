@@ -1,9 +1,9 @@
-"""A suite of differences for each test, with two problems of each kind to tune on and one
-held out.
+"""A suite of differences for each test: two of each kind to tune on, and one held out.
 
-The defaults are chosen on the "tuning" part alone; one that is tuned on must move there. A problem takes a Generator and a row count, and
-returns the test's two inputs. Columns have about unit spread, since the papers' tests do not scale
-them, and each difference is sized so that those tests need one or two thousand rows.
+The defaults are chosen on the "tuning" part alone, and a problem that has swayed them moves there.
+A problem takes a Generator and a row count, and returns the test's two inputs. Columns have about
+unit spread, since the papers' tests do not scale them, and each difference is sized so that those
+tests need some hundreds or thousands of rows.
 """
 
 import functools

@@ -70,6 +70,12 @@ def _labelled(rng, n, changed):
     )
 
 
+def rejects(x, y, seed):
+    """Rows are tested under the design that a sketch has."""
+    options = {} if isinstance(x, dkt.Sketch) else {"design": dkt.Nystrom()}
+    return dkt.mmd_test(x, y, rng=seed, **options).reject
+
+
 def power(trials, rows=4000):
     cases = {
         "mean +0.11 in 1 of 16 columns": _shifted,
@@ -82,9 +88,7 @@ def power(trials, rows=4000):
         rng, found = np.random.default_rng(2), []
         for seed in range(trials):
             x, y = draw(rng, rows, False), draw(rng, rows, True)
-            found.append(
-                [dkt.mmd_test(s, y, rng=seed).reject for s in (x, dkt.sketch(x, rng=seed))]
-            )
+            found.append([rejects(s, y, seed) for s in (x, dkt.sketch(x, rng=seed))])
         error = np.diff(np.array(found, float)).std() / np.sqrt(trials)
         row(name, *(f"{value:.2f}" for value in (*np.mean(found, axis=0), error)))
 
@@ -111,7 +115,7 @@ def saved(trials):
                 (exact := dkt.sketch(x, rng=seed)).save(folder)
                 sides = (x, exact, dkt.load(folder))
             for y in (new(rng, n) for _ in range(4)):
-                found.append([dkt.mmd_test(s, y, rng=seed).reject for s in sides])
+                found.append([rejects(s, y, seed) for s in sides])
         row(name, f"{n:,}", *(f"{value:.2f}" for value in np.mean(found, axis=0)))
 
 

@@ -30,7 +30,7 @@ spec:
       automountServiceAccountToken: false
       containers:
         - name: client
-          image: &image registry.example.com/dkt:0.1.0
+          image: &image registry.example.com/dkt:0.2.0
           args: [dkt, mmd, "s3://bucket/x.zarr", "s3://bucket/y.zarr", --json,
                  --scheduler, "$(DASK_SCHEDULER_ADDRESS)"]
           envFrom: &storage

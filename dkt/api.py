@@ -83,7 +83,8 @@ def mmd_test(x: Any, y: Any, **options: Any) -> Result:
         samples may differ in size. ``y`` may instead be a model, such as `Gaussian`. Either
         or both may be a `Sketch`, or the local path of a saved one.
     design : "auto" or a design
-        Which pairs or features are used. "auto" is `Nystrom`.
+        Which pairs or features are used. "auto" is `Hybrid`, or `Nystrom` if you choose the
+        kernels or give ``groups``.
     kernel, bandwidth, standardize
         One or several kernels, each at every bandwidth. By default a ladder of Gaussian kernels,
         on columns scaled to unit spread.

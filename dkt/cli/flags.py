@@ -33,7 +33,8 @@ READING: Flags = {
 METHOD: Flags = {
     "design": _value(
         "NAME[:N]",
-        "auto, nystrom, fourier, block, random, diagonal, linear, cross, complete or thinned, "
+        "auto, hybrid, nystrom, fourier, block, random, diagonal, linear, cross, complete or "
+        "thinned, "
         "with its size if it has one, as in block:64",
     ),
     "kernel": _value("NAMES", "gaussian, laplace, imq, rq or matern_1.5_l2, with commas", sides),

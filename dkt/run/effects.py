@@ -107,7 +107,8 @@ def _every_pair(core: Core, rows: Grouped, count: int) -> Totals:
     low, high = slice(size // 2), slice(size // 2, size)
     firsts = low, high, slice(size // 4), slice(size // 4, size // 2)
     with ThreadPoolExecutor(4) as pool:
-        return Totals(*map(sum, zip(*pool.map(part, firsts, (low, *[high] * 3)), strict=True)))
+        parts = list(pool.map(part, firsts, (low, high, high, high)))
+    return Totals(*(np.sum(sums, axis=0) for sums in zip(*parts, strict=True)))
 
 
 def _runs(
