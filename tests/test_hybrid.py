@@ -162,11 +162,16 @@ def log_exponential(rng, n, d):
     return np.log(rng.standard_exponential((n, d)))
 
 
+def log_normal(rng, n):
+    return np.exp(normal(rng, n, 30))
+
+
 NULLS = {
     "one slow column": (dkt.mmd_test, two(one_slow_column, 1000)),
     "unequal and sparse": (dkt.mmd_test, two(sparse, 100, 5000, d=40, share=0.03)),
     "rare values that never coincide": (dkt.hsic_test, two(sparse, 1000, d=1, share=0.02)),
     "skewed scores": (dkt.ksd_test, against(log_exponential, 150, lambda z: 1 - np.exp(z), d=200)),
+    "heavy-tailed scores": (dkt.ksd_test, against(log_normal, 500, lambda x: -(1 + np.log(x)) / x)),
     "far more columns than rows": (dkt.ksd_test, against(normal, 40, standard_score, d=900)),
 }
 

@@ -1,4 +1,4 @@
-"""Judge from the pilot whether two variables' rows are plainly independent of each other."""
+"""Judge from the pilot whether either of two variables is like itself in the row before."""
 
 from collections.abc import Sequence
 

@@ -49,8 +49,8 @@ _COLUMN_VIEWS = {
         View((0,), "sum"): 2.4,
         View((1,), "sum"): 0.7,
         View((2, 3), "sum"): 0.4,
-        View((_PAIRS,), "sum"): 0.7,
-        View((0, _PAIRS), "peak"): 0.6,
+        View((_PAIRS,), "sum"): 0.8,
+        View((0,), "peak"): 0.5,
         View(_ALL, "common"): 1.3,
     },
 }
@@ -60,10 +60,12 @@ _CLUMP_WEIGHT = 1.5
 _RIDGES = (0.03, 0.002, 0.001, 0.1, 10.0)
 _PRODUCT_RIDGES = ([0.1, 0.003], [0.03], [10.0])
 _WEIGHTS = {"mmd": (1, 1, 1, 0.7, 0.3), "hsic": (2, 1.4, 1, 0.7), "ksd": (1.8, 1.8, 1.8, 0.8, 0.4)}
-_NARROW_WEIGHTS = (0.3, 1, 2, 0.3, 0.1)  # for two samples with one column
+_LINE_WEIGHTS = (0.6, 2, 0.6, 0.1, 0.05)  # for two samples with one column
+_NARROW_WEIGHTS = (0.3, 1, 2, 0.3, 0.1)  # and with a few
 _BROAD = 8  # columns, from which the other weights apply in full
 
 _STEADY = 0.02  # the least ridge at which the pilot shows how other rows vary
+_LIGHT_TAILS = 6.0  # kurtosis
 _CLOSE = 0.35  # in scaled units; or a quarter of the narrowest bandwidth, if that is more
 _CLOSE_WORK = 2e8  # pairs of rows times columns
 
@@ -113,16 +115,25 @@ class HybridReading(Reading):
         return {
             view: weight
             for view, weight in _COLUMN_VIEWS[self._test].items()
-            if any(blocks[i].size for i in view.blocks) and self._unbiased(view, blocks[0].size)
+            if any(blocks[i].size for i in view.blocks) and self._keeps_level(view, blocks[0].size)
         }
 
-    def _unbiased(self, view: View, places: int) -> bool:
-        """Centres and scales come from the rows, which puts a model's features off zero by about
-        one over their number. Over enough columns that would add up to a false alarm."""
+    def _keeps_level(self, view: View, places: int) -> bool:
+        """Signs are not exact for a model, and two things can defeat them.
+
+        Centres and scales come from the rows, which puts each feature off zero by about one over
+        their number; over enough columns that adds up. And where scores have heavy tails, some
+        column among many will lack its rare large values, and seem to be far off.
+        """
         if self._test != "ksd":
             return True
-        columns_to_a_row = self.study.fitted.spaces[0].width / self.layout.problem.sizes[0]
-        return columns_to_a_row < (0.04 if view.kind == "common" else 0.15 * np.sqrt(places))
+        width = self.study.fitted.spaces[0].width
+        if view.kind == "peak":
+            squares = np.square(self.study.fitted.sample[:, width + 1 : 2 * width + 1], dtype=float)
+            if (np.mean(squares**2, axis=0) > _LIGHT_TAILS * squares.mean(axis=0) ** 2).any():
+                return False
+        most = 0.04 if view.kind == "common" else 0.15 * np.sqrt(places)
+        return width < most * self.layout.problem.sizes[0]
 
     @cached_property
     def _close(self) -> Space:
@@ -152,7 +163,8 @@ class HybridReading(Reading):
             return np.concatenate([np.outer(*ladders).ravel()[:-1], [_CLUMP_WEIGHT], columns])
         # In one or two columns the middle of the ladder sees nearly all that there is to see.
         (ladder,), breadth = ladders, min(self.study.fitted.spaces[0].width / _BROAD, 1)
-        ladder = breadth * ladder + (1 - breadth) * _along(_NARROW_WEIGHTS, len(ladder))
+        narrow = _NARROW_WEIGHTS if breadth > 1 / _BROAD else _LINE_WEIGHTS
+        ladder = breadth * ladder + (1 - breadth) * _along(narrow, len(ladder))
         return np.concatenate([ladder[:-1], [breadth * _CLUMP_WEIGHT], breadth * columns])
 
     def _close_pairs(self, runs: Runs) -> Runs:

@@ -45,6 +45,7 @@ RULES: dict[tuple[str, str], Rule] = {
 
 _REASONS = {
     "hybrid": "a mean embedding does not give the means of single columns' features",
+    "guards": "the guards on its features of single columns are made for signs",
     "fourier": "the core of a model is not a function of x - y alone, so it has no spectrum",
     "thinned": "a coreset keeps a sample's mean embedding, which is all that only a two-sample "
     "test needs",
@@ -88,7 +89,8 @@ def check_test(discrepancy: str, design: str, resampling: str, groups: bool) -> 
     rule = rule_for(discrepancy, design)
     if resampling not in rule.resampling:
         remedy = f"Use resampling='wild'. {_designs(discrepancy, 'resampling', resampling)}"
-        raise _refuse(f"resampling={resampling!r}", discrepancy, design, resampling, remedy)
+        reason = "guards" if design == "hybrid" else resampling
+        raise _refuse(f"resampling={resampling!r}", discrepancy, design, reason, remedy)
     if groups and not rule.groups:
         raise _refuse("groups", discrepancy, design, "groups", _designs(discrepancy, "groups"))
 
