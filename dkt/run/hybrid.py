@@ -67,7 +67,7 @@ _BROAD = 8  # columns, from which the other weights apply in full
 _STEADY = 0.02  # the least ridge at which the pilot shows how other rows vary
 _LIGHT_TAILS = 6.0  # kurtosis
 _CLOSE = 0.35  # in scaled units; or a quarter of the narrowest bandwidth, if that is more
-_CLOSE_WORK = 2e8  # pairs of rows times columns
+_CLOSE_WORK = 6e8  # pairs of rows times columns
 
 
 def _along(knots: Any, count: int) -> Floats:

@@ -14,7 +14,7 @@ from dkt.run.execute import Executor, execute
 from dkt.run.tasks import Call, Read, Work
 from dkt.summaries.sums import Parts
 
-_ROWS = 2048
+ROWS = 2048
 _FEWEST_ROWS = 160
 _NUMBERS = 2**23
 
@@ -36,11 +36,16 @@ def _strips(n_rows: int, wanted: int, count: int, phases: Floats) -> list[range]
 
 
 def choose_strips(
-    sources: Sequence[Source], rng: np.random.Generator, *, pooled: bool, whole: bool = False
+    sources: Sequence[Source],
+    rng: np.random.Generator,
+    *,
+    pooled: bool,
+    whole: bool = False,
+    most: int = ROWS,
 ) -> list[list[range]]:
     """Pooled samples give rows in proportion to their size. Otherwise all give the same rows."""
     sizes, count = [source.n_rows for source in sources], _strip_count(sources)
-    rows = min(max(_NUMBERS // max(source.width for source in sources), _FEWEST_ROWS), _ROWS)
+    rows = min(max(_NUMBERS // max(source.width for source in sources), _FEWEST_ROWS), most)
     if not pooled:
         count = max(_strip_count(sources[:1]) // 2, 8)  # the same whether or not a score is stored
         strips = _strips(sizes[0], sizes[0] if whole else rows, count, rng.random(count))

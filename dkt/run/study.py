@@ -10,6 +10,7 @@ import numpy as np
 from dkt.data.opening import open_inputs
 from dkt.data.source import DataOptions, Source
 from dkt.designs.features import FeatureDesign, FeatureMap, landmark_map
+from dkt.designs.hybrid import Hybrid
 from dkt.designs.local import LocalDesign
 from dkt.designs.quadratic import Cross
 from dkt.discrepancies.core import Core, Fitted, KernelCore
@@ -24,7 +25,7 @@ from dkt.kernels.simd import LANES
 from dkt.kernels.space import Space, distances_in, distinct
 from dkt.run.execute import Executor, execute
 from dkt.run.layout import Layout
-from dkt.run.pilot import choose_strips, fetch
+from dkt.run.pilot import ROWS, choose_strips, fetch
 from dkt.run.problem import Problem
 from dkt.run.share import Indices, keeping, split_summary
 from dkt.run.tasks import Work, all_sources, calls_of, parts_for
@@ -72,7 +73,11 @@ class Study:
     def begin(cls, layout: Layout, rng: np.random.Generator, run: Executor = execute) -> "Study":
         problem, design = layout.problem, layout.design
         pooled = problem.discrepancy == "mmd"
-        strips = choose_strips(problem.sources, rng, pooled=pooled, whole=layout.permutes_rows)
+        # A model's close pairs are sought in the pilot alone.
+        most = 2 * ROWS if isinstance(design, Hybrid) and problem.against_model else ROWS
+        strips = choose_strips(
+            problem.sources, rng, pooled=pooled, whole=layout.permutes_rows, most=most
+        )
         pilot = fetch(problem.sources, strips, layout.form.screens, run)
         if layout.bolder and look_independent(pilot):
             layout = layout.bolder
