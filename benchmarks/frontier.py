@@ -16,6 +16,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from goodpoints.ctt import actt
 from hyppo.ksample import MMD
+from matplotlib.ticker import LogLocator
 from scipy.spatial.distance import pdist
 from threadpoolctl import threadpool_limits
 
@@ -50,9 +51,9 @@ def chi_squared(x, y, seed):
 
 
 TESTS = {
-    "dkt": (ours(dkt.mmd_test), (256, 512, 1024, 2048, 4096)),
+    "dkt": (ours(dkt.mmd_test), (256, 512, 1024, 2048)),
     "MMDAgg, as dkt runs it": (ours(dkt.mmdagg), (256, 512, 1024, 2048)),
-    "MMDAggInc, as dkt runs it": (ours(dkt.mmdagginc), (512, 1024, 2048, 4096, 8192, 16384)),
+    "MMDAggInc, as dkt runs it": (ours(dkt.mmdagginc), (512, 1024, 2048, 4096)),
     "goodpoints aCTT": (compressed, (1024, 4096, 16384)),
     "hyppo MMD": (chi_squared, (256, 512, 1024)),
 }
@@ -81,11 +82,15 @@ def main(trials):
         for n, (seconds, power) in zip(sizes, points, strict=True):
             row(name, f"{n:,}", f"{seconds:.3f}", f"{power:.2f}")
             style = {"textcoords": "offset points", "size": 8, "color": line.get_color()}
-            axes.annotate(f"{n:,}", (seconds, power), (5, -9), **style)
+            offset, side = ((-6, -3), "right") if name == "dkt" else ((5, -9), "left")
+            axes.annotate(f"{n:,}", (seconds, power), offset, ha=side, **style)
     axes.set(xscale="log", ylim=(0, 1.03), ylabel="power at level 0.05")
+    axes.margins(x=0.12)
     axes.set_xlabel("seconds for one test, on one thread")
     axes.set_title("Seven kinds of difference; labels give the rows a side", loc="left")
     axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set_minor_formatter("")
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside right center", frameon=False)
     figure.savefig(FIGURE, dpi=110)
