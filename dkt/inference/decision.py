@@ -123,12 +123,16 @@ def decide(
     if not procedure.ordered:
         return _resample_runs(runs, Order(procedure.most_runs), procedure, rng, simulate)
     alpha = procedure.combination.alpha
-    watched = [one for view in runs.watched() for one in series_of(view, procedure.paired)]
-    order = check_order(watched, procedure.most_runs)
+    overall, *single = (series_of(view, procedure.paired) for view in runs.watched())
+    order = loosely = check_order(overall, procedure.most_runs)
+    if single:  # one slow column widens the null, but cannot hide a difference in the rest
+        order = check_order(overall + single[0], procedure.most_runs)
+        loosely = loosely._replace(n_runs=order.n_runs)
     finding = _resample_runs(runs, order, procedure, rng, simulate)
     steady = runs.steadied()
     series = series_of(steady, procedure.paired)
     return finding._replace(
         inflation=tuple(inflation(steady, series, order)),
-        doubt=finding.combined.pvalue > alpha and (doubts(steady, series, order) or finding.doubt),
+        doubt=finding.combined.pvalue > alpha
+        and (doubts(steady, series, loosely) or finding.doubt),
     )

@@ -1,9 +1,10 @@
 """Pictures of a result."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dkt.kernels.catalogue import COLUMNS
 from dkt.report import text
 from dkt.report.drawing import BLUE, GREY, INK, ORANGE, dress, heading, label, legend, sized
 from dkt.report.location_plots import plot_locations
@@ -65,6 +66,11 @@ def _evidence(axes: "Axes", result: "Result") -> None:
     """A line for each family of kernels; for HSIC, for each of y's kernels as well."""
     lines: dict[str, list[tuple[float, float]]] = {}
     for row in result.kernels:
+        if COLUMNS.name in np.atleast_1d(row.kernel):  # its bandwidth is not on the ladder's scale
+            axes.axhline(row.pvalue, color=ORANGE, linestyle=":", linewidth=1.4)
+            style: Any = {"transform": axes.get_yaxis_transform(), "size": 8, "color": ORANGE}
+            axes.text(0.99, row.pvalue * 1.1, "single columns", ha="right", va="top", **style)
+            continue
         if isinstance(row.bandwidth, tuple):
             families = "/".join(dict.fromkeys(row.kernel))
             name, bandwidth = f"{families}, y at {row.bandwidth[1]:.2g}", row.bandwidth[0]
