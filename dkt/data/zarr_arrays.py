@@ -177,13 +177,24 @@ class _Direct:
         return row % self._chunks.shape[0] == 0 or row == self._length
 
 
+class _Refilled:
+    """A file whose reads share one buffer. On a Dask worker, the allocator hands each large
+    block back to the system, and fetching it again costs a good part of decoding it."""
+
+    def __init__(self, file: Any, buffer: NDArray[np.uint8]) -> None:
+        self._file, self._buffer = file, buffer
+
+    def read(self, size: int) -> memoryview:
+        return self._buffer[: self._file.readinto(self._buffer[:size])].data
+
+
 class _Decoder:
     """Decodes chunks of ``size`` bytes, one after another, and refuses any of another size."""
 
     def __init__(self, codec: str | None, size: int) -> None:
         self._codec, self.size = codec, size
         self._zstd = zstandard.ZstdDecompressor() if codec == "zstd" else None
-        self._packed = np.empty(0, np.uint8)
+        self._packed = np.empty(_READ_BYTES if self._zstd else 0, np.uint8)
 
     def decode(self, file: BinaryIO, chunk: NDArray[Any], rows: int, last: bool) -> None:
         """Fill at least the first ``rows`` of ``chunk``."""
@@ -202,8 +213,9 @@ class _Decoder:
     def open(self, file: BinaryIO, skip: int) -> None:
         self._stream: Any = file
         if self._zstd is not None:
+            source: Any = _Refilled(file, self._packed)
             self._stream = self._zstd.stream_reader(
-                file, read_size=_READ_BYTES, read_across_frames=True, closefd=False
+                source, read_size=_READ_BYTES, read_across_frames=True, closefd=False
             )
         elif self._codec == "gzip":
             self._stream = gzip.GzipFile(fileobj=file)
