@@ -1,20 +1,16 @@
 """Power and verdicts at level 0.05, by simulation.
 
-python -m benchmarks.power subtle | ordered | published | presets | at_scale [--trials N]
+python -m benchmarks.power subtle | ordered | published | presets [--trials N]
 """
 
 import argparse
-
-import numpy as np
 
 import dkt
 from benchmarks.cases import (
     ORDERED,
     SUBTLE,
     mixture,
-    normal,
     perturbed,
-    standard_score,
     verdicts,
 )
 from benchmarks.common import header, row
@@ -91,27 +87,8 @@ def presets(trials):
             )
 
 
-def _weak_dependence(rng, n=100_000):
-    x, y = normal(rng, n, 4), normal(rng, n, 4)
-    y[:, 0] += 0.04 * x[:, 0]
-    return x, y
-
-
-def _small_misfit(rng, n=100_000):
-    return normal(rng, n, 4) + np.float32([0.02, 0, 0, 0]), standard_score
-
-
-def at_scale(trials):
-    header("100,000 rows, d=4", "Default", "AggInc preset")
-    for label, problem, tests in (
-        ("HSIC: one correlation of 0.04", _weak_dependence, (dkt.hsic_test, dkt.hsicagginc)),
-        ("KSD: one mean off by 0.02", _small_misfit, (dkt.ksd_test, dkt.ksdagginc)),
-    ):
-        row(label, *(f"{power(test, problem, trials):.2f}" for test in tests))
-
-
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (subtle, ordered, published, presets, at_scale)}
+    tables = {table.__name__: table for table in (subtle, ordered, published, presets)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=tables)
     parser.add_argument("--trials", type=int, default=200)

@@ -104,12 +104,12 @@ def runs(given):
     header("Input", "Rows", "Shift", "p", "Verdict", "s", "GB/s", "Worker", "Scheduler", "Client")
     cases = [(size, SHIFT) for size in given.gigabytes] + [(size, 0) for size in given.control]
     with cluster(given.workers) as client:
-        dkt.mmd_test(*samples(0.2, given), rng=0)  # compiles
+        dkt.mmd_test(*samples(0.2, given), design=given.design, rng=0)  # compiles
         for size, shift in cases:
             x, y = samples(size, given, shift)
             with watching(client) as history:
                 start = time.perf_counter()
-                result = dkt.mmd_test(x, y, rng=0)
+                result = dkt.mmd_test(x, y, design=given.design, rng=0)
                 seconds = time.perf_counter() - start
             assert result.n_used == (len(x), len(y))
             row(
@@ -203,6 +203,7 @@ if __name__ == "__main__":
     parser.add_argument("--control", type=float, nargs="*", default=[], help="sizes with no shift")
     parser.add_argument("--columns", type=int, default=256)
     parser.add_argument("--dtype", choices=["float32", "float64"], default="float64")
+    parser.add_argument("--design", default="auto", help="for the runs")
     parser.add_argument("--workers", type=int, default=2)
     given = parser.parse_args()
     print(machine())
