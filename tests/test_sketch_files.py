@@ -208,7 +208,7 @@ def test_the_version_1_checkpoint_is_read_and_never_misused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "design"), [("checkpoint-1-default", dkt.Nystrom()), ("checkpoint-2", dkt.Hybrid())]
+    ("name", "design"), [("checkpoint-1-default", dkt.Nystrom()), ("checkpoint-2", dkt.Hybrid(48))]
 )
 def test_a_checkpoint_goes_on_under_the_default_that_began_it(tmp_path, name, design):
     path = shutil.copytree(calls.FOLDER / f"{name}.zarr", tmp_path / "copy")

@@ -125,9 +125,11 @@ def decide(
     alpha = procedure.combination.alpha
     overall, *single = (series_of(view, procedure.paired) for view in runs.watched())
     order = loosely = check_order(overall, procedure.most_runs)
-    if single:  # one slow column widens the null, but cannot hide a difference in the rest
+    if single:
         order = check_order(overall + single[0], procedure.most_runs)
-        loosely = loosely._replace(n_runs=order.n_runs)
+        # Between two samples, one slow column such as a day number widens the null, but casts no
+        # doubt. Between two variables, it may be all that shows of a curve over sorted rows.
+        loosely = loosely._replace(n_runs=order.n_runs) if len(runs.sizes) == 2 else order
     finding = _resample_runs(runs, order, procedure, rng, simulate)
     steady = runs.steadied()
     series = series_of(steady, procedure.paired)

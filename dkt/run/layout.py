@@ -1,4 +1,4 @@
-"""Choose the design, the groups and the pass for a problem, from metadata alone."""
+"""Choose the groups and the pass for a problem, from metadata alone."""
 
 import math
 from collections.abc import Sequence
@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from dkt.designs.base import Design
-from dkt.designs.columns import MOST_PAIRED, ColumnFeatures, Crossed, Powers, SteinPowers
-from dkt.designs.features import FeatureDesign, Fourier, Nystrom
+from dkt.designs.columns import ColumnFeatures, Crossed, Powers, SteinPowers
+from dkt.designs.features import FeatureDesign, Fourier
 from dkt.designs.groups import Grouping
 from dkt.designs.hybrid import Hybrid
 from dkt.designs.local import Block, LocalDesign
@@ -26,9 +26,10 @@ from dkt.errors import InputError
 from dkt.kernels.bandwidths import ladder
 from dkt.kernels.distances import TILE_ROWS
 from dkt.kernels.space import KernelChoice
+from dkt.run.defaults import MOST_PERMUTED_GROUPS, SMALL, choose_design, choose_resampling
 from dkt.run.options import EstimateOptions, TestOptions, generator
 from dkt.run.problem import Problem
-from dkt.run.rules import RULES, check_estimate, check_test
+from dkt.run.rules import RULES, check_estimate
 from dkt.summaries.feature_pass import FeaturePass
 from dkt.summaries.local_pass import WINDOW, LocalPass
 from dkt.summaries.passes import Pass
@@ -37,15 +38,12 @@ from dkt.summaries.thinning_pass import ThinningPass
 
 MOST_PAIRS = 10**15
 MOST_QUADRATIC_ROWS = 20_000_000
-MOST_PERMUTED_GROUPS = 1024
 MOST_PERMUTED_ROWS = 4096
 MOST_FEATURE_SUMS = 2**26
 
-_SMALL = 256  # rows in all, up to which "auto" permutes them
 _EXACT = 20_000  # rows a side, up to which an estimate under "auto" takes every pair
 _RUNS = {"hybrid": 128, "nystrom": 128, "fourier": 128, "complete": 256, "cross": 32, "thinned": 64}
 _RUNGS = {"mmd": 8, "hsic": 3, "ksd": 5, "one-sample mmd": 5}
-_LANDMARKS = {"mmd": 128, "hsic": 32, "ksd": 64, "one-sample mmd": 64}
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,41 +187,10 @@ def _checked(layout: Layout) -> Layout:
     return layout
 
 
-def _resampling(problem: Problem, options: TestOptions, design: Design) -> str:
-    rule = RULES.get((problem.discrepancy, design.name))
-    obstacles = {
-        "paired": options.paired,
-        "groups": problem.inputs.groups is not None,
-        "normalize='sigma'": options.normaliser == "sigma",
-    }
-    obstacle = next((name for name, present in obstacles.items() if present), None)
-    chosen = "parametric" if options.sampler is not None else options.resampling
-    if chosen == "auto":
-        rows = sum(problem.sizes) // (2 if problem.discrepancy == "hsic" else 1)
-        lopsided = min(problem.sizes) < 32 and rows < (MOST_PERMUTED_GROUPS - 2) * max(
-            min(problem.sizes) // 4, 1
-        )
-        allowed = rule is not None and "permutation" in rule.resampling and not obstacle
-        chosen = "permutation" if allowed and (rows <= _SMALL or lopsided) else "wild"
-    check_test(problem.discrepancy, design.name, chosen, obstacles["groups"])
-    if chosen != "wild" and obstacle:
-        raise InputError(
-            f"resampling={chosen!r} does not go with {obstacle}, which only signs leave intact. "
-            "Use resampling='wild'."
-        )
-    can_draw = options.sampler is not None or hasattr(problem.model, "sample")
-    if chosen == "parametric" and not (can_draw and len(problem.sources) == 1):
-        raise InputError(
-            "The parametric bootstrap draws new rows from the model: give sampler, a function of "
-            "a NumPy Generator and a row count, and for KSD give the score as a function."
-        )
-    return chosen
-
-
 def _permuted_length(problem: Problem, options: TestOptions) -> int:
     """The length of the groups that a two-sample test permutes: one row, for small inputs."""
     total, smaller = sum(problem.sizes), min(problem.sizes)
-    wanted = _SMALL if options.resampling == "auto" else MOST_PERMUTED_GROUPS // 2
+    wanted = SMALL if options.resampling == "auto" else MOST_PERMUTED_GROUPS // 2
     length = max(min(math.ceil(total / wanted), smaller // 4), 1)
     if total / length > MOST_PERMUTED_GROUPS:
         raise InputError(
@@ -233,43 +200,9 @@ def _permuted_length(problem: Problem, options: TestOptions) -> int:
     return length
 
 
-def _against_hybrid(problem: Problem, options: TestOptions) -> str | None:
-    """What was asked for that the Hybrid design does not go with."""
-    obstacles = {
-        "kernel": options.kernel is not None,
-        "bandwidth": not (isinstance(options.bandwidth, str) and options.bandwidth == "auto"),
-        "weights": not (isinstance(options.weights, str) and options.weights == "uniform"),
-        "combine": options.combine != "aggregate",
-        "standardize=False": not options.standardize,
-    }
-    return next((name for name, present in obstacles.items() if present), None)
-
-
-def _design(problem: Problem, options: TestOptions, hybrid: bool) -> Design:
-    """The user's; or else Hybrid, where the options allow it and it is the stronger."""
-    design, test, obstacle = options.design, problem.discrepancy, _against_hybrid(problem, options)
-    if isinstance(design, Hybrid) and (obstacle or not design.whiten):
-        raise InputError(
-            f"{obstacle or 'whiten=False'} does not go with the Hybrid design, which chooses its "
-            "own kernels and how to combine them. Leave it out, or use dkt.Nystrom()."
-        )
-    if isinstance(design, Design):
-        return design
-    plain, rule = Nystrom(_LANDMARKS[test]), RULES.get((test, "hybrid"))
-    if not hybrid or rule is None or obstacle or problem.inputs.groups is not None:
-        return plain
-    if _resampling(problem, options, plain) not in rule.resampling:
-        return plain
-    if test == "hsic":
-        return Hybrid(plain.landmarks)
-    # Landmarks can tile a few columns. Wider rows gain little from more, and pay more for each.
-    width = problem.sources[0].width
-    return Hybrid(32 if width > MOST_PAIRED else 48 if width > 4 and test == "mmd" else 64)
-
-
 def lay_out_test(problem: Problem, options: TestOptions, seed: int, hybrid: bool = True) -> Layout:
     """Without ``hybrid``, "auto" is always the Nystrom design."""
-    design = _design(problem, options, hybrid)
+    design = choose_design(problem, options, hybrid)
     known = problem.inputs.groups is not None or options.order == "independent"
     layout = _lay_out(problem, options, seed, design, units_known=known)
     if isinstance(design, Hybrid) and isinstance(layout.form, Halves):
@@ -281,7 +214,7 @@ def _lay_out(
     problem: Problem, options: TestOptions, seed: int, design: Design, *, units_known: bool
 ) -> Layout:
     labels = problem.inputs.groups
-    resampling = _resampling(problem, options, design)
+    resampling = choose_resampling(problem, options, design)
     if problem.discrepancy == "hsic":
         # Plain products have more power, but are safe only where the independent units are known.
         second_order = not (units_known and isinstance(design, FeatureDesign))
