@@ -24,7 +24,7 @@ from dkt.data.stored import BLOCK_BYTES, Box, Stored, extents, narrowed, slab_bo
 from dkt.data.zarr_chunks import Chunks, Index
 from dkt.errors import InputError
 
-_READ_BYTES = 1 << 20  # each read hands over the GIL, which costs as much as copying 100 kB
+_READ_BYTES = 1 << 20  # each read hands over the GIL, and waking a thread is slow
 
 
 class ZarrArray(Stored):

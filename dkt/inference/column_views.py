@@ -12,7 +12,7 @@ import numpy as np
 
 from dkt.inference.evidence import centre_products
 from dkt.inference.order import neighbour_scores
-from dkt.inference.runs import Runs
+from dkt.inference.runs import Runs, centred_sums
 from dkt.kernels.distances import Floats
 
 _NO_VARIANCE = 1e-12  # in a row; features lie between -1 and 1
@@ -45,16 +45,12 @@ def _variation(block: Floats, runs: Runs, paired: bool) -> Floats:
     return block / np.sqrt(runs.counts.sum())
 
 
-def _centred(block: Floats, counts: Floats) -> Floats:
-    return block - np.outer(counts / counts.sum(), block.sum(axis=0))
-
-
 def standardised(blocks: Sequence[Floats], nested: int, runs: Runs, *, paired: bool) -> Scaled:
     """Give each feature unit variance. The first ``nested`` blocks are a column's rising powers,
     and each is also freed of those before it."""
     done = Scaled([], [])
     for index, block in enumerate(blocks):
-        block = _centred(block, runs.counts) if len(runs.sizes) == 2 else block.copy()
+        block = centred_sums(block, runs.counts) if len(runs.sizes) == 2 else block.copy()
         recipe, own = {index: np.ones(block.shape[1])}, _variation(block, runs, paired)
         least = _NOTHING_NEW * np.einsum("gf,gf->f", own, own) + _NO_VARIANCE
         for lower, its_recipe in zip(*done, strict=True) if index < nested else ():
@@ -75,7 +71,9 @@ def slowness(block: Floats, runs: Runs, *, paired: bool) -> Floats:
     parts = [runs.sample(i) for i in range(len(runs.sizes))]
     series = [block[parts[0]] - block[parts[1]]] if paired else [block[part] for part in parts]
     pairs = zip(series, parts, strict=False)
-    return np.max([neighbour_scores(_centred(own, runs.counts[part])) for own, part in pairs], 0)
+    return np.max(
+        [neighbour_scores(centred_sums(own, runs.counts[part])) for own, part in pairs], 0
+    )
 
 
 def without_slow(block: Floats, scores: Floats) -> Floats:
@@ -152,7 +150,9 @@ def centred_products(
         scales.append((square - mean**2 > least) / np.sqrt(np.maximum(square - mean**2, least)))
     (on_x, _), (on_y, _) = margins
     products = centre_products(products.reshape(len(counts), len(means[0]), -1), on_x, on_y, counts)
-    own = [_centred(sums, counts) * scale for (sums, _), scale in zip(margins, scales, strict=True)]
+    own = [
+        centred_sums(sums, counts) * scale for (sums, _), scale in zip(margins, scales, strict=True)
+    ]
     return (products * np.outer(*scales)).reshape(len(counts), -1), own
 
 

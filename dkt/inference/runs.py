@@ -156,6 +156,11 @@ def centred(gram: Floats, counts: Floats) -> Floats:
     return projected_out(gram, counts, np.full(len(counts), 1 / counts.sum()))
 
 
+def centred_sums(sums: Floats, counts: Floats) -> Floats:
+    """The same for the groups' sums themselves."""
+    return sums - np.outer(counts / counts.sum(), sums.sum(axis=0))
+
+
 def u_centred(grams: Floats) -> Floats:
     """The centring of Szekely and Rizzo (2014), under which a plain sum is the U-statistic."""
     n, grams = grams.shape[1], grams.astype(np.float64)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from dkt.inference.peaks import Peak, with_peaks
 from dkt.inference.resampling import NEAR, Resampled, quadratic_forms, unit_scale
-from dkt.inference.runs import Runs, centred, projected_out
+from dkt.inference.runs import Runs, centred, centred_sums, projected_out
 from dkt.kernels.distances import Floats
 
 _UNEQUAL = 1.1
@@ -105,9 +105,7 @@ def _own_variation(runs: Runs, gap: int) -> Contrast:
     part, (m, n) = runs.sample(larger), sorted(runs.totals)
     counts = runs.counts[part]
     sums = centred(runs.gram[:, part, part], counts) * (1 + n / m)
-    peaks = (
-        Peak((p[part] - np.outer(counts / n, p[part].sum(0))) / np.sqrt(n)) for p in runs.peaks
-    )
+    peaks = (Peak(centred_sums(p[part], counts) / np.sqrt(n)) for p in runs.peaks)
     contrast = contrast_of(sums, np.outer(counts, counts), runs.noise, gap=gap)
     return contrast._replace(peaks=tuple(peaks))
 

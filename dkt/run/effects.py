@@ -152,7 +152,7 @@ def measure(
     else:
         samples = rows if two_samples else rows[:1]
         groupings = [Grouping.even(len(own), _RUNS // len(samples)) for own in samples]
-        codes = [np.arange(g.n_items) * g.per // g.every for g in groupings]
+        codes = [g.groups_of(np.arange(g.n_items)) for g in groupings]
         slots = [grouping.n_groups for grouping in groupings]
         if not ordered:
             codes = [rng.permutation(own) for own in codes]
