@@ -3,7 +3,7 @@
 from argparse import BooleanOptionalAction
 from typing import Any
 
-from dkt.cli.values import json_object, per_column, scalar, several, sides
+from dkt.cli.values import json_object, mark, per_column, scalar, several, sides
 
 Flags = dict[str, dict[str, Any]]
 
@@ -26,6 +26,9 @@ READING: Flags = {
     "exclude": _names("leave out this variable or column"),
     "groups": _value("NAME", "the column or coordinate that labels the independent units"),
     "nan_policy": _value("HOW", "auto (gaps are part of the distribution), omit or raise"),
+    "missing": _value(
+        "VALUE", "a further value that means a gap; repeat it for several", mark, action="append"
+    ),
     "absent_chunks": _value("HOW", "auto, fill or omit"),
     "storage_options": _value("JSON", "for fsspec: an object, or a file with one", json_object),
 }

@@ -21,6 +21,15 @@ def scalar(text: str) -> bool | float | str:
         return {"true": True, "false": False}.get(text.lower(), text)
 
 
+def mark(text: str) -> Any:
+    """A number, if it is written as in JSON, or else the text."""
+    try:
+        value = json.loads(text)
+    except ValueError:
+        return text
+    return value if type(value) in (int, float) else text
+
+
 def several(text: str) -> Any:
     """A scalar, or a list of them with commas between."""
     values = [scalar(part.strip()) for part in text.split(",")]

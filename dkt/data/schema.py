@@ -46,6 +46,7 @@ class Schema:
             variables=list(as_names(options.variables)) or None,
             nan_policy=options.nan_policy,
             absent_chunks=options.absent_chunks,
+            missing=options.missing,
         )
         excluded = dict.fromkeys(as_names(options.exclude), _EXCLUDED)
         return cls(container, variables, tuple((excluded | dict(opened.set_aside)).items()), kept)
@@ -64,6 +65,7 @@ class Schema:
             variables=given.variables or usual.variables,
             nan_policy=(usual if given.nan_policy == "auto" else given).nan_policy,
             absent_chunks=(usual if given.absent_chunks == "auto" else given).absent_chunks,
+            missing=[*(usual.missing or ()), *(given.missing or ())],
         )
 
     def open(self, name: str, data: Any, options: DataOptions) -> Inputs:

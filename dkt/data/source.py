@@ -1,12 +1,14 @@
 """What the rest of dkt sees of an input: numbered rows of numbers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from dkt.errors import InputError
 
 POLICIES = {"nan_policy": ("auto", "omit", "raise"), "absent_chunks": ("auto", "fill", "omit")}
 
@@ -107,3 +109,19 @@ class DataOptions:
     nan_policy: str = "auto"
     absent_chunks: str = "auto"
     storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
+    missing: Any = None
+    """Further values that mean a gap. They are kept as a tuple of numbers and strings, or None."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "missing", _as_marks(self.missing))
+
+
+def _as_marks(missing: Any) -> tuple[int | float | str, ...] | None:
+    if missing is None:
+        return None
+    several = isinstance(missing, Collection) and not isinstance(missing, str | bytes | Mapping)
+    given = list(missing) if several and getattr(missing, "ndim", 1) else [missing]
+    marks = [mark.item() if getattr(mark, "ndim", None) == 0 else mark for mark in given]
+    if not all(type(mark) in (int, float, str) for mark in marks):
+        raise InputError(f"missing={missing!r}: give a number or a string, or a list of them.")
+    return tuple(sorted({mark for mark in marks if mark == mark}, key=repr)) or None

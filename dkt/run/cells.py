@@ -58,6 +58,7 @@ class LocateOptions(DataOptions):
     checkpoint: Any = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_choice("correction", self.correction, CORRECTIONS)
         check_number("alpha", self.alpha, 0, 1)
         check_choice("order", self.order, ("auto", "independent"))

@@ -80,6 +80,7 @@ class Options(DataOptions):
     progress: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_choice("standardize", self.standardize, ("auto", True, False))
         for name, allowed in POLICIES.items():
             check_choice(name, getattr(self, name), allowed)

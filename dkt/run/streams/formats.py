@@ -54,6 +54,8 @@ def _schema_entries(schema: Schema) -> tuple[dict[str, Any], Arrays]:
         for v in schema.variables
     ]
     reading = {name: getattr(schema.options, name) for name in _READING}
+    if schema.options.missing:
+        reading["missing"] = schema.options.missing
     entries = {"container": schema.container, "columns": variables, "ignored": schema.ignored}
     return entries | {"grid": grid, "options": reading}, arrays
 

@@ -37,6 +37,7 @@ class FeedOptions(DataOptions):
     progress: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_choice("progress", self.progress, (True, False))
         refuse(self, ("groups",), "a monitor, which takes rows in their order")
 
