@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 
 import dkt
-from dkt.run.options import DESIGNS
+from dkt.run.layout import lay_out_test
+from dkt.run.options import DESIGNS, TestOptions
+from dkt.run.problem import pose
 from dkt.run.rules import RULES
+from dkt.run.study import Study
 
 X, NOISE = np.random.default_rng(0).normal(size=(2, 300, 2))
 CALLS = {
@@ -139,3 +142,27 @@ def test_a_drawn_seed_is_recorded():
 
 def test_options_are_in_the_signature():
     assert inspect.signature(dkt.hsic_test).parameters["alpha"].default == 0.05
+
+
+def test_hsic_has_as_many_fourier_features_as_were_asked_for():
+    def planned(design, **options):
+        return dkt.plan("hsic", X, NOISE, design=design, **options).design
+
+    assert planned(dkt.Fourier()) == planned("fourier") == "Fourier(features=64)"
+    assert planned(dkt.Fourier(256), bandwidth=1.0) == "Fourier(features=256)"
+    with pytest.raises(dkt.InputError, match="Use fewer features"):
+        planned(dkt.Fourier(256))
+    with pytest.raises(dkt.InputError, match="even number"):
+        planned(dkt.Fourier(33))
+
+
+def test_wide_rows_get_as_many_landmarks_as_were_asked_for(monkeypatch):
+    monkeypatch.setattr("dkt.run.pilot._NUMBERS", 2)
+    options = TestOptions(design=dkt.Nystrom(300), bandwidth=1.0)
+    layout = lay_out_test(pose("mmd", X, NOISE, options), options, seed=0)
+    assert len(Study.begin(layout, np.random.default_rng(0)).tools.maps[0].points) == 300
+
+
+def test_unequal_samples_get_as_many_runs_as_were_asked_for():
+    x, y = np.random.default_rng(0).normal(size=(2, 6000, 1))
+    assert dkt.dcmmd(x[:200], y, corrupted=0, runs=100, design=dkt.Fourier(2)).group_size == 2

@@ -1,7 +1,7 @@
 """Feature designs: each item meets a fixed set of landmarks or frequencies."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -98,15 +98,32 @@ def landmark_map(core: Core, points: Floats) -> FeatureMap:
     return FeatureMap(core, points, starts[:, None] + np.arange(len(points)), landmarks=True)
 
 
+class _Default(int):
+    """A default that can be told from the same number given by the user."""
+
+
+_LEFT_OUT = _Default(256)
+
+
 @dataclass(frozen=True)
 class Fourier(FeatureDesign):
     """Give each row ``features`` random Fourier features (Rahimi and Recht, NeurIPS 2007).
 
     They are the cosines and sines of half as many frequencies. Unlike landmarks they hold no row
     of the data, and give unbiased estimates. ``whiten`` is as for `Nystrom`.
+
+    If their number is left out it is 256, or 64 for each variable in `hsic_test`.
     """
 
-    features: int = field(default=256, metadata=between(2, 4096))
+    features: int = field(default=_LEFT_OUT, metadata=between(2, 4096))
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_left_out", self.features is _LEFT_OUT)
+        super().__post_init__()
+
+    def for_products(self) -> "Fourier":
+        """The design for each of two variables, whose features multiply."""
+        return replace(self, features=64) if vars(self).get("_left_out") else self
 
     @property
     def per_kernel(self) -> int:

@@ -218,11 +218,7 @@ def _lay_out(
     if problem.discrepancy == "hsic":
         # Plain products have more power, but are safe only where the independent units are known.
         second_order = not (units_known and isinstance(design, FeatureDesign))
-        design = (
-            Fourier(64, whiten=design.whiten)
-            if isinstance(design, Fourier) and design.features == Fourier.features
-            else design
-        )
+        design = design.for_products() if isinstance(design, Fourier) else design
         if resampling == "permutation" and problem.sizes[0] > MOST_PERMUTED_ROWS:
             raise InputError(
                 f"Permuting {problem.sizes[0]:,} rows needs their whole kernel matrices; the limit "

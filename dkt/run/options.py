@@ -91,6 +91,8 @@ class Options(DataOptions):
         elif not isinstance(design, Design) and not (design is None and self.design == "auto"):
             names = ", ".join(f"dkt.{kind.__name__}()" for kind in DESIGNS.values())
             raise InputError(f"design={self.design!r} is unknown. Use 'auto' or one of {names}.")
+        if isinstance(design, Fourier) and design.features % 2:
+            raise InputError(f"{design}: give an even number, for a cosine and a sine each.")
 
 
 @dataclass(frozen=True, eq=False)

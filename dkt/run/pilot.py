@@ -42,10 +42,12 @@ def choose_strips(
     pooled: bool,
     whole: bool = False,
     most: int = ROWS,
+    landmarks: int = 0,
 ) -> list[list[range]]:
     """Pooled samples give rows in proportion to their size. Otherwise all give the same rows."""
     sizes, count = [source.n_rows for source in sources], _strip_count(sources)
     rows = min(max(_NUMBERS // max(source.width for source in sources), _FEWEST_ROWS), most)
+    rows = max(rows, landmarks + count)  # each strip is rounded down
     if not pooled:
         count = max(_strip_count(sources[:1]) // 2, 8)  # the same whether or not a score is stored
         strips = _strips(sizes[0], sizes[0] if whole else rows, count, rng.random(count))

@@ -75,8 +75,9 @@ class Study:
         pooled = problem.discrepancy == "mmd"
         # A model's close pairs are sought in the pilot alone.
         most = 2 * ROWS if isinstance(design, Hybrid) and problem.against_model else ROWS
+        whole, landmarks = layout.permutes_rows, getattr(design, "landmarks", 0)
         strips = choose_strips(
-            problem.sources, rng, pooled=pooled, whole=layout.permutes_rows, most=most
+            problem.sources, rng, pooled=pooled, whole=whole, most=most, landmarks=landmarks
         )
         pilot = fetch(problem.sources, strips, layout.form.screens, run)
         if layout.bolder and look_independent(pilot):

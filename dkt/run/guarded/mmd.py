@@ -60,7 +60,7 @@ def _pool(setting: Setting, length: int, most: int) -> _Pool:
 
 def _in_groups(setting: Setting) -> _Pool:
     smaller, larger = sorted(setting.sizes)
-    affordable = max(_MOST_GROUPS * smaller // larger, 1)
+    affordable = setting.options.runs or max(_MOST_GROUPS * smaller // larger, 1)
     length = smaller // min(setting.n_groups(smaller), affordable)
     return _pool(setting, length, 2 * _MOST_GROUPS * length)
 
