@@ -6,7 +6,6 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from dkt.data.records import Place, holds_record
 from dkt.errors import InputError
 from dkt.kernels.scales import Scales
 from dkt.report.streams import Status, describe_sketch, sketch_facts
@@ -15,6 +14,7 @@ from dkt.run.streams import formats
 from dkt.run.streams.building import SketchOptions, build, extend, is_empty
 from dkt.run.streams.digests import Digest
 from dkt.run.streams.monitoring import FeedOptions, Watcher
+from dkt.store.container import Place, holds_record
 
 Path = str | os.PathLike[str]
 Remote = Mapping[str, Any] | None
@@ -148,10 +148,11 @@ def load(path: Path, *, storage_options: Remote = None) -> Any:
     ...     dkt.load(folder).n_rows
     5000
     """
-    return Place(path, storage_options).read(
+    place = Place(path, storage_options)
+    return place.read(
         {
             formats.SKETCH: lambda record: Sketch(formats.sketch_from(record)),
-            formats.MONITOR: lambda record: Monitor._of(formats.monitor_from(record)),
+            formats.MONITOR: lambda record: Monitor._of(formats.monitor_from(record), place),
         }
     )
 
@@ -183,11 +184,13 @@ class Monitor:
     def __init__(self, reference: Sketch | Path, *, alpha: float = 0.01) -> None:
         check_number("alpha", alpha, 0, 1)
         self._watcher = Watcher(_digest_of(reference), float(alpha))
+        self._saves: dict[str, str | None] = {}
+        """For each address that it was read from or saved at, the save that it follows on."""
 
     @classmethod
-    def _of(cls, watcher: Watcher) -> "Monitor":
+    def _of(cls, watcher: Watcher, place: Place) -> "Monitor":
         monitor = cls.__new__(cls)
-        monitor._watcher = watcher
+        monitor._watcher, monitor._saves = watcher, {place.address: place.generation}
         return monitor
 
     @classmethod
@@ -205,14 +208,15 @@ class Monitor:
         """
         place, digest = Place(state, storage_options), _digest_of(reference, storage_options)
         if place.is_vacant():
-            return cls(Sketch(digest), **({} if alpha is None else {"alpha": alpha}))
+            new = cls(Sketch(digest), **({} if alpha is None else {"alpha": alpha}))
+            return cls._of(new._watcher, place)
         watcher = place.read({formats.MONITOR: formats.monitor_from})
         if watcher.reference.basis.identity != digest.basis.identity:
             cause = "another reference"
         elif alpha is not None and alpha != watcher.alpha:
             cause = f"alpha={watcher.alpha:g}"
         else:
-            return cls._of(watcher)
+            return cls._of(watcher, place)
         raise InputError(
             f"The monitor saved at {place.name} has {cause}. To start afresh, delete it or give "
             "another path."
@@ -249,9 +253,13 @@ class Monitor:
         """Write its state, with its reference, atomically. `load` or `resume` reads it back.
 
         It holds up to 8 real rows, which wait for a block to fill. On a local disk only its owner
-        can read it.
+        can read it. If another monitor has been saved there since this one was read or saved, the
+        save is refused, as it would erase that one's rows and alarm.
         """
-        Place(path, storage_options).write(formats.monitor_record(self._watcher), private=True)
+        place = Place(path, storage_options)
+        known, place.generation = place.address in self._saves, self._saves.get(place.address)
+        place.write(formats.monitor_record(self._watcher), private=True, update=known)
+        self._saves[place.address] = place.generation
 
     def __repr__(self) -> str:
         return f"Monitor: {self.status}"

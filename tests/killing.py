@@ -9,8 +9,8 @@ import numpy as np
 import zarr
 
 import dkt
-from dkt.data import records
 from dkt.data.zarr_chunks import Chunks
+from dkt.store import container
 
 ROWS, CHUNK, WIDTH = 400_000, 2000, 12
 OPTIONS = {"design": dkt.Nystrom(16), "bandwidth": "median", "rng": 0}
@@ -35,7 +35,7 @@ def write_stores(folder):
 
 def _child(folder, checkpoint, log, chunks_left, writes_left):
     """Dies after so many chunks, or halfway through so many files of checkpoints."""
-    fetch, write = Chunks.fetch, records._write_durably
+    fetch, write = Chunks.fetch, container._write_durably
     chunks, writes = iter(range(chunks_left, -(10**6), -1)), iter(range(writes_left, -(10**6), -1))
     descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 
@@ -54,7 +54,7 @@ def _child(folder, checkpoint, log, chunks_left, writes_left):
         if dying:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    Chunks.fetch, records._write_durably = counting, tearing
+    Chunks.fetch, container._write_durably = counting, tearing
     result = dkt.mmd_test(folder / "x.zarr", folder / "y.zarr", checkpoint=checkpoint, **OPTIONS)
     log.with_suffix(".json").write_text(repr((result.pvalue, result.effect_size)))
 

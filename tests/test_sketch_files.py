@@ -8,8 +8,8 @@ import zarr
 from scipy.spatial.distance import cdist
 
 import dkt
-from dkt.data import records
 from dkt.run.checkpoints import Saved
+from dkt.store import container
 from tests.formats import calls
 
 SMALL = {"design": dkt.Nystrom(8), "bandwidth": "median", "rng": 0}
@@ -118,7 +118,7 @@ def test_every_saved_sum_has_twice_as_many_unknowns_as_numbers(width, constant, 
 
 def test_a_save_that_dies_at_any_file_leaves_the_old_sketch(made, tmp_path, monkeypatch):
     made.save(tmp_path, allow_rows=True)
-    write = records._write_durably
+    write = container._write_durably
     for fatal in ("zarr.json", "0", "next"):
 
         def dying(path, data, fatal=fatal):
@@ -126,7 +126,7 @@ def test_a_save_that_dies_at_any_file_leaves_the_old_sketch(made, tmp_path, monk
             if path.name == fatal:
                 raise KeyboardInterrupt
 
-        monkeypatch.setattr(records, "_write_durably", dying)
+        monkeypatch.setattr(container, "_write_durably", dying)
         with pytest.raises(KeyboardInterrupt):
             (made + made).save(tmp_path, allow_rows=True)
         assert dkt.load(tmp_path).n_rows == made.n_rows
@@ -200,7 +200,7 @@ def test_the_version_1_monitor_goes_on():
 
 def test_the_version_1_checkpoint_is_read_and_never_misused(tmp_path):
     path = shutil.copytree(calls.FOLDER / "checkpoint-1.zarr", tmp_path / "copy")
-    saved = records.Place(path).read({"checkpoint": Saved.from_record})
+    saved = container.Place(path).read({"checkpoint": Saved.from_record})
     assert saved.seed == 1
     assert saved.passes[-1].summary.arrays["sums"].counts.sum() == 80
     with pytest.raises(dkt.InputError, match="is from other values"):
@@ -212,7 +212,7 @@ def test_the_version_1_checkpoint_is_read_and_never_misused(tmp_path):
 )
 def test_a_checkpoint_goes_on_under_the_default_that_began_it(tmp_path, name, design):
     path = shutil.copytree(calls.FOLDER / f"{name}.zarr", tmp_path / "copy")
-    place, afresh = records.Place(path), calls.default_test(design=design)
+    place, afresh = container.Place(path), calls.default_test(design=design)
     for _ in range(2):  # as it was, and as this release saves it
         resumed = calls.default_test(checkpoint=path)
         assert resumed.design == afresh.design

@@ -2,6 +2,7 @@
 
 import math
 import time
+from contextlib import nullcontext
 
 import dkt
 from dkt.cli.commands import Given, running, show
@@ -9,14 +10,16 @@ from dkt.errors import InputError
 
 
 def sketch(given: Given) -> int:
+    from dkt.store.container import Place
+
     x, out = given.pop("x"), given.pop("out")
     as_json, append = given.pop("json", False), given.pop("append", False)
     allow_rows, remote = given.pop("allow_rows", False), given.get("storage_options")
-    with running(given):
+    with running(given), Place(out, remote).locked() if append else nullcontext():
         if append:
             earlier = dkt.load(out, storage_options=remote)
             if not isinstance(earlier, dkt.Sketch):
-                raise InputError("--append needs OUT to be a sketch, and it is a monitor's state.")
+                raise InputError("--append needs OUT to be a sketch, and it holds something else.")
             made = earlier.extended(x, **given)
         else:
             made = dkt.sketch(x, **given)
@@ -26,19 +29,21 @@ def sketch(given: Given) -> int:
 
 
 def monitor(given: Given) -> int:
+    from dkt.store.container import Place
+
     reference, x, state = given.pop("reference"), given.pop("x"), given.pop("state")
     as_json, batch = given.pop("json", False), given.pop("batch", False)
     interval, remote = given.pop("watch", None), given.get("storage_options")
     if interval is not None and (batch or not 0 < interval < math.inf):
         raise InputError("--watch takes a number of seconds above 0, and does not go with --batch.")
-    watcher = dkt.Monitor.resume(
-        state, reference, alpha=given.pop("alpha", None), storage_options=remote
-    )
+    alpha, reference = given.pop("alpha", None), dkt.load(reference, storage_options=remote)
     with running(given):
         seen = None
         while True:
-            status = watcher.update(x, **given) if batch else watcher.catch_up(x, **given)
-            if status.n_rows != seen:
+            # Other calls may share the state, so each look starts from what is saved.
+            with Place(state, remote).locked():
+                watcher = dkt.Monitor.resume(state, reference, alpha=alpha, storage_options=remote)
+                status = watcher.update(x, **given) if batch else watcher.catch_up(x, **given)
                 watcher.save(state, storage_options=remote)
             if status.alarm or interval is None:
                 break

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
-from dkt.data.records import Place, Record
 from dkt.data.stamps import is_vouched_for, storage_stamp
 from dkt.errors import InputError
 from dkt.run.execute import Executor, execute
 from dkt.run.fingerprints import differing, option_marks, work_marks
 from dkt.run.options import seed_from
 from dkt.run.tasks import Call, Work
+from dkt.store.container import Place, Record
 from dkt.summaries.packing import pack, unpack
 
 KIND = "checkpoint"

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.data.records import Record
 from dkt.data.schema import Schema
 from dkt.data.source import DataOptions, Variable
 from dkt.errors import InputError
@@ -22,6 +21,7 @@ from dkt.run.streams.basis import Basis
 from dkt.run.streams.concealing import concealed
 from dkt.run.streams.digests import Bookmark, Digest
 from dkt.run.streams.monitoring import Feed, Watcher
+from dkt.store.container import Record
 from dkt.summaries.sketch_pass import Axes
 from dkt.summaries.tally import Tally
 

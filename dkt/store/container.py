@@ -2,7 +2,8 @@
 
 A folder cannot be swapped for another in one step, but a file can. So each save puts its arrays in
 a subgroup of its own, and then replaces the root's ``zarr.json``, which names that subgroup and
-holds the SHA-256 of every file in it. docs/formats.md has the layout.
+holds the SHA-256 of every file in it. Until then the new root waits in the subgroup, and marks it
+as unfinished. docs/formats.md has the layout.
 """
 
 import contextlib
@@ -13,6 +14,7 @@ import re
 import sys
 import uuid
 from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -28,8 +30,10 @@ VERSIONS = {"sketch": 1, "monitor": 1, "checkpoint": 2}
 """What is written. Every earlier version is read."""
 
 T = TypeVar("T")
-_ROOT = "zarr.json"
+_ROOT, _NEXT = "zarr.json", "next"
 _GENERATION = re.compile(r"save-[0-9a-f]{16}")
+_HELD: ContextVar[tuple[str, ...]] = ContextVar("held", default=())
+"""The folders that this thread has locked."""
 
 
 class Record(NamedTuple):
@@ -78,6 +82,11 @@ def _opened(folder: str | Path) -> Iterator[int]:
         os.close(descriptor)
 
 
+def _remove_if_empty(folder: str) -> None:
+    with contextlib.suppress(OSError):
+        os.rmdir(folder)
+
+
 def _write_durably(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:
@@ -99,42 +108,63 @@ class Place:
         self._secrets = Secrets(storage_options)
         options = (storage_options or {}) if self.remote else {}
         self._fs, self.path = self._attempt(partial(url_to_fs, location, **options))
+        self.address = self.name.rstrip("/") if self.remote else os.path.realpath(self.path)
+        self.generation: str | None = None
+        """The save that was last read or written through this object."""
 
     def _attempt(self, action: Callable[[], T]) -> T:
         return attempt(action, self.name, self._secrets, remote=self.remote)
 
-    def _entries(self) -> list[str]:
+    def _entries(self, folder: str = "") -> list[str]:
         self._fs.invalidate_cache()
-        if not self._fs.exists(self.path):
+        if not self._fs.exists(path := f"{self.path}/{folder}".removesuffix("/")):
             return []
-        return [entry.rstrip("/").rpartition("/")[2] for entry in self._fs.ls(self.path, False)]
+        return [entry.rstrip("/").rpartition("/")[2] for entry in self._fs.ls(path, False)]
+
+    def _is_unfinished(self, entry: str) -> bool:
+        return bool(_GENERATION.fullmatch(entry)) and _NEXT in (self._entries(entry) or [_NEXT])
 
     def _manifest(self) -> dict[str, Any] | None:
         """None where no save has been completed."""
         entries = self._attempt(self._entries)
-        if all(_GENERATION.fullmatch(entry) for entry in entries):
-            return None
         if _ROOT in entries:
             text = self._attempt(partial(self._fs.cat_file, f"{self.path}/{_ROOT}"))
             with contextlib.suppress(ValueError, KeyError, TypeError):
                 manifest = json.loads(text)["attributes"]["dkt"]
-                return {key: manifest[key] for key in ("kind", "version")} | manifest
+                return {key: manifest[key] for key in ("kind", "version", "generation")} | manifest
+        elif self._attempt(lambda: all(map(self._is_unfinished, entries))):
+            return None
         raise InputError(
-            f"{self.name} holds something that dkt did not save, or its {_ROOT} is damaged. "
-            "Check the path, or move that away."
+            f"{self.name} holds something that dkt did not save, or its {_ROOT} is damaged or "
+            "lost. Check the path, restore that file, or move the folder away."
         )
 
     @contextlib.contextmanager
-    def _locked(self, *, writing: bool) -> Iterator[None]:
-        """Keep other processes' saves out, on file systems that have locks."""
-        with contextlib.ExitStack() as stack:
-            if not self.remote and sys.platform != "win32":
-                import fcntl
+    def locked(self, *, writing: bool = True) -> Iterator[None]:
+        """Keep other saves out, on file systems that have locks. Blocks may be nested.
 
-                with contextlib.suppress(OSError):
-                    folder = stack.enter_context(_opened(self.path))
-                    fcntl.flock(folder, fcntl.LOCK_EX if writing else fcntl.LOCK_SH)
+        For ``writing`` the folder is made, and is taken away again if nothing is saved in it.
+        """
+        with contextlib.ExitStack() as stack:
+            if not self.remote and sys.platform != "win32" and self.address not in _HELD.get():
+                with contextlib.suppress(OSError):  # reading or writing will name the cause
+                    self._lock(stack, writing)
+                stack.callback(_HELD.reset, _HELD.set((*_HELD.get(), self.address)))
             yield
+
+    def _lock(self, stack: contextlib.ExitStack, writing: bool) -> None:
+        import fcntl
+
+        while True:
+            if made := writing and not os.path.exists(self.path):
+                os.makedirs(self.path, exist_ok=True)
+            folder = stack.enter_context(_opened(self.path))
+            if made:
+                stack.callback(_remove_if_empty, self.path)
+            fcntl.flock(folder, fcntl.LOCK_EX if writing else fcntl.LOCK_SH)
+            with contextlib.suppress(FileNotFoundError):  # it was removed during the wait
+                if os.path.samestat(os.fstat(folder), os.stat(self.path)):
+                    return
 
     def _require_kind(self, manifest: dict[str, Any], kinds: tuple[str, ...]) -> None:
         if manifest["kind"] not in kinds:
@@ -149,16 +179,18 @@ class Place:
             )
 
     def is_vacant(self) -> bool:
-        return self._manifest() is None
+        with self.locked(writing=False):
+            return self._manifest() is None
 
     def read(self, builders: Mapping[str, Callable[[Record], T]]) -> T:
         """Check the record that is here, and hand it to the builder for its kind."""
-        with self._locked(writing=False):
+        with self.locked(writing=False):
             manifest = self._manifest()
             if manifest is None:
                 raise InputError(f"No {' or '.join(builders)} is saved at {self.name}. Check it.")
             self._require_kind(manifest, tuple(builders))
             files = self._attempt(partial(self._checked_files, manifest))
+        self.generation = manifest["generation"]
         return self._attempt(lambda: builders[manifest["kind"]](_decode(manifest, files)))
 
     def _checked_files(self, manifest: dict[str, Any]) -> dict[str, bytes]:
@@ -169,21 +201,31 @@ class Place:
                 raise ValueError(f"{key} is damaged")
         return files
 
-    def write(self, record: Record, *, private: bool = False) -> None:
+    def write(self, record: Record, *, private: bool = False, update: bool = False) -> None:
         """Replace the record that is here. Whenever this is killed, one of the two is whole.
 
-        On a local disk, only its owner can read one that is ``private``.
+        On a local disk, only its owner can read one that is ``private``. An ``update`` replaces
+        no save but `generation`, so that it cannot erase what another writer has saved since.
         """
-        files, generation = _encode(record), f"save-{uuid.uuid4().hex[:16]}"
+        files = _encode(record)
         manifest = {
             "kind": record.kind,
             "version": VERSIONS[record.kind],
-            "generation": generation,
+            "generation": f"save-{uuid.uuid4().hex[:16]}",
             "sha256": {key: hashlib.sha256(files[key]).hexdigest() for key in sorted(files)},
         }
-        root = {"zarr_format": 3, "node_type": "group", "attributes": {"dkt": manifest}}
         try:
-            self._replace(manifest, files, json.dumps(root, indent=2).encode(), private)
+            with self.locked():
+                if (old := self._manifest()) is not None:
+                    self._require_kind(old, (record.kind,))
+                    if update and old["generation"] != self.generation:
+                        raise InputError(
+                            f"Another {record.kind} has been saved at {self.name} meanwhile, and "
+                            "this save would erase it. Load that one, and repeat the update on it."
+                        )
+                    if update and old["sha256"] == manifest["sha256"]:
+                        return
+                self._replace(manifest, files, private)
         except InputError:
             raise
         except Exception as error:
@@ -195,30 +237,33 @@ class Place:
             "is room."
         )
 
-    def _replace(
-        self, manifest: dict[str, Any], files: dict[str, bytes], root: bytes, private: bool
-    ) -> None:
-        kind, generation = manifest["kind"], manifest["generation"]
-        if not self.remote and not os.path.exists(self.path):
-            os.makedirs(self.path, exist_ok=True)
-        with self._locked(writing=True):
-            if (old := self._manifest()) is not None:
-                self._require_kind(old, (kind,))
-            earlier = list(filter(_GENERATION.fullmatch, self._entries()))
+    def _replace(self, manifest: dict[str, Any], files: dict[str, bytes], private: bool) -> None:
+        group = {"zarr_format": 3, "node_type": "group", "attributes": {"dkt": manifest}}
+        root, new = json.dumps(group, indent=2).encode(), manifest["generation"]
+        generations = [*filter(_GENERATION.fullmatch, self._entries()), new]
+        try:
             if self.remote:
-                self._fs.pipe({f"{self.path}/{generation}/{k}": data for k, data in files.items()})
+                self._fs.pipe_file(f"{self.path}/{new}/{_NEXT}", root)
+                self._fs.pipe({f"{self.path}/{new}/{key}": data for key, data in files.items()})
                 self._fs.pipe_file(f"{self.path}/{_ROOT}", root)
+                self._fs.rm_file(f"{self.path}/{new}/{_NEXT}")
             else:
-                folder = Path(self.path, generation)
-                folder.mkdir(0o700 if private else 0o777)
-                for key, data in (files | {"next": root}).items():
+                folder = Path(self.path, new)
+                folder.mkdir(0o700 if private else 0o777, parents=True)
+                for key, data in ({_NEXT: root} | files).items():
                     _write_durably(folder / key, data)
                 for inner, _, _ in os.walk(folder):
                     _flush(Path(inner))
-                os.replace(folder / "next", folder.parent / _ROOT)
+                os.replace(folder / _NEXT, folder.parent / _ROOT)
                 _flush(folder.parent)
-            for name in earlier:
-                self._fs.rm(f"{self.path}/{name}", recursive=True)
+            self.generation = new
+        finally:
+            # Only the root can tell how far a save came. What stays, the next one removes.
+            with contextlib.suppress(Exception):
+                current = (self._manifest() or {}).get("generation")
+                for name in generations:
+                    if name != current:
+                        self._fs.rm(f"{self.path}/{name}", recursive=True)
 
 
 def holds_record(data: Any) -> bool:

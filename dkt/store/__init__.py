@@ -1,0 +1,1 @@
+"""dkt's own files: the container, the stored form of a result, and migrations."""
