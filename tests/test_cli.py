@@ -1,11 +1,14 @@
 """The command line: flags, output and exit codes."""
 
+import errno
 import inspect
+import io
 import json
 import os
 import subprocess
 import sys
 from dataclasses import fields
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -33,10 +36,7 @@ def run(tmp_path, monkeypatch, capsys):
         zarr.create_array(f"{name}.zarr", data=rows, chunks=(700, 3))
 
     def run(line, code=0):
-        try:
-            actual = main(line.split())
-        except SystemExit as exit:
-            actual = exit.code
+        actual = main(line.split())
         printed = capsys.readouterr()
         assert actual == code, printed
         return printed
@@ -201,6 +201,64 @@ def test_every_failure_exits_with_2(run, tmp_path, line, message):
     printed = run(line, 2)
     assert message in printed.err and not printed.out
     np.testing.assert_array_equal(zarr.open("y.zarr")[:], Y)
+    assert message in json.loads(run(f"{line} --json", 2).out)["error"]
+
+
+def test_a_report_that_cannot_be_written_leaves_one_document_on_stdout(run, monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("pathlib.Path.write_text", full)
+    monkeypatch.setattr("dkt.report.html.page", lambda _: "")
+    printed = run("mmd x.zarr shifted.zarr --seed 1 --json --report page.html", 2)
+    assert "No space" in json.loads(printed.out)["error"]
+    assert '"verdict": "difference"' in printed.err
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [
+        ("mmd x y --report typo 2>/dev/full", 2),
+        ("mmd x y --report typo --json >/dev/full 2>&-", 2),
+        ("mmd 2>/dev/full", 2),
+        ("--version >/dev/full", 2),
+        ("--version >&-", 2),
+        ("--version 2>&-", 0),
+    ],
+)
+def test_a_broken_stream_is_never_taken_for_a_verdict(line, code, unbuffered):
+    with started(["sh", "-c", f'"$0" -m dkt {line}', DKT[0]], PYTHONUNBUFFERED=unbuffered) as shell:
+        output(shell, code)
+
+
+def test_any_name_is_printed_on_an_ascii_stdout(run, monkeypatch):
+    np.save("größe.npy", X)
+    monkeypatch.setattr(sys, "stdout", stdout := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert main(["mmd", "größe.npy", "y.zarr", "--dry-run"]) == 0
+    assert rb"gr\xf6\xdfe" in stdout.buffer.getvalue()
+
+
+@pytest.mark.filterwarnings("ignore:.*Zarr")
+def test_an_infinite_coordinate_is_text_in_json(run):
+    for name, rows in {"a": X, "b": SHIFTED}.items():
+        edges = {"edge": [-np.inf, 0, np.inf]}
+        xr.Dataset({"v": (("time", "edge"), rows)}, edges).to_zarr(f"{name}.zarr")
+    cells = json.loads(run("locate a.zarr b.zarr --seed 1 --json", 1).out)["cells"]
+    assert [cell["edge"] for cell in cells] == ["-Infinity", 0, "Infinity"]
+
+
+def test_a_watcher_keeps_and_reports_the_alarm_of_a_batch(run, monkeypatch):
+    def meanwhile(_):
+        assert main(["monitor", "ref.zarr", "shifted.zarr", "--state", "s", "--batch"]) == 1
+        zarr.open("y.zarr").append(Y[:100])
+
+    run("sketch x.zarr ref.zarr --seed 1 --allow-rows")
+    monkeypatch.setattr("dkt.cli.streams.time", SimpleNamespace(sleep=meanwhile))
+    status = json.loads(run("monitor ref.zarr y.zarr --state s --watch 1 --json", 1).out)
+    assert (status["n_rows"], status["alarm_batch"]) == (6100, 1)
+    assert json.loads(dkt.load("s").status.to_json()) == status
 
 
 @pytest.mark.parametrize("flag", ["--storage-options ", "--storage-option ", "--storage="])

@@ -133,6 +133,15 @@ def score(rows):
 """
 
 
+@pytest.fixture
+def interruptible():
+    """A shell's background job ignores SIGINT, and so would the processes that it starts."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
+
+
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("on_cluster", [True, False])
 def test_ctrl_c_stops_tasks_partway_and_leaves_nothing(client, tmp_path, on_cluster):
     (tmp_path / "model.py").write_text(SLOW_SCORE)
@@ -147,6 +156,17 @@ def test_ctrl_c_stops_tasks_partway_and_leaves_nothing(client, tmp_path, on_clus
         assert output(process, code=130) == ""
     until(lambda: is_idle(client))
     assert (tmp_path / "calls").stat().st_size < 50
+
+
+def test_a_lost_scheduler_gets_a_message(stores):
+    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as cluster:
+        command = [*DKT, "mmd", *stores, "--json", "--scheduler", cluster.scheduler_address]
+        with started(command, DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT="2s") as process:
+            until(lambda: cluster.scheduler.tasks or process.poll() is not None)
+            cluster.close()
+            out, errors = process.communicate(timeout=120)
+    assert process.returncode == 2 and "Traceback" not in errors
+    assert json.loads(out)["error"].startswith("Lost the scheduler")
 
 
 def test_a_worker_killed_and_one_added_leave_the_pvalue(client, stores, tmp_path):

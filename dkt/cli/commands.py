@@ -1,8 +1,10 @@
 """What each command does. It is given its arguments by name, and returns the exit code."""
 
 import json
+import logging
 import sys
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
@@ -21,6 +23,30 @@ _CONVERTED = {"design": values.design, "sampler": values.function, "scales": val
 
 
 @contextmanager
+def _cluster(scheduler: str) -> Iterator[None]:
+    from distributed import KilledWorker
+    from distributed.comm import CommClosedError
+
+    from dkt.run.cluster import connect
+
+    # The client logs a traceback for each failure that it then raises.
+    logging.getLogger("distributed.client").addFilter(lambda entry: not entry.exc_info)
+    with connect(scheduler) as client:
+        try:
+            yield
+        except KilledWorker as error:
+            raise OSError(" ".join([str(error), *getattr(error, "__notes__", ())])) from None
+        except Exception as error:
+            cut_off = isinstance(error, CommClosedError | CancelledError)
+            if client.status == "running" and not cut_off:
+                raise
+            raise ConnectionError(
+                f"Lost the scheduler {scheduler} ({type(error).__name__}). Check that it is "
+                "running, and run the command again. With --checkpoint, such a run can go on."
+            ) from None
+
+
+@contextmanager
 def running(given: Given) -> Iterator[None]:
     """Join any cluster, and turn what is left in ``given`` into the library's options.
 
@@ -35,9 +61,7 @@ def running(given: Given) -> Iterator[None]:
             if len(given.get(name, ())) == 1:
                 (given[name],) = given[name]
         if "scheduler" in given:
-            from dkt.run.cluster import connect
-
-            stack.enter_context(connect(given.pop("scheduler")))
+            stack.enter_context(_cluster(given.pop("scheduler")))
         yield
 
 
@@ -54,6 +78,17 @@ def output_path(given: Given, name: str, *suffixes: str) -> Path | None:
 
 def show(result: Any, as_json: bool) -> None:
     print(result.to_json() if as_json else result, flush=True)
+
+
+@contextmanager
+def showing(text: str) -> Iterator[None]:
+    """Print a result once its files are written. If that fails, stdout is left for the error."""
+    try:
+        yield
+    except BaseException:
+        print(text, file=sys.stderr)
+        raise
+    print(text)
 
 
 def write_report(found: Any, path: Path | None) -> None:
@@ -80,8 +115,8 @@ def kernel_test(name: str, given: Given) -> int:
     if dry_run:
         print(json.dumps(asdict(result), indent=2) if as_json else result)
         return 0
-    show(result, as_json)
-    write_report(result, report)
+    with showing(result.to_json() if as_json else str(result)):
+        write_report(result, report)
     return EXIT_CODES[result.verdict]
 
 

@@ -1,13 +1,14 @@
 """``dkt locate``: the cells that differ, as text, as JSON or as a Zarr store."""
 
 import json
+import math
 import tempfile
 import warnings
 from pathlib import Path
 from typing import Any
 
 import dkt
-from dkt.cli.commands import EXIT_CODES, Given, output_path, running, write_report
+from dkt.cli.commands import EXIT_CODES, Given, output_path, running, showing, write_report
 from dkt.errors import InputError
 
 _SHOWN = 20
@@ -34,7 +35,9 @@ def _text(found: Any) -> str:
 
 
 def _json(found: Any) -> str:
+    """JSON has no number for a gap, which becomes null, or for infinity, which becomes text."""
     cells = found.to_dataframe().reset_index().astype(object)
+    cells = cells.mask(cells == math.inf, "Infinity").mask(cells == -math.inf, "-Infinity")
     records = cells.where(cells.notna(), None).to_dict("records")
     return json.dumps(found.attrs | {"cells": records}, indent=2, default=str, allow_nan=False)
 
@@ -58,8 +61,8 @@ def locate(given: Given) -> int:
     report = output_path(given, "report", ".html", ".htm")
     with running(given):
         found = dkt.locate(x, y, **given)
-    print(_json(found) if as_json else _text(found))
-    if out:
-        _write(found, out)
-    write_report(found, report)
+    with showing(_json(found) if as_json else _text(found)):
+        if out:
+            _write(found, out)
+        write_report(found, report)
     return EXIT_CODES[found.attrs["verdict"]]

@@ -3,12 +3,13 @@
 import argparse
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from dkt.cli import commands, streams
 from dkt.cli.demo import demo
 from dkt.cli.flags import READING, SECTIONS
 from dkt.cli.locate import locate
+from dkt.errors import InputError
 from dkt.version import __version__
 
 _EXITS = "Exit codes: 0 no difference found, 1 a difference, 2 an error, 3 inconclusive."
@@ -75,6 +76,11 @@ COMMANDS = {
 }
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See {self.prog} --help.")
+
+
 def _add(parser: argparse.ArgumentParser, command: Command) -> None:
     parser.set_defaults(run=command.run)
     for name, text in command.inputs.items():
@@ -87,7 +93,7 @@ def _add(parser: argparse.ArgumentParser, command: Command) -> None:
 
 def parse(arguments: Sequence[str] | None) -> dict[str, Any]:
     """The arguments that were given, and under "run" the function that takes them."""
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         "dkt", description="Kernel hypothesis tests on data of any size.", epilog=_EXITS
     )
     parser.add_argument("--version", action="version", version=f"dkt {__version__}")
