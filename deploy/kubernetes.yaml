@@ -1,6 +1,7 @@
 # One test on a cluster of its own, through the dask-kubernetes operator. Edit the image, the
 # inputs and the replicas, put any credentials in a Secret called dkt-storage, and then:
-#   kubectl apply -f deploy/kubernetes.yaml && kubectl logs -f dkt-runner
+#   kubectl apply -f deploy/kubernetes.yaml
+#   kubectl logs -f dkt-runner      # once that pod has started
 #
 # Dask's ports have no password. This policy closes them to all but the job's pods and the operator,
 # provided that the cluster's network plugin enforces policies.
@@ -33,6 +34,9 @@ spec:
           image: &image registry.example.com/dkt:0.2.0
           args: [dkt, mmd, "s3://bucket/x.zarr", "s3://bucket/y.zarr", --json,
                  --scheduler, "$(DASK_SCHEDULER_ADDRESS)"]
+          # The operator starts all pods at once, and the scheduler's may still be pulling the image.
+          env:
+            - {name: DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT, value: 1800s}
           envFrom: &storage
             - secretRef: {name: dkt-storage, optional: true}
           resources: &small

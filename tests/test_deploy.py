@@ -11,6 +11,7 @@ import sys
 from importlib.metadata import distributions
 from pathlib import Path
 
+import dask
 import pytest
 import yaml
 
@@ -137,3 +138,12 @@ def test_the_manifests_command_parses():
     _, job = yaml.safe_load_all(MANIFEST.read_text())
     program, *arguments = job["spec"]["job"]["spec"]["containers"][0]["args"]
     assert program == "dkt" and parse(arguments)["scheduler"] == "$(DASK_SCHEDULER_ADDRESS)"
+
+
+def test_the_manifests_client_waits_for_a_slow_image_pull():
+    _, job = yaml.safe_load_all(MANIFEST.read_text())
+    given = {v["name"]: v["value"] for v in job["spec"]["job"]["spec"]["containers"][0]["env"]}
+    wait = dask.config.get(
+        "distributed.comm.timeouts.connect", config=dask.config.collect_env(given)
+    )
+    assert dask.utils.parse_timedelta(wait) >= 600
