@@ -18,6 +18,7 @@ from dkt.errors import InputError
 
 NAME = "the sketch"
 _EXCLUDED = "excluded"
+_REMAKE = "Exclude what the sketch lacks, or make the sketch again without what the rows lack,"
 _ROW = "the sketch's rows"
 
 Given = TypeVar("Given", bound=DataOptions)
@@ -75,18 +76,29 @@ class Schema:
         model, dims = self._model, list(as_names(options.dim))
         if dims and dims != self.options.dim and self.container in ("array", "dataset"):
             model = self._labelled(dims)
-        opened = open_inputs({NAME: model, name: data}, options, match="features")
+        try:
+            opened = open_inputs({NAME: model, name: data}, options, match="features")
+        except InputError as error:
+            error.args = (self._reworded(str(error)),)
+            raise
         ours, theirs = opened.sources
         if ours.width != self.width or _spans(theirs.variables) != _spans(self.variables):
             raise InputError(
                 f"{theirs.name} must be read with the sketch's columns, which are "
-                f"{listed([v.name for v in self.variables])}. Check their types, and leave out "
-                "variables and exclude."
+                f"{listed([v.name for v in self.variables])}. Check their types. To test "
+                "fewer, give variables or exclude when making the sketch, and not here."
             )
         set_aside = {name: why for name, why in self.ignored if why != _EXCLUDED}
         return Inputs(
             (theirs,), None, (*(set_aside | dict(opened.set_aside)).items(),), opened.notes
         )
+
+    def _reworded(self, message: str) -> str:
+        """Between two inputs any column can be left out. One that a sketch holds cannot."""
+        for variable in self.variables:
+            option = f"exclude={variable.name!r}"
+            message = message.replace(f"pass {option}", f"make the sketch again with {option}")
+        return message.replace("Use variables or exclude", _REMAKE)
 
     @property
     def width(self) -> int:

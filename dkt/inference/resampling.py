@@ -33,6 +33,17 @@ def require_outcomes(outcomes: float, alpha: float, what: str, remedy: str) -> N
         )
 
 
+def require_resamples(count: int, most: int, alpha: float, share: float = 1.0) -> None:
+    """Refuse too few resamples for a ``share`` of alpha. No more than ``most`` may be asked for."""
+    if (most + 1) * share * alpha >= 1:
+        remedy = f"Use n_resamples={min(round(10 / (alpha * share)) - 1, most)}."
+    else:
+        least = 1.1 / ((count + 1) * share)  # enough, even once it is rounded
+        remedy = f"No number of resamples up to the limit of {most:,} is enough. Raise alpha"
+        remedy += f" to {least:.2g}." if least < 0.5 else " and n_resamples."
+    require_outcomes((count + 1) * share, alpha, f"n_resamples={count}", remedy)
+
+
 def unit_scale(matrices: Floats) -> Floats:
     """Each matrix's Frobenius norm, or 1 if it is zero. Over it, entries fit in float32."""
     norms = np.sqrt(np.einsum("vij,vij->v", matrices, matrices))

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dkt.data.schema import NAME as SKETCH
 from dkt.kernels.distances import Floats
 from dkt.run.outcome import Outcome
 
@@ -33,23 +32,7 @@ def _doubt_note(outcome: Outcome) -> str:
             f"Rows {start:,} to {stop:,} of {name}{twin} stand far from the rest, but one "
             "stretch could also be a passing event."
         )
-    return f"{cause} {_ways_forward(outcome)}"
-
-
-def _ways_forward(outcome: Outcome) -> str:
-    sketched = [name.endswith(f" ({SKETCH})") for name in outcome.inputs]
-    if any(sketched):  # a sketch's runs were fixed when it was made
-        which = "both sketches" if all(sketched) else "the sketch"
-        rows = "" if all(sketched) else " Rows tested against it need that option too."
-        return (
-            f"If the order of the rows means nothing, make {which} again with "
-            f"order='independent'.{rows}"
-        )
-    paired = ", paired=True if x and y follow one clock" if outcome.test == "mmd" else ""
-    return (
-        f"Use order='independent' if the order of the rows means nothing{paired}, or groups= to "
-        "name the independent units."
-    )
+    return f"{cause} {outcome.advice}"
 
 
 def _against_zero(outcome: Outcome) -> Judgement:
@@ -80,7 +63,7 @@ def _against_tolerance(outcome: Outcome, tolerance: float, plain: Judgement) -> 
     # The effect size cannot even see a difference that is known to be there.
     note += " The effect size is too uncertain to set against so small a tolerance."
     blurred = effect.cautious is not None or max(outcome.finding.inflation) > 2
-    note += f" {_ways_forward(outcome)}" if blurred else " Raise it, or leave it out."
+    note += f" {outcome.advice}" if blurred else " Raise it, or leave it out."
     return Judgement("inconclusive", *found, (note,))
 
 

@@ -25,7 +25,7 @@ from dkt.inference.cell_signs import draw_signs
 from dkt.inference.cells import CellTest, Evidence
 from dkt.inference.multiplicity import CORRECTIONS
 from dkt.inference.pairing import Pairing
-from dkt.inference.resampling import require_outcomes
+from dkt.inference.resampling import require_outcomes, require_resamples
 from dkt.kernels.distances import Floats
 from dkt.run.execute import Executor, execute
 from dkt.run.options import check_choice, check_number, generator
@@ -66,8 +66,7 @@ class LocateOptions(DataOptions):
         check_choice("progress", self.progress, (True, False))
         if self.n_resamples is not None:
             check_number("n_resamples", self.n_resamples, 0, MOST_RESAMPLES + 1, whole=True)
-        remedy = f"Raise alpha, or n_resamples (up to {MOST_RESAMPLES:,})."
-        require_outcomes(self.draws + 1, self.alpha, f"n_resamples={self.draws}", remedy)
+        require_resamples(self.draws, MOST_RESAMPLES, self.alpha)
 
     @property
     def draws(self) -> int:

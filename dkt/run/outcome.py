@@ -26,6 +26,8 @@ class Outcome(NamedTuple):
     views: NDArray[np.int64]
     """The kernel of each view."""
     effect: Effect
+    advice: str
+    """What is left to try, should the order of the rows leave the verdict in doubt."""
     tolerance: float | None = None
     factor: float = 1.0
     """What turns a statistic into the user's units."""

@@ -17,7 +17,7 @@ from dkt.inference.decision import Finding, Procedure, by_signs, decide
 from dkt.inference.effect import Effect
 from dkt.inference.order import Series, check_order, doubts, series_of
 from dkt.inference.permutations import permute_rows
-from dkt.inference.resampling import NEAR, Resampled, require_outcomes
+from dkt.inference.resampling import NEAR, Resampled, require_outcomes, require_resamples
 from dkt.inference.runs import Runs, centred
 from dkt.inference.signs import Contrast, contrasts
 from dkt.inference.witness import Drift, drift_of, row_witness
@@ -32,6 +32,7 @@ from dkt.run.options import MOST_RESAMPLES, TestOptions, generator, seed_from
 from dkt.run.outcome import Outcome, best_view
 from dkt.run.problem import Problem, positive_numbers
 from dkt.run.readings import Reading
+from dkt.run.rules import rule_for
 from dkt.run.scoring import Scorer
 from dkt.run.share import choose_share, share_size
 from dkt.run.stated import statements
@@ -84,8 +85,7 @@ def procedure_for(
     share = combination.share
     enough = min(math.ceil((5 if share < 1 else 10) / (alpha * share)) - 1, MOST_RESAMPLES)
     n_resamples = int(options.n_resamples or max(_RESAMPLES, enough))
-    remedy = f"Use n_resamples={enough} or more."
-    require_outcomes((n_resamples + 1) * share, alpha, f"n_resamples={n_resamples}", remedy)
+    require_resamples(n_resamples, MOST_RESAMPLES, alpha, share)
     return Procedure(
         combination,
         resampling,
@@ -183,6 +183,20 @@ def _with_second_opinion(
     return finding._replace(doubt=hidden or blind)
 
 
+def _advice(problem: Problem, options: TestOptions) -> str:
+    """Only options that are not yet in use, and that this call would take."""
+    if problem.inputs.groups is not None:
+        return "Give more groups."
+    if options.order == "independent":
+        return "Give more rows."
+    ways = ["order='independent' if the order of the rows means nothing"]
+    if problem.discrepancy == "mmd" and not options.paired and len(set(problem.sizes)) == 1:
+        ways.append("paired=True if x and y follow one clock")
+    if options.design == "auto" or rule_for(problem.discrepancy, options.design.name).groups:
+        ways.append("groups= to name the independent units")
+    return f"Use {', or '.join(ways)}."
+
+
 def run_test(problem: Problem, options: TestOptions, run: Executor = execute) -> Outcome:
     seed, ordered, paired = seed_from(options.rng), options.order == "auto", bool(options.paired)
     hybrid = not isinstance(run, Checkpoint) or run.hybrid
@@ -236,6 +250,7 @@ def run_test(problem: Problem, options: TestOptions, run: Executor = execute) ->
         kernels=reading.listed_kernels(),
         views=reading.kernels,
         effect=effect,
+        advice=_advice(problem, options),
         tolerance=options.tolerance,
         factor=study.fitted.factor,
         set_aside=problem.inputs.set_aside,

@@ -7,7 +7,7 @@ from typing import Any
 
 from dkt.errors import InputError
 from dkt.inference.combining import WEIGHTINGS
-from dkt.inference.resampling import require_outcomes
+from dkt.inference.resampling import require_resamples
 from dkt.run.options import Options, check_choice, check_number
 from dkt.run.rules import GUARDED_OPTIONS, check_guarded_option
 
@@ -37,10 +37,7 @@ class GuardedOptions(Options):
         check_number("alpha", self.alpha, 0, 1)
         check_choice("order", self.order, ("auto", "independent"))
         check_number("n_resamples", self.n_resamples, 0, MOST_RESAMPLES + 1, whole=True)
-        remedy = f"Raise n_resamples, to at most {MOST_RESAMPLES:,}, or alpha."
-        require_outcomes(
-            self.n_resamples + 1, self.alpha, f"n_resamples={self.n_resamples}", remedy
-        )
+        require_resamples(self.n_resamples, MOST_RESAMPLES, self.alpha)
         if self.runs is not None:
             check_number("runs", self.runs, 0, MOST_RUNS + 1, whole=True)
             if self.order == "independent":

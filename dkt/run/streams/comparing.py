@@ -148,6 +148,23 @@ def plan_against(x: Any, y: Any, options: TestOptions) -> Plan:
     )
 
 
+def _advice(inputs: dict[str, Any], options: TestOptions) -> str:
+    """A sketch's runs were fixed when it was made; those of rows are fixed by the test."""
+    sketches = {name: data for name, data in inputs.items() if isinstance(data, Digest)}
+    remake = [f"the sketch of {name}" for name, made in sketches.items() if made.order == "auto"]
+    ways = [f"make {' and '.join(remake)} again"] if remake else []
+    ways += ["run the test"] if len(sketches) == 1 and options.order == "auto" else []
+    if ways:
+        return (
+            f"If the order of the rows means nothing, {' and '.join(ways)} with "
+            "order='independent'."
+        )
+    return (
+        "A sketch that was built up from batches keeps them in their order. If that means nothing, "
+        "sketch all of its rows in one call. Otherwise, give more rows."
+    )
+
+
 def compare(x: Any, y: Any, options: TestOptions) -> Outcome:
     """At least one of the two is a `Digest`."""
     _check(options)
@@ -180,6 +197,7 @@ def compare(x: Any, y: Any, options: TestOptions) -> Outcome:
         kernels=[(kernel,) for kernel in basis.space.reported_kernels()],
         views=basis.whitening.kernels,
         effect=effect,
+        advice=_advice({"x": x, "y": y}, options),
         tolerance=options.tolerance,
         set_aside=opened.set_aside,
         notes=opened.notes,
