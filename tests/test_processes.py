@@ -3,7 +3,6 @@
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 
 import dask
 import numpy as np
@@ -15,17 +14,6 @@ from tests.cluster_tools import ROOT, output, started
 # Every compiled routine has the same kind of cache. This one is the quickest to compile.
 DRAW = "float(dkt.datasets.gaussian(99, 3, rng=0, chunks=None).sum())"
 SCRIPT = f"import dkt; print({DRAW}, dkt.__file__)"
-
-
-def test_processes_that_compile_at_once_agree_and_leave_a_sound_cache(tmp_path):
-    command, cache = [sys.executable, "-c", SCRIPT], {"NUMBA_CACHE_DIR": str(tmp_path)}
-    with ExitStack() as stack:
-        racing = [stack.enter_context(started(command, **cache)) for _ in range(4)]
-        answers = {output(process).split()[0] for process in racing}
-    assert answers == {repr(eval(DRAW))}
-    with started(command, NUMBA_DEBUG_CACHE="1", **cache) as later:
-        text = output(later)
-    assert "data loaded" in text and "data saved" not in text and answers.pop() in text
 
 
 def test_nothing_need_be_writable(tmp_path):

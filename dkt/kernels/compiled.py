@@ -1,16 +1,27 @@
-"""The package's one place for numba's options and its disk cache."""
+"""The package's one place for numba's options and its disk cache.
+
+Three of numba's private names are used: ``FunctionIdentity._unique_ids``, a dispatcher's ``_cache``
+and that cache's ``_cache_file``. tests/kernels/test_compiled.py fails if any stops working.
+"""
 
 import contextlib
 import functools
 import hashlib
-import re
+import itertools
+import os
+import pickle
+import secrets
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+import numpy as np
+from numba.core.bytecode import FunctionIdentity
+from numba.core.caching import FunctionCache
+from numba.core.serialize import dumps
 
 _njit: Any = numba.njit  # its stubs know only the documented options
 
@@ -19,42 +30,89 @@ _njit: Any = numba.njit  # its stubs know only the documented options
 OPTIONS: Any = {"nogil": True, "error_model": "numpy", "_nrt": False}
 
 
-@functools.cache
-def _sources(module: str) -> dict[str, bytes]:
-    """The source of a module that holds compiled code, and of all such that it draws on."""
-    source = Path(str(sys.modules[module].__file__)).read_bytes()
-    if b"kernels.compiled" not in source:
-        return {}
-    found = {module: source}
-    for name in re.findall(rb"^from (dkt\.\S+) import", source, re.MULTILINE):
-        found |= _sources(name.decode())
-    return found
+def _number_symbols_apart() -> None:
+    """Keep this process's symbols distinct from those in code that any other has cached.
+
+    numba names a symbol by its function's qualified name, its argument types and a counter that
+    starts at 1 in every process. So two closures of one function, compiled in two processes, can
+    get one name, and a third process that loads both runs whichever came first in place of each.
+    """
+    identity: Any = FunctionIdentity
+    identity._unique_ids = itertools.count(next(identity._unique_ids) + secrets.randbits(63))
+
+
+_number_symbols_apart()
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_number_symbols_apart)
+
+
+def _build_digest() -> bytes | None:
+    """Of all that machine code can depend on, or None if the source cannot be read.
+
+    A routine takes in code and constants from other modules, so every one of them counts.
+    """
+    package = Path(__file__).parents[1]
+    versions = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
+    digest = hashlib.sha256(repr(versions).encode())
+    try:
+        for path in [Path(__file__), *sorted(package.rglob("[!.]*.py"))]:
+            digest.update(path.read_bytes())
+    except OSError:
+        return None
+    return digest.digest()
+
+
+_BUILD = _build_digest()
+
+
+class _CacheFiles:
+    """One self-checking file for each signature of a routine.
+
+    numba's own index is shared by a routine's signatures, so processes that compile at once can
+    swap them, and it is written apart from the code, so a failed write can vouch for old code.
+    Here a file that is stale, cut short or damaged fails one check, and is a miss.
+    """
+
+    def __init__(self, stem: Path, build: bytes) -> None:
+        self._stem, self._build = stem, build
+
+    def _path(self, key: Any) -> Path:
+        signature, processor = key[:2]
+        name = hashlib.sha256(repr((signature, processor, sys.version)).encode()).hexdigest()
+        return Path(f"{self._stem}.{name[:16]}.dktc")
+
+    def _seal(self, payload: bytes) -> bytes:
+        return hashlib.sha256(self._build + payload).digest()
+
+    def load(self, key: Any) -> Any:
+        try:
+            data = self._path(key).read_bytes()
+        except OSError:
+            return None
+        if data[:32] != self._seal(data[32:]):
+            return None
+        stored_key, code = pickle.loads(data[32:])
+        return code if stored_key == key else None
+
+    def save(self, key: Any, code: Any) -> None:
+        if _build_digest() != self._build:
+            return  # the source was changed under this process, which may hold some of each
+        payload, path = dumps((key, code)), self._path(key)
+        draft = path.with_suffix(f".{secrets.token_hex(8)}")
+        try:
+            draft.write_bytes(self._seal(payload) + payload)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 class _Cache(FunctionCache):
-    """numba's cache, made safe for a cluster and across upgrades.
-
-    The stock cache numbers the signatures of a function in one index, so processes that compile
-    different signatures at once can swap them; here each has its own. It also notices a change
-    only in the function's own file, and not in those that it calls.
-    """
-
-    def _select(self, signature: Any, codegen: Any) -> None:
-        key = hashlib.sha256(repr((signature, codegen.magic_tuple())).encode()).hexdigest()
-        name = f"{self._impl.filename_base}.{key[:16]}"
-        owners = [
-            self._py_func,
-            *(t.instance_class for t in signature if hasattr(t, "instance_class")),
-        ]
-        stamp = hashlib.sha256(repr([_sources(o.__module__) for o in owners]).encode()).hexdigest()
-        self._cache_file = IndexDataCacheFile(self._cache_path, name, stamp)
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        self._select(sig, target_context.codegen())
-        return super().load_overload(sig, target_context)
+    def __init__(self, function: Callable[..., Any], build: bytes) -> None:
+        super().__init__(function)
+        stem = Path(self.cache_path, f"{function.__module__}.{function.__name__}")
+        self._cache_file = _CacheFiles(stem, build)
 
     def save_overload(self, sig: Any, data: Any) -> None:
-        self._select(sig, data.codegen)
         with contextlib.suppress(OSError):  # a full disk costs only the next compilation
             super().save_overload(sig, data)
 
@@ -62,8 +120,9 @@ class _Cache(FunctionCache):
 def compiled(function: Callable[..., Any]) -> Any:
     """Compile a routine that Python calls, and cache it where something is writable."""
     dispatcher: Any = _njit(no_cfunc_wrapper=True, **OPTIONS)(function)
-    with contextlib.suppress(RuntimeError):
-        dispatcher._cache = _Cache(function)
+    if _BUILD is not None:
+        with contextlib.suppress(RuntimeError):
+            dispatcher._cache = _Cache(function, _BUILD)
     return dispatcher
 
 
