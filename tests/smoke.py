@@ -1,4 +1,4 @@
-"""A short tour of every dependency. `.ci/run` takes it with the lowest versions that are allowed."""
+"""A short tour of every dependency. `.ci/run` takes it with the lowest versions allowed."""
 
 import json
 

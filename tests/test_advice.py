@@ -44,7 +44,7 @@ def test_an_inconclusive_test_names_only_options_that_are_new_and_allowed(y, giv
 
 
 def test_a_sketch_is_made_again_only_if_that_changes_it():
-    assert "the sketch of x again and run the test" in note(dkt.sketch(SORTED_X, rng=0), SORTED_Y)
+    assert "the sketch again and run the test" in note(dkt.sketch(SORTED_X, rng=0), SORTED_Y)
     made = dkt.sketch(SORTED_X, order="independent", rng=0)
     advice = note(made, SORTED_Y)
     assert "again" not in advice and "run the test with order='independent'" in advice

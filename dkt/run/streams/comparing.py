@@ -152,7 +152,8 @@ def _advice(inputs: dict[str, Any], options: TestOptions) -> str:
     """A sketch's runs were fixed when it was made; those of rows are fixed by the test."""
     sketches = {name: data for name, data in inputs.items() if isinstance(data, Digest)}
     remake = [f"the sketch of {name}" for name, made in sketches.items() if made.order == "auto"]
-    ways = [f"make {' and '.join(remake)} again"] if remake else []
+    which = " and ".join(remake) if len(sketches) == 2 else "the sketch"
+    ways = [f"make {which} again"] if remake else []
     ways += ["run the test"] if len(sketches) == 1 and options.order == "auto" else []
     if ways:
         return (
