@@ -1,5 +1,7 @@
 """Lay out the chosen fields as rows, with variables, dimensions and labels matched by name."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any, NamedTuple
@@ -10,7 +12,8 @@ from numpy.typing import NDArray
 from dkt.data.choosing import Choice, listed
 from dkt.data.combining import Transformed, side_by_side, take_columns
 from dkt.data.fields import Field, FieldSource, cells_of, hashes_of
-from dkt.data.source import Source, Variable
+from dkt.data.grids import cell_order
+from dkt.data.source import DataOptions, Source, Variable
 from dkt.data.stored import InMemory
 from dkt.errors import InputError
 
@@ -29,7 +32,7 @@ class Arranged(NamedTuple):
     choice: Choice
 
 
-def arrange(choice: Choice, like: Arranged | None, *, gaps_are_levels: bool) -> Arranged:
+def arrange(choice: Choice, like: Arranged | None, options: DataOptions) -> Arranged:
     """Lay out ``choice``, with the features of ``like`` in their order if that is given."""
     name = choice.bundle.name
     fields = list(choice.fields.values())
@@ -42,7 +45,7 @@ def arrange(choice: Choice, like: Arranged | None, *, gaps_are_levels: bool) -> 
     parts: list[FieldSource] = []
     sources = []
     for field, model in zip(fields, models, strict=True):
-        part = _lay_out(choice, field, model, coords, gaps_are_levels)
+        part = _lay_out(choice, field, model, coords, options)
         if parts and part.row_shape != parts[0].row_shape:
             raise InputError(
                 f"In {name}, {fields[0].name} has {parts[0].n_rows:,} rows and {field.name} has "
@@ -98,18 +101,19 @@ def _lay_out(
     field: Field,
     model: FieldSource | None,
     coords: dict[str, NDArray[Any]],
-    gaps_are_levels: bool,
+    options: DataOptions,
 ) -> FieldSource:
     name, shape = choice.bundle.name, field.stored.shape
     row_axes = choice.row_axes(field)
     axes = tuple([axis for axis in range(len(shape)) if axis not in row_axes])
-    cells = cells_of(field, gaps_are_levels=gaps_are_levels)
+    cells = cells_of(field, options)
     size = prod([shape[axis] for axis in axes])
     check_limits(name, prod([shape[axis] for axis in row_axes]), size * cells.span)
     dims: tuple[str, ...]
+    sizes: tuple[int, ...]
     if field.dims is None:
         dims, sizes = (("feature",), (size,)) if axes else ((), ())
-        variable = Variable(field.name, dims, sizes, span=cells.span)
+        variable = Variable(field.name, dims, sizes, span=cells.span, units=field.units)
     else:
         dims = tuple(field.dims[axis] for axis in axes)
         if model is not None and sorted(model.variables[0].dims) == sorted(dims):
@@ -121,7 +125,8 @@ def _lay_out(
                 if key not in coords:
                     coords[key] = coord.load()
                 grid[key] = (coord.dims, coords[key])
-        variable = Variable(field.name, dims, tuple(shape[a] for a in axes), grid, cells.span)
+        sizes = tuple(shape[axis] for axis in axes)
+        variable = Variable(field.name, dims, sizes, grid, cells.span, field.units)
     return FieldSource(name, field.stored, (row_axes, axes), variable, cells)
 
 
@@ -140,43 +145,23 @@ def _on_grid_of(part: FieldSource, model: FieldSource) -> Source:
             f"{both} have different features: a row has shape {model.feature_shape} in one and "
             f"{part.feature_shape} in the other. Give them the same features, on the same grid."
         )
-    shared = [key for key in ours.coords if key in theirs.coords]
-    orders: dict[str, NDArray[np.intp]] = {}
-    for key in sorted(shared, key=lambda key: key not in ours.dims):
-        (dims, values), (model_dims, wanted) = ours.coords[key], theirs.coords[key]
-        if sorted(dims) != sorted(model_dims):
-            continue
-        for axis, dim in enumerate(dims):
-            if dim in orders:
-                values = values.take(orders[dim], axis)
-        values = values.transpose([dims.index(dim) for dim in model_dims])
-        if _same(values, wanted):
-            continue
-        if dims == (key,) and values.shape == wanted.shape:
-            orders[key] = np.argsort(values, kind="stable")[
-                np.argsort(np.argsort(wanted, kind="stable"))
-            ]
-            if _same(values[orders[key]], wanted):
-                continue
-        raise InputError(
-            f"{both} are on different grids: their values of {key} differ. Interpolate one to the "
-            f"other's grid, or drop the coordinate {key} to compare them by position."
-        )
-    if not orders:
+    cells = cell_order(ours, theirs, both)
+    if cells is None:
         return part
-    index = [orders.get(dim, np.arange(n)) for dim, n in zip(ours.dims, ours.shape, strict=True)]
-    columns = np.arange(part.width).reshape(*ours.shape, ours.span)[np.ix_(*index)].ravel()
-    return Transformed(part, partial(take_columns, columns), model.variables)
+    columns = np.arange(part.width).reshape(-1, ours.span)[cells].ravel()
+    return Transformed(part, partial(take_columns, columns), (replace(theirs, units=ours.units),))
 
 
-def _same(one: NDArray[Any], other: NDArray[Any]) -> bool:
-    if one.shape != other.shape:
-        return False
-    kinds = {one.dtype.kind, other.dtype.kind}
-    if "f" in kinds and kinds <= set("iuf"):
-        # One grid is often kept in float32 here and in float64 there.
-        tolerance = 2e-7 * float(np.abs(other[np.isfinite(other)]).max(initial=0))
-        return bool(np.allclose(one, other, rtol=0, atol=tolerance, equal_nan=True))
-    if len(kinds) == 1 and kinds != {"O"}:
-        return bool(np.array_equal(one, other, equal_nan=kinds <= set("mM")))
-    return list(map(str, one.flat)) == list(map(str, other.flat))
+def other_units(ours: Sequence[Variable], theirs: Sequence[Variable], both: str) -> list[str]:
+    """A sentence for each of the matched variables whose units are not the same."""
+    pairs = zip(ours, theirs, strict=True) if len(ours) == len(theirs) else ()
+    return [
+        f"{a.name} has different units in {both}: {a.units!r} and {b.units!r}."
+        for a, b in pairs
+        if a.units and b.units and a.units != b.units
+    ]
+
+
+def require_same_units(ours: Sequence[Variable], theirs: Sequence[Variable], both: str) -> None:
+    for sentence in other_units(ours, theirs, both):
+        raise InputError(f"{sentence} Convert one, or give them the same units attribute.")

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.data.absent import Census, census_of, guard
-from dkt.data.arranging import Arranged, arrange, label_source
+from dkt.data.arranging import Arranged, arrange, label_source, require_same_units
 from dkt.data.choosing import as_names, check_names, choose, listed
 from dkt.data.combining import end_to_end
 from dkt.data.containers import open_container
 from dkt.data.dates import date_part
 from dkt.data.fields import Bundle, Field
-from dkt.data.source import DataOptions, Source
+from dkt.data.source import DataOptions, Precedent, Source
 from dkt.data.stored import InMemory
 from dkt.errors import InputError
 
@@ -30,6 +30,7 @@ class Opened(NamedTuple):
     notes: tuple[str, ...] = ()
     censuses: tuple[tuple[int, Census | None], ...] = ()
     """For each store in turn, its number of rows and what finds those that are absent."""
+    row_dims: tuple[str, ...] = ()
 
     def stored(self, start: int, stop: int) -> NDArray[np.bool_]:
         """Whether each of these rows has a chunk."""
@@ -43,42 +44,63 @@ class Opened(NamedTuple):
 
 
 def open_arrays(
-    inputs: Mapping[str, Any], options: DataOptions, *, match: str, alone: bool
+    inputs: Mapping[str, Any],
+    options: DataOptions,
+    *,
+    match: str,
+    alone: bool,
+    precedent: Precedent,
 ) -> dict[str, Opened]:
     """Open each input. They are ``alone`` if no table is among the call's other inputs."""
     files = {
         name: open_container(name, data, options.storage_options) for name, data in inputs.items()
     }
+    for name, data in inputs.items():
+        if precedent.older and type(data).__module__.startswith(("dask.", "h5py.")):
+            (field,) = files[name][0].fields.values()  # whose raw values were read before
+            files[name] = [Bundle(name, {name: field._replace(packing=None)})]
     firsts = [bundles[0] for bundles in files.values()]
     if alone and (options.variables is not None or options.exclude is not None):
         check_names(firsts, options)
-    if options.dim is not None:
-        _lend_dims(files, options, alone)
-    levels = options.nan_policy == "auto"
+    _lend_dims(files, options, precedent, match, alone)
     opened = {}
     model: Arranged | None = None
     for name, bundles in files.items():
-        choice = choose(bundles[0], options, model.choice.row_dims if model else ())
-        first = arrange(choice, None if match == "rows" else model, gaps_are_levels=levels)
+        choice = choose(bundles[0], options, precedent)
+        first = arrange(choice, None if match == "rows" else model, options)
+        own = precedent if precedent.older else precedent._replace(row_dims=choice.row_dims)
+        if model is None and choice.row_dims:
+            precedent = own
         model = model or first
         like = first if match == "rows" else model
-        rest = [
-            arrange(choose(bundle, options, choice.row_dims), like, gaps_are_levels=levels)
-            for bundle in bundles[1:]
-        ]
+        rest = [arrange(choose(bundle, options, own), like, options) for bundle in bundles[1:]]
         opened[name] = _join(name, [first, *rest], options)
     return opened
 
 
-def _lend_dims(files: dict[str, list[Bundle]], options: DataOptions, alone: bool) -> None:
-    """Let an array with no names of its own borrow those of another, so that ``dim`` applies."""
-    named = [f for bundles in files.values() for f in bundles[0].fields.values() if f.dims]
-    rows = as_names(options.dim)
-    if not named and alone and rows != ("0",):
+def _lend_dims(
+    files: dict[str, list[Bundle]],
+    options: DataOptions,
+    precedent: Precedent,
+    match: str,
+    alone: bool,
+) -> None:
+    """Let an array with no names borrow those of another, so that their rows lie alike."""
+    firsts = [bundles[0] for bundles in files.values()]
+    named = [f for bundle in firsts for f in bundle.fields.values() if f.dims]
+    rows = free = as_names(options.dim)
+    if rows and not named and alone and rows != ("0",):
         raise InputError(
             f"dim names {listed(rows)}, but no input has named dimensions. "
             "Put the rows along the first axis, or wrap the array in an xarray.DataArray."
         )
+    if not rows:
+        lender = next((b for b in firsts if any(f.dims for f in b.fields.values())), None)
+        if lender is None:
+            return
+        choice = choose(lender, options, precedent)
+        named = [f for f in choice.fields.values() if choice.row_axes(f) != (0,)]
+        free = choice.row_dims if match == "features" and len(choice.fields) == 1 else ()
     for bundles in files.values():
         bundle, fields = bundles[0], list(bundles[0].fields.values())
         if len(bundles) > 1 or bundle.several or fields[0].dims is not None:
@@ -87,7 +109,7 @@ def _lend_dims(files: dict[str, list[Bundle]], options: DataOptions, alone: bool
         for model in named:
             dims = model.dims or ()
             sizes = zip(dims, model.stored.shape, shape, strict=False)
-            if len(dims) == len(shape) and all(a == b or dim in rows for dim, a, b in sizes):
+            if len(dims) == len(shape) and all(a == b or dim in free for dim, a, b in sizes):
                 bundles[0] = bundle._replace(fields={fields[0].name: fields[0]._replace(dims=dims)})
                 break
 
@@ -95,16 +117,22 @@ def _lend_dims(files: dict[str, list[Bundle]], options: DataOptions, alone: bool
 def _join(name: str, files: list[Arranged], options: DataOptions) -> Opened:
     sources, labels, censuses = [], [], []
     notes: list[str] = []
+    stated: dict[tuple[str | None, ...], Source] = {}
     for file in files:
         source, census = file.source, census_of(file.parts)
         if source.width != files[0].source.width:
             raise InputError(f"{source.name} and {files[0].source.name} have different features.")
+        if (units := tuple(variable.units for variable in source.variables)) not in stated:
+            for other in stated.values():
+                both = f"{other.name} and {source.name}"
+                require_same_units(other.variables, source.variables, both)
+            stated[units] = source
         if census is not None:
             source, counted = guard(source, census, options.absent_chunks)
             notes += counted
         elif options.absent_chunks == "omit" and not source.in_memory:
             notes.append(f"dkt cannot see the chunks of {name}, so none was omitted as absent.")
-        notes += file.choice.bundle.notes
+        notes += [note for field in file.choice.fields.values() for note in field.notes]
         sources.append(source)
         censuses.append((source.n_rows, census))
         if isinstance(options.groups, str) and (field := _labelling(file, options.groups)):
@@ -114,9 +142,10 @@ def _join(name: str, files: list[Arranged], options: DataOptions) -> Opened:
         end_to_end(name, sources),
         end_to_end("groups", labels) if labels else None,
         choice.bundle.several,
-        choice.set_aside,
+        tuple(dict.fromkeys(item for file in files for item in file.choice.set_aside)),
         tuple(dict.fromkeys(notes)),
         tuple(censuses),
+        choice.row_dims,
     )
 
 

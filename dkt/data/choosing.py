@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from dkt.data.fields import NOT_STRINGS, Bundle, Field, are_strings, is_text
-from dkt.data.source import DataOptions
+from dkt.data.source import DataOptions, Precedent
 from dkt.data.stored import InMemory
 from dkt.errors import InputError
 
@@ -47,14 +47,14 @@ def listed(names: Sequence[Any]) -> str:
     return ", ".join(map(str, names[:12])) + more
 
 
-def choose(bundle: Bundle, options: DataOptions, usual_dims: tuple[str, ...]) -> Choice:
-    """Apply ``variables``, ``exclude`` and ``dim``. ``usual_dims`` are the first input's."""
+def choose(bundle: Bundle, options: DataOptions, precedent: Precedent) -> Choice:
+    """Apply ``variables``, ``exclude`` and ``dim``."""
     if not bundle.several:
         (field,) = bundle.fields.values()
         reason = unusable(field)
         if reason:
             raise InputError(f"{bundle.name} {reason}. Give real numbers or strings.")
-        return Choice(bundle, {field.name: field}, _row_dims(bundle, [field], options, usual_dims))
+        return Choice(bundle, {field.name: field}, _row_dims(bundle, [field], options, precedent))
 
     every = {**bundle.fields, **bundle.coords}
     asked = as_names(options.variables)
@@ -64,8 +64,11 @@ def choose(bundle: Bundle, options: DataOptions, usual_dims: tuple[str, ...]) ->
     reasons = {key: bundle.unreadable[key] for key in names if key in bundle.unreadable}
     fields = {key: every[key] for key in names if key in every}
     reasons.update({key: why for key, field in fields.items() if (why := unusable(field))})
+    if precedent.older:
+        unknown = bundle.terms - {variable.name for variable in precedent.variables}
+        reasons.update({key: "was not read before" for key in fields if key in unknown})
     usable = [field for key, field in fields.items() if key not in reasons]
-    row_dims = _row_dims(bundle, usable, options, usual_dims) if usable else ()
+    row_dims = _row_dims(bundle, usable, options, precedent) if usable else ()
     for field in usable:
         if field.dims is not None and not set(row_dims) <= set(field.dims):
             reasons[field.name] = f"does not lie along {listed(row_dims)}"
@@ -78,6 +81,11 @@ def choose(bundle: Bundle, options: DataOptions, usual_dims: tuple[str, ...]) ->
         raise InputError(
             f"{bundle.name} has no variable left to test.{why} Check variables, exclude and dim."
         )
+    for key, coord in bundle.coords.items():
+        dims = set(coord.dims or ())
+        by_row = set(row_dims) <= dims and any(dims <= set(f.dims or ()) for f in fields.values())
+        if row_dims and by_row and not (wanted or key in skip or key in dims or unusable(coord)):
+            reasons[key] = "is a coordinate, which is tested if variables names it"
     return Choice(bundle, fields, row_dims, tuple(reasons.items()))
 
 
@@ -96,7 +104,7 @@ def unusable(field: Field) -> str | None:
 
 
 def _row_dims(
-    bundle: Bundle, fields: list[Field], options: DataOptions, usual: tuple[str, ...]
+    bundle: Bundle, fields: list[Field], options: DataOptions, precedent: Precedent
 ) -> tuple[str, ...]:
     named = [field.dims for field in fields if field.dims]
     if not named:
@@ -111,6 +119,29 @@ def _row_dims(
             )
     if given:
         return given
-    if usual and set(usual) <= set(known):
-        return usual
+    if precedent.row_dims and set(precedent.row_dims) <= set(known):
+        return precedent.row_dims
+    if precedent.older:
+        features = {dim for variable in precedent.variables for dim in variable.dims}
+        named = [tuple(dim for dim in dims if dim not in features) or dims for dims in named]
+    elif found := _draws(bundle, known) or _time(bundle, known):
+        return found
     return max(named, key=lambda dims: (dims[0] == "time", len(dims)))[:1]
+
+
+def _along(bundle: Bundle, name: str, known: list[str]) -> tuple[str, ...]:
+    """The dimension of this name, or the one along which a coordinate of this name lies."""
+    dims = (name,) if name in known or name not in bundle.coords else bundle.coords[name].dims
+    return dims if dims and len(dims) == 1 and dims[0] in known else ()
+
+
+def _draws(bundle: Bundle, known: list[str]) -> tuple[str, ...]:
+    draw = _along(bundle, "draw", known)
+    return draw and tuple(dict.fromkeys(_along(bundle, "chain", known) + draw))
+
+
+def _time(bundle: Bundle, known: list[str]) -> tuple[str, ...]:
+    named = sorted((dim for dim in known if dim.lower() == "time"), reverse=True)
+    coords = {dim: bundle.coords[dim] for dim in known if dim in bundle.coords}
+    dated = [dim for dim, c in coords.items() if c.dates or c.stored.dtype.kind == "M"]
+    return tuple(named + dated)[:1] or _along(bundle, "time", known)

@@ -1,25 +1,29 @@
 """Tell what kind of array an input is, and open it. A library is imported only for its own kind."""
 
+import array
 import glob
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dkt.data.choosing import listed
 from dkt.data.failures import Secrets, attempt, redact, require
 from dkt.data.fields import Bundle, Field
 from dkt.data.locations import enclosing_file, in_natural_order, is_url
 from dkt.data.npy import open_npy
 from dkt.data.stored import Box, Lazy, Stored, from_numpy
-from dkt.data.unwrapping import zarr_under
+from dkt.data.unwrapping import packing_under, zarr_under
 from dkt.errors import InputError
 
-_NETCDF = re.compile(r"(.*://.*/.*\.(?:nc[34]?|cdf|netcdf))(?:/(.*))?", re.IGNORECASE)
+_PATH = re.compile(r"\.(nc[34]?|cdf|netcdf|h5|hdf5|zarr|zarr\.zip|npy)([/?]|$)", re.IGNORECASE)
+_NETCDF = re.compile(r"((?:.*://.*/|\w+::).*\.(?:nc[34]?|cdf|netcdf))(?:/(.*))?", re.IGNORECASE)
 _SIGNATURES = {b"CDF": "netcdf", b"\x89HDF": "netcdf", b"\x93NUMPY": "npy", b"PK": "zarr"}
 
 
@@ -29,6 +33,10 @@ def open_container(name: str, data: Any, storage_options: Mapping[str, Any] | No
         return _open_location(name, os.fspath(data), storage_options)
     if isinstance(data, list | tuple) and data and all(map(_is_path, data)):
         return [bundle for path in data for bundle in open_container(name, path, storage_options)]
+    if _is(data, "arviz.data.inference_data", "InferenceData"):
+        if "posterior" not in data:
+            raise InputError(f"{name} has no posterior. Give one of its groups: {listed([*data])}.")
+        data = data["posterior"]
     if _is(data, "xarray", "DataArray", "Dataset", "DataTree", "Variable"):
         from dkt.data.labelled import open_xarray
 
@@ -42,12 +50,13 @@ def open_container(name: str, data: Any, storage_options: Mapping[str, Any] | No
         from dkt.data.zarr_stores import open_zarr
 
         return [open_zarr(name, data, storage_options)]
-    return [Bundle(name, {name: Field(name, _stored(name, data))})]
+    field = Field(name, _stored(name, data), packing=packing_under(name, data))
+    return [Bundle(name, {name: field})]
 
 
 def _is_path(item: Any) -> bool:
     if isinstance(item, str):
-        return item.rstrip("/").endswith((".nc", ".nc4", ".zarr", ".zarr.zip", ".npy"))
+        return bool(_PATH.search(item))
     return isinstance(item, os.PathLike)
 
 
@@ -67,13 +76,39 @@ def _stored(name: str, data: Any) -> Stored:
         return Lazy(name, partial(_densify, data.tocsr()), data)
     if _is(data, "h5py", "Dataset"):
         return Lazy(name, data.__getitem__, data, data.chunks)
+    if (unknown := _not_understood(data)) is not None:
+        raise InputError(
+            f"{name} {'is' if unknown is data else 'holds'} a {type(unknown).__name__}, which dkt "
+            "cannot read. Convert it to a pandas DataFrame or an xarray Dataset, whose columns "
+            "are matched by name, or to a NumPy array."
+        )
+    masked = isinstance(data, list | tuple) and any(hasattr(row, "mask") for row in data)
     try:
-        return from_numpy(np.asanyarray(data))
+        return from_numpy((np.ma if masked else np).asanyarray(data))
     except ValueError:
         raise InputError(
             f"The rows of {name} differ in length. Give every row the same features, with NaN "
             "for those that are missing."
         ) from None
+
+
+def _not_understood(data: Any, is_row: bool = False) -> Any:
+    """The container, or a row of it, that may know more of its columns than their positions."""
+    if isinstance(data, list | tuple | deque) and not (is_row and hasattr(data, "_fields")):
+        kinds = {type(row): row for row in data}.values()
+        return next((u for row in kinds if (u := _not_understood(row, True)) is not None), None)
+    plain = isinstance(data, str | bytes | range | memoryview | array.array | np.ndarray)
+    if plain or hasattr(data, "__dlpack__") or hasattr(data, "__array_namespace__"):
+        return None
+    if not hasattr(data, "__array__"):
+        return data if isinstance(data, Iterable) or not (is_row or _is_scalar(data)) else None
+    # One column has no order to mistake, but the items of a row have.
+    rank = len(data.shape) if hasattr(data, "shape") else np.ndim(data)
+    return data if rank + is_row > 1 else None
+
+
+def _is_scalar(data: Any) -> bool:
+    return data is None or np.isscalar(data)
 
 
 def _densify(matrix: Any, box: Box) -> NDArray[Any]:
@@ -82,7 +117,7 @@ def _densify(matrix: Any, box: Box) -> NDArray[Any]:
 
 def _open_location(name: str, location: str, options: Mapping[str, Any] | None) -> list[Bundle]:
     location = os.path.expanduser(location.removeprefix("file://"))
-    if location.startswith("s3://"):
+    if "s3://" in location:
         require("s3fs", "s3", f"{name} is on S3")
     plain = location.partition("?")[0] if is_url(location) else location
     if not glob.has_magic(plain) or os.path.exists(location):

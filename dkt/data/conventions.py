@@ -1,7 +1,8 @@
 """The CF conventions for gaps and packing (sections 2.5.1 and 8.1), applied block by block."""
 
 import base64
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,10 @@ NEVER_WRITTEN = {
 }
 """What the NetCDF library returns for a value that was never written. Bytes have none."""
 
+RANGES = ("valid_range", "valid_min", "valid_max")
+SCALING = ("scale_factor", "add_offset")
+_DURATIONS = ("days", "hours", "minutes", *(f"{p}seconds" for p in ("", "milli", "micro", "nano")))
+
 
 def block_dtype(dtype: np.dtype[Any], gaps: bool = False) -> np.dtype[Any]:
     """The narrowest type of block that holds these values."""
@@ -30,8 +35,24 @@ def block_dtype(dtype: np.dtype[Any], gaps: bool = False) -> np.dtype[Any]:
 
 def coordinates_named(attrs: Mapping[str, Any]) -> list[str]:
     """The variables that these attributes point to, which describe the grid and are not data."""
-    keys = ("coordinates", "bounds", "climatology", "grid_mapping")
-    return [name for key in keys for name in str(attrs.get(key, "")).split()]
+    keys = ("coordinates", "bounds", "climatology")
+    names = [name for key in keys for name in str(attrs.get(key, "")).split()]
+    # It is one name, or of the form "crs: x y". Anything else is free text, and names nothing.
+    mapping = str(attrs.get("grid_mapping", "")).split()
+    named = len(mapping) == 1 or (mapping and mapping[0].endswith(":"))
+    return names + [word.rstrip(":") for word in mapping if named]
+
+
+def terms_named(attrs: Mapping[str, Any]) -> list[str]:
+    """The variables that these attributes point to which are data, such as surface pressure."""
+    keys = ("formula_terms", "cell_measures", "node_coordinates", "node_count", "part_node_count")
+    text = " ".join(str(attrs.get(key, "")) for key in (*keys, "geometry", "interior_ring"))
+    return re.sub(r"\S+\s*:", " ", text).split()
+
+
+def units_of(attrs: Mapping[str, Any]) -> str | None:
+    units = str(attrs.get("units", "")).strip()
+    return f"{units}s" if f"{units}s" in _DURATIONS else units or None
 
 
 class Packing(NamedTuple):
@@ -52,11 +73,15 @@ class Packing(NamedTuple):
     """The scale and offset that xarray has applied, which are undone to look for gaps."""
 
     def decode(self, raw: NDArray[Any]) -> NDArray[Any]:
-        if self.view is not None:
+        if self.view is not None and self.repack is None:
             raw = raw.astype(self.view)
         values = raw.astype(self.dtype, order="C")
         if self.repack is not None:
             raw = np.rint((raw.astype(np.float64) - self.repack[1]) / self.repack[0])
+            if self.view is not None and self.view.kind == "u":
+                turns = (raw < 0) * 256.0**self.view.itemsize
+                raw += turns
+                values += turns * self.repack[0]
         if self.zero is not None:
             np.copyto(values, self.zero, where=np.isnan(values))
         for gap in self.gaps:
@@ -76,17 +101,16 @@ def packing(dtype: np.dtype[Any], attrs: Mapping[str, Any], *, netcdf: bool) -> 
     """What ``attrs`` say of raw values of this type, if anything."""
     if dtype.kind not in "iuf":
         return None
-    kind = {"true": "u", "false": "i"}.get(str(attrs.get("_Unsigned")).lower(), dtype.kind)
-    true = dtype if dtype.kind == "f" else np.dtype(f"{kind}{dtype.itemsize}")
+    scale, offset = (_first(attrs.get(key)) for key in SCALING)
+    limits = _limits(attrs, dtype, scale, offset)
+    true = _true_type(dtype, attrs, *limits)
     marks = [*_numbers(attrs.get("_FillValue")), *_numbers(attrs.get("missing_value"))]
     if netcdf and "_FillValue" not in attrs:
         marks += _numbers(NEVER_WRITTEN.get(dtype.str[1:]))
+    if dtype.str[1:] == "i8" and units_of(attrs) in _DURATIONS:
+        marks.append(np.int64(np.iinfo(np.int64).min))  # how xarray writes NaT
     gaps = tuple({_as_stored(mark, dtype, true) for mark in marks if not np.isnan(mark)})
-    scale, offset = (_first(attrs.get(key)) for key in ("scale_factor", "add_offset"))
-    low, high = (
-        limit if limit is None else _as_stored(limit, dtype, true)
-        for limit in _limits(attrs, dtype, scale, offset)
-    )
+    low, high = (limit if limit is None else _as_stored(limit, dtype, true) for limit in limits)
     view = true if true.kind != dtype.kind else None
     if not gaps and all(item is None for item in (low, high, scale, offset, view)):
         return None
@@ -95,18 +119,57 @@ def packing(dtype: np.dtype[Any], attrs: Mapping[str, Any], *, netcdf: bool) -> 
     return Packing(result, gaps, low, high, scale, offset, view)
 
 
-def left_by_xarray(
-    dtype: np.dtype[Any], attrs: Mapping[str, Any], encoding: Mapping[str, Any]
+def _true_type(dtype: np.dtype[Any], attrs: Mapping[str, Any], low: Any, high: Any) -> Any:
+    """Classic NetCDF has only signed integers. _Unsigned, or else the range, says what is meant."""
+    if dtype.kind == "f":
+        return dtype
+    wraps = low is not None and high is not None and high < 0 <= low
+    beyond = dtype.itemsize == 1 and high is not None and 127 < high < 256 and (low or 0) >= 0
+    implied = "u" if wraps or beyond else dtype.kind
+    kind = {"true": "u", "false": "i"}.get(str(attrs.get("_Unsigned")).lower(), implied)
+    return np.dtype(f"{kind}{dtype.itemsize}")
+
+
+def with_gaps(
+    known: Packing | None, dtype: np.dtype[Any], missing: Sequence[Any], fill: Any
 ) -> Packing | None:
-    """What remains to do for a variable that xarray may have decoded."""
-    undecoded = not attrs.keys().isdisjoint(
-        ("scale_factor", "add_offset", "_FillValue", "missing_value")
-    )
-    from_file = "dtype" in encoding
-    # Arithmetic keeps the attributes and drops the encoding. The valid range is then out of date.
-    if dtype.kind not in "iuf" or not (from_file or undecoded):
+    """Also take the ``missing`` values for gaps. They are unpacked values, or Zarr's ``fill``."""
+    if dtype.kind not in "iuf":
+        return known
+    base = known or Packing(block_dtype(dtype, gaps=True))
+    scale, offset = base.repack or (base.scale or 1, base.offset or 0)
+    gaps = []
+    for mark in missing:
+        number = _first(mark) if isinstance(mark, str) else mark
+        if number is None:
+            continue
+        if (scale, offset) != (1, 0) and not (fill and number == fill):
+            number = (number - float(offset)) / float(scale)
+            number = number if dtype.kind == "f" and not base.repack else np.rint(number)
+        with np.errstate(over="ignore"):
+            gaps.append(dtype.type(number) if dtype.kind == "f" else number)
+    return base._replace(gaps=(*base.gaps, *gaps)) if gaps else known
+
+
+def left_by_xarray(
+    dtype: np.dtype[Any], attrs: Mapping[str, Any], encoding: Mapping[str, Any], *, as_read: bool
+) -> Packing | None:
+    """What remains to do for a variable that xarray may have decoded.
+
+    Attributes and encoding outlive arithmetic and concatenation. So unless the values are
+    ``as_read`` from one file, only what marks a gap whatever was done to them is applied.
+    """
+    if dtype.kind not in "iuf":
         return None
+    undecoded = not attrs.keys().isdisjoint((*SCALING, "_FillValue", "missing_value"))
+    from_file = "dtype" in encoding
     netcdf = "source" in encoding and encoding.get("_FillValue") is None
+    if not as_read:
+        stale: tuple[str, ...] = (*RANGES, *SCALING, "_Unsigned")
+        if undecoded and (dtype.kind != "f" or (from_file and encoding["dtype"] == dtype)):
+            stale = RANGES if dtype.kind == "f" else ()
+        kept = {key: value for key, value in attrs.items() if key not in stale}
+        return packing(dtype, kept, netcdf=netcdf and (undecoded or dtype.kind == "f"))
     zeros_lost = lost_zeros(dtype, encoding)
     scale, offset = encoding.get("scale_factor", 1.0), encoding.get("add_offset", 0.0)
     stored = np.dtype(encoding["dtype"]) if from_file else dtype
@@ -121,7 +184,9 @@ def left_by_xarray(
     rest = Packing(block_dtype(dtype, gaps=True), zero=float(offset) if zeros_lost else None)
     if stored.kind != "f":
         repack = (float(scale), float(offset))
-        return rest._replace(gaps=whole.gaps, low=whole.low, high=whole.high, repack=repack)
+        return whole._replace(
+            dtype=rest.dtype, scale=None, offset=None, zero=rest.zero, repack=repack
+        )
 
     def unpack(value: Any) -> Any:
         return value if value is None else rest.dtype.type(value) * scale + offset

@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.data.combining import chain, trim_columns
-from dkt.data.conventions import Packing, block_dtype
-from dkt.data.source import Rows, Source, Variable
+from dkt.data.conventions import Packing, block_dtype, with_gaps
+from dkt.data.source import DataOptions, Rows, Source, Variable
 from dkt.data.stored import BLOCK_BYTES, SLAB_BYTES, Box, Stored, narrowed
 from dkt.data.tables.levels import MISSING, SPAN, hash_levels, signs
 from dkt.errors import InputError
 
 NOT_STRINGS = "holds Python objects that are not all strings"
+INNER_GROUP = "is an inner group, which is read if the path leads to it"
 
 
 class Field(NamedTuple):
@@ -27,6 +28,10 @@ class Field(NamedTuple):
     packing: Packing | None = None
     dates: Callable[[NDArray[Any]], NDArray[Any]] | None = None
     """What turns the numbers into dates, if they stand for dates."""
+    units: str | None = None
+    fill: Any = None
+    """The raw value that Zarr gives to what was never written."""
+    notes: tuple[str, ...] = ()
 
     def load(self) -> NDArray[Any]:
         values = self.stored.load()
@@ -44,8 +49,9 @@ class Bundle(NamedTuple):
     several: bool = False
     """Whether it is a container of named variables, even if it holds just one."""
     unreadable: Mapping[str, str] = {}
-    """The reason for each variable that could not be opened."""
-    notes: tuple[str, ...] = ()
+    """The reason for each member that could not be opened as a variable."""
+    terms: frozenset[str] = frozenset()
+    """The variables that another names in its formula, measures or geometry."""
 
 
 class Cells(NamedTuple):
@@ -69,14 +75,18 @@ def are_strings(objects: NDArray[Any]) -> bool:
     )
 
 
-def cells_of(field: Field, *, gaps_are_levels: bool = True) -> Cells:
+def cells_of(field: Field, options: DataOptions) -> Cells:
+    missing = options.missing or ()
     if is_text(field.stored.dtype):
-        return Cells(partial(_encode_text, field.name, gaps_are_levels), 4, SPAN)
-    if field.packing is not None:
-        dtype = field.packing.dtype
+        marks = hash_levels([str(mark) for mark in missing]) if missing else ()
+        encode = partial(_encode_text, field.name, options.nan_policy == "auto", marks)
+        return Cells(encode, 4, SPAN)
+    packing = with_gaps(field.packing, field.stored.dtype, missing, field.fill)
+    if packing is not None:
+        dtype = packing.dtype
     else:
         dtype = block_dtype(field.stored.dtype, field.stored.masked)
-    return Cells(partial(_convert_numbers, dtype, field.packing), dtype.itemsize)
+    return Cells(partial(_convert_numbers, dtype, packing), dtype.itemsize)
 
 
 def hashes_of(field: Field) -> Cells:
@@ -100,10 +110,11 @@ def _hash(raw: NDArray[Any]) -> NDArray[np.uint64]:
     return np.where(np.ravel(raw.mask), MISSING, hashes) if hasattr(raw, "mask") else hashes
 
 
-def _encode_text(name: str, gaps_are_levels: bool, raw: NDArray[Any]) -> NDArray[Any]:
+def _encode_text(name: str, gaps_are_levels: bool, marks: Any, raw: NDArray[Any]) -> NDArray[Any]:
     if raw.dtype.kind == "O" and not are_strings(np.asarray(raw)):
         raise InputError(f"{name} {NOT_STRINGS}. Convert it with astype(float) or astype(str).")
     hashes = _hash(raw)
+    hashes[np.isin(hashes, marks)] = MISSING
     codes = signs(hashes)
     if not gaps_are_levels:
         codes[hashes == MISSING] = np.nan

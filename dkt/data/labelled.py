@@ -1,47 +1,60 @@
 """xarray objects and NetCDF files."""
 
 import os
-from collections.abc import Hashable, Mapping
-from functools import partial
+from collections.abc import Mapping
+from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from dkt.data.conventions import coordinates_named, left_by_xarray, lost_zeros, packing
+from dkt.data.classic import check_length, require_length
+from dkt.data.conventions import (
+    RANGES,
+    SCALING,
+    coordinates_named,
+    left_by_xarray,
+    lost_zeros,
+    packing,
+    terms_named,
+    units_of,
+)
 from dkt.data.dates import date_decoder
 from dkt.data.failures import Secrets, attempt, require
-from dkt.data.fields import Bundle, Field
-from dkt.data.locations import is_url
+from dkt.data.fields import INNER_GROUP, Bundle, Field
+from dkt.data.locations import RemoteFile, is_url
 from dkt.data.stored import Box, Lazy, Stored, from_numpy
-from dkt.data.unwrapping import zarr_under
+from dkt.data.unwrapping import origins_of, packing_under, zarr_under
+from dkt.errors import InputError
 
 
 def open_xarray(
     name: str, data: Any, *, netcdf: bool = False, remote: Secrets | None = None
 ) -> Bundle:
-    """Open a DataArray or Dataset. With ``netcdf``, its numbers are as a NetCDF file holds them."""
+    """Open a DataArray, Dataset or tree. With ``netcdf``, its numbers are as a file holds them."""
+    inner = {}
     if isinstance(data, xr.DataTree):
-        data = data.to_dataset()
+        if "posterior" in data.children and not data.data_vars:
+            data = data["posterior"]
+        inner, data = dict.fromkeys(data.children, INNER_GROUP), data.to_dataset()
     if isinstance(data, xr.Variable):
         data = xr.DataArray(data)
-    several = isinstance(data, xr.Dataset)
+    several, terms = isinstance(data, xr.Dataset), set()
     if several:
-        described = (key for v in data.variables.values() for key in coordinates_named(v.attrs))
-        data = data.set_coords([key for key in described if key in data.data_vars])
+        said = [{**v.encoding, **v.attrs} for v in data.variables.values()]
+        described = {key for attrs in said for key in coordinates_named(attrs)}
+        described |= {key for key in data.variables if key in data.dims}
+        terms = {key for attrs in said for key in terms_named(attrs) if key in data.variables}
+        data = data.set_coords([key for key in data.data_vars if key in described])
+        data = data.reset_coords([key for key in data.coords if key in terms - described])
     arrays = data.data_vars if several else {name if data.name is None else data.name: data}
     variables = {key: array.variable for key, array in arrays.items()}
-    notes = tuple(
-        f"xarray took the zeros of {key} in {name} for gaps, so all its gaps were read as zeros. "
-        "Pass the path of the store to tell the two apart."
-        for key, variable in variables.items()
-        if lost_zeros(variable.dtype, variable.encoding)
-    )
     fields, coords = (
-        _fields(name, each, netcdf, remote) for each in (variables, data.coords.variables)
+        {str(key): _field(name, str(key), v, netcdf, remote) for key, v in each.items()}
+        for each in (variables, data.coords.variables)
     )
-    return Bundle(name, fields, coords, several, notes=notes)
+    return Bundle(name, fields, coords, several, inner, frozenset(terms))
 
 
 def open_netcdf(
@@ -53,49 +66,86 @@ def open_netcdf(
         require(module, "netcdf", f"{name} is a NetCDF file")
     secrets = Secrets(storage_options)
 
-    def open_group(group: str) -> xr.Dataset:
+    def open_groups() -> dict[str, xr.Dataset]:
         target: Any = os.path.abspath(file)
         if remote:
-            import fsspec
-
-            target = fsspec.open(file, "rb", **(storage_options or {})).open()
-        return xr.open_dataset(
+            target = RemoteFile(file, storage_options)
+        return xr.open_groups(
             target,
             mask_and_scale=False,
             decode_times=False,
             decode_timedelta=False,
-            decode_coords="all",
             cache=False,
             create_default_indexes=False,
-            **({"group": group} if group else {}),  # type: ignore[arg-type]
         )
 
-    group, _, last = inside.rpartition("/")
-    data: Any = attempt(partial(open_group, group), name, secrets, remote=remote)
-    if last:
-        data = data[last] if last in data else attempt(partial(open_group, inside), name, secrets)
-    return open_xarray(name, data, netcdf=True, remote=secrets if remote else None)
+    if not remote:
+        check_length(name, file)
+    groups = attempt(open_groups, name, secrets, remote=remote)
+    path = PurePosixPath("/", inside)
+    if str(path) in groups and str(path / "posterior") in groups and not groups[str(path)]:
+        path /= "posterior"
+    data: Any = groups.get(str(path))
+    if data is None and path.name in groups.get(str(path.parent), ()):
+        data = groups[str(path.parent)][path.name]
+    if data is None:
+        raise InputError(f"{name} names no variable or group of the file. Check the path.")
+    inner = [child.name for child in map(PurePosixPath, groups) if child.parent == path != child]
+    bundle = open_xarray(name, data, netcdf=True, remote=secrets if remote else None)
+    return bundle._replace(unreadable=dict.fromkeys(inner, INNER_GROUP))
 
 
-def _fields(
-    name: str, variables: Mapping[Hashable, Any], netcdf: bool, remote: Secrets | None
-) -> dict[str, Field]:
-    fields = {}
-    for key, variable in variables.items():
-        stored, attrs = _stored(f"{key} in {name}", variable, remote), variable.attrs
-        if netcdf:
-            decoding = packing(stored.dtype, attrs, netcdf=True)
-        else:
-            decoding = left_by_xarray(stored.dtype, attrs, variable.encoding)
-        dims = tuple(map(str, variable.dims))
-        # Dates that xarray has decoded to cftime objects would otherwise pass for strings.
-        decoded = stored.dtype.kind == "O" and date_decoder(variable.encoding)
-        dates = np.asarray if decoded else date_decoder(attrs)
-        fields[str(key)] = Field(str(key), stored, dims, decoding, dates)
-    return fields
+def _field(name: str, key: str, variable: Any, netcdf: bool, remote: Secrets | None) -> Field:
+    place, attrs, encoding = f"{key} in {name}", variable.attrs, variable.encoding
+    origins = origins_of(variable._data)
+    read = [array for array in origins.arrays if isinstance(array, xr.backends.BackendArray)]
+    files = {getattr(getattr(array, "datastore", None), "_filename", None) for array in read}
+    lengths = {
+        file: length
+        for file in {*files, encoding.get("source")}
+        if isinstance(file, str) and (length := check_length(place, file))
+    }
+    stored, notes = _stored(place, variable, remote, lengths), []
+    as_read = origins.unchanged and len(origins.arrays) == len(read) == 1
+    # The encoding may have been set for a file that is yet to be written.
+    as_read = as_read and np.dtype(encoding.get("dtype", object)).str[1:] == read[0].dtype.str[1:]
+    if len(read) > 1 and stored.dtype.kind in "iu" and not attrs.keys().isdisjoint(SCALING):
+        raise InputError(
+            f"{place} joins packed values, and has kept only the first file's scale. Open the "
+            "files with mask_and_scale=True, or give their paths."
+        )
+    if netcdf:
+        decoding = packing(stored.dtype, attrs, netcdf=True)
+    else:
+        decoding = left_by_xarray(stored.dtype, attrs, encoding, as_read=as_read)
+        decoding = decoding or packing_under(place, variable._data)
+        ranged = decoding is not None and (decoding.low, decoding.high) != (None, None)
+        if not ranged and not attrs.keys().isdisjoint(RANGES):
+            notes.append(
+                f"The valid range of {place} was not applied, as its values may have changed "
+                "since they were read. Pass the path to apply it."
+            )
+        if lost_zeros(stored.dtype, encoding):
+            outcome = "so all its gaps were read as zeros" if as_read else "and they stay gaps"
+            notes.append(
+                f"xarray took the zeros of {place} for gaps, {outcome}. "
+                "Pass the path of the store to tell the two apart."
+            )
+    # Dates that xarray has decoded to cftime objects would otherwise pass for strings.
+    decoded = stored.dtype.kind == "O" and (date_decoder(encoding) or _holds_cftime(variable))
+    dates = np.asarray if decoded else date_decoder(attrs)
+    dims = tuple(map(str, variable.dims))
+    return Field(key, stored, dims, decoding, dates, units_of(attrs), notes=tuple(notes))
 
 
-def _stored(name: str, variable: xr.Variable, remote: Secrets | None) -> Stored:
+def _holds_cftime(variable: xr.Variable) -> bool:
+    first = variable.values.flat[0] if variable._in_memory and variable.size else None
+    return type(first).__module__.startswith("cftime")
+
+
+def _stored(
+    name: str, variable: xr.Variable, remote: Secrets | None, lengths: Mapping[str, int]
+) -> Stored:
     if direct := zarr_under(name, variable._data):
         return direct
     if variable.chunks is not None:
@@ -106,15 +156,19 @@ def _stored(name: str, variable: xr.Variable, remote: Secrets | None) -> Stored:
         return from_numpy(variable.values)
     preferred = variable.encoding.get("preferred_chunks", {})
     chunks = [size if isinstance(size := preferred.get(dim), int) else 1 for dim in variable.dims]
-    return Lazy(name, _Slicer(variable), variable, chunks, remote)
+    return Lazy(name, _Slicer(name, variable, lengths), variable, chunks, remote)
 
 
 class _Slicer:
     """Reads boxes of a variable that is still on disk. Its repr shows nothing of the file."""
 
-    def __init__(self, variable: xr.Variable) -> None:
+    def __init__(self, name: str, variable: xr.Variable, lengths: Mapping[str, int]) -> None:
+        self._name, self._lengths = name, lengths
         self._variable = variable.copy(deep=False)
         self._variable.attrs, self._variable.encoding = {}, {}
 
     def __call__(self, box: Box) -> NDArray[Any]:
-        return self._variable[box].values
+        values = self._variable[box].values
+        for file, length in self._lengths.items():
+            require_length(self._name, file, length)
+        return values

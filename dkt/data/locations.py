@@ -1,13 +1,40 @@
 """Paths and URLs."""
 
+import io
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 
 def is_url(location: str) -> bool:
-    return "://" in location
+    return "://" in location or bool(re.match(r"\w+::", location))
+
+
+class RemoteFile(io.RawIOBase):
+    """A file at a URL, which each process opens for itself. A cached file cannot be pickled."""
+
+    def __init__(self, url: str, storage_options: Mapping[str, Any] | None) -> None:
+        import fsspec
+
+        self._place = (url, storage_options)
+        filesystem, path = fsspec.url_to_fs(url, **(storage_options or {}))
+        self._file = filesystem.open(path, "rb")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RemoteFile, self._place
+
+    def readinto(self, out: Any) -> int:
+        return int(self._file.readinto(out))
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return int(self._file.seek(offset, whence))
+
+    def close(self) -> None:
+        if hasattr(self, "_file"):
+            self._file.close()
+        super().close()
 
 
 def enclosing_file(location: str) -> tuple[str | None, str]:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.data.arranging import check_limits
+from dkt.data.arranging import check_limits, other_units
 from dkt.data.arrays import Opened, open_arrays
 from dkt.data.choosing import listed
 from dkt.data.combining import (
@@ -18,10 +18,11 @@ from dkt.data.combining import (
     side_by_side,
     take_columns,
 )
+from dkt.data.fields import is_text
 from dkt.data.grouping import check_lengths, encode_groups, open_labels
 from dkt.data.omitting import Mask, complete_rows, keep_rows, rows_where
 from dkt.data.precision import at_one_precision
-from dkt.data.source import POLICIES, DataOptions, Inputs, Source
+from dkt.data.source import POLICIES, DataOptions, Inputs, Precedent, Source, Variable
 from dkt.data.tables import is_table, open_tables
 from dkt.errors import InputError
 
@@ -39,6 +40,7 @@ def open_inputs(
     public: bool = False,
     robust: bool = False,
     exact: bool = False,
+    precedent: Precedent | None = None,
 ) -> Inputs:
     """Open each input, under its argument's name.
 
@@ -58,6 +60,8 @@ def open_inputs(
         Whether only names and stored types may set a column aside, as some rows are corrupted.
     exact : bool
         Whether a float64 sample keeps its precision beside a float32 one.
+    precedent : Precedent, optional
+        How the input of a sketch or of an earlier test was read.
 
     Examples
     --------
@@ -70,12 +74,16 @@ def open_inputs(
     if public:
         # A chunk that is all of the fill value is never written, so absence tells of the values.
         options = replace(options, absent_chunks="quiet")
-    opened = _open_all(inputs, options, match, public, robust)
+    precedent = precedent or Precedent()
+    opened = _open_all(inputs, options, match, public, robust, precedent)
     sources = [each.source for each in opened]
     joint = paired or match != "features"
     _check_shapes(sources, match, joint)
     labels = _labels(opened, options, joint)
     notes = [note for each in opened for note in each.notes]
+    for source in sources[1:] if match == "features" else ():
+        both = f"{sources[0].name} and {source.name}"
+        notes += other_units(sources[0].variables, source.variables, both)
 
     if "omit" in (options.absent_chunks, options.nan_policy):
         everyone = list(range(len(sources)))
@@ -88,6 +96,7 @@ def open_inputs(
         encode_groups(labels, public=public) if labels else None,
         tuple(dict.fromkeys([item for each in opened for item in each.set_aside])),
         tuple(notes),
+        opened[0].row_dims,
     )
 
 
@@ -104,12 +113,21 @@ def _check_policies(options: DataOptions, public: bool) -> None:
 
 
 def _open_all(
-    inputs: Mapping[str, Any], options: DataOptions, match: Match, public: bool, robust: bool
+    inputs: Mapping[str, Any],
+    options: DataOptions,
+    match: Match,
+    public: bool,
+    robust: bool,
+    precedent: Precedent,
 ) -> list[Opened]:
     remote = options.storage_options or {}
     tables = {name: data for name, data in inputs.items() if is_table(data, remote)}
     arrays = {name: data for name, data in inputs.items() if name not in tables}
-    opened = open_arrays(arrays, options, match=match, alone=not tables) if arrays else {}
+    opened = (
+        open_arrays(arrays, options, match=match, alone=not tables, precedent=precedent)
+        if arrays
+        else {}
+    )
     if tables:
         found = open_tables(
             tables, options, match=match, public=public, robust=robust, alone=not arrays
@@ -118,17 +136,20 @@ def _open_all(
         for name, source, label in zip(tables, found.sources, labels, strict=True):
             opened[name] = Opened(source, label, True, found.set_aside)
     ordered = [opened[name] for name in inputs]
-    if tables and arrays and match != "rows":
+    if arrays and match != "rows":
         return [ordered[0], *(_in_order_of(each, ordered[0]) for each in ordered[1:])]
     return ordered
 
 
 def _in_order_of(opened: Opened, model: Opened) -> Opened:
-    """Match the columns of a table and the variables of a Dataset by name."""
-    ours, theirs = opened.source.variables, model.source.variables
+    """Match a table's columns, a Dataset's variables and an array's labels by name."""
+    ours, theirs = _named_columns(opened), _named_columns(model)
     names, wanted = [v.name for v in ours], [v.name for v in theirs]
-    if not (opened.named and model.named) or names == wanted or 1 in (len(ours), len(theirs)):
+    labelled = [len(each.source.variables) == 1 for each in (opened, model)]
+    if min(len(ours), len(theirs)) < 2 or names == wanted or all(labelled):
         return opened
+    if any(labelled) and set(names).isdisjoint(wanted):
+        return opened  # the labels are no names of columns
     if set(names) != set(wanted):
         raise InputError(
             f"Only one of {model.source.name} and {opened.source.name} has "
@@ -142,6 +163,16 @@ def _in_order_of(opened: Opened, model: Opened) -> Opened:
     return opened._replace(
         source=Transformed(opened.source, partial(take_columns, columns), variables)
     )
+
+
+def _named_columns(opened: Opened) -> tuple[Variable, ...]:
+    """The variables; or, for one array, the text labels along its one dimension of features."""
+    first, *rest = opened.source.variables
+    if not rest and len(first.dims) == 1 and first.dims[0] in first.coords:
+        labels = first.coords[first.dims[0]][1]
+        if is_text(labels.dtype) and len(set(labels)) == len(labels):
+            return tuple(Variable(str(label), span=first.span) for label in labels)
+    return opened.source.variables if opened.named else ()
 
 
 def _check_shapes(sources: Sequence[Source], match: Match, joint: bool) -> None:

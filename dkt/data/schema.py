@@ -10,9 +10,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from dkt.data.arranging import require_same_units
 from dkt.data.choosing import as_names, listed
 from dkt.data.opening import open_inputs
-from dkt.data.source import DataOptions, Inputs, Variable
+from dkt.data.source import DataOptions, Inputs, Precedent, Variable
 from dkt.data.tables import is_table
 from dkt.errors import InputError
 
@@ -33,6 +34,12 @@ class Schema:
     """The name of each column that was left out, with the reason."""
     options: DataOptions
     """With lists of names, and no credentials."""
+    row_dims: tuple[str, ...] | None = None
+    """The dimensions along which its rows lay. See `Precedent`."""
+
+    @property
+    def precedent(self) -> Precedent:
+        return Precedent(self.variables, self.row_dims)
 
     @classmethod
     def of(cls, data: Any, opened: Inputs, options: DataOptions) -> "Schema":
@@ -50,7 +57,8 @@ class Schema:
             missing=options.missing,
         )
         excluded = dict.fromkeys(as_names(options.exclude), _EXCLUDED)
-        return cls(container, variables, tuple((excluded | dict(opened.set_aside)).items()), kept)
+        ignored = tuple((excluded | dict(opened.set_aside)).items())
+        return cls(container, variables, ignored, kept, opened.row_dims)
 
     def completed(self, given: Given) -> Given:
         """The options, with the sketch's own for those that were left at their defaults."""
@@ -77,7 +85,9 @@ class Schema:
         if dims and dims != self.options.dim and self.container in ("array", "dataset"):
             model = self._labelled(dims)
         try:
-            opened = open_inputs({NAME: model, name: data}, options, match="features")
+            opened = open_inputs(
+                {NAME: model, name: data}, options, match="features", precedent=self.precedent
+            )
         except InputError as error:
             error.args = (self._reworded(str(error)),)
             raise
@@ -88,6 +98,7 @@ class Schema:
                 f"{listed([v.name for v in self.variables])}. Check their types. To test "
                 "fewer, give variables or exclude when making the sketch, and not here."
             )
+        require_same_units(self.variables, theirs.variables, f"{NAME} and {theirs.name}")
         set_aside = {name: why for name, why in self.ignored if why != _EXCLUDED}
         return Inputs(
             (theirs,), None, (*(set_aside | dict(opened.set_aside)).items(),), opened.notes
@@ -117,7 +128,7 @@ class Schema:
             return frame[first.name] if self.container == "series" else frame
         if self.container == "array" and first.dims in ((), ("feature",)) and not first.coords:
             return self._labelled(self.options.dim) if self.options.dim else _cells(first)
-        return self._labelled(self.options.dim or [_ROW])
+        return self._labelled(self.options.dim or self.row_dims or [_ROW])
 
     def _labelled(self, row_dims: Any) -> Any:
         import xarray as xr

@@ -39,6 +39,7 @@ class Variable:
     shape: tuple[int, ...] = ()
     coords: Mapping[str, tuple[tuple[str, ...], NDArray[Any]]] = field(default_factory=dict)
     span: int = 1
+    units: str | None = None
 
     @property
     def width(self) -> int:
@@ -96,6 +97,20 @@ class Inputs(NamedTuple):
     """The name of each column left out, with the reason."""
     notes: tuple[str, ...] = ()
     """Sentences for the result, such as how many rows were omitted."""
+    row_dims: tuple[str, ...] = ()
+    """The dimensions along which the first input's rows lie, if they have names."""
+
+
+class Precedent(NamedTuple):
+    """How an earlier input was read, for later ones to follow."""
+
+    variables: tuple[Variable, ...] = ()
+    row_dims: tuple[str, ...] | None = ()
+    """None if it was read by 0.2.0, which did not record them, and whose rules then apply."""
+
+    @property
+    def older(self) -> bool:
+        return self.row_dims is None
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,13 +1,15 @@
-"""Find the Zarr array under a Dask array or an xarray variable that has changed nothing in it.
+"""Find the stored arrays under a Dask array or an xarray variable.
 
-Reading it directly is faster, and shows which chunks are absent. Anything that is not
-recognised here is read through its own library instead, with the same values.
+Reading a Zarr array directly is faster, and shows which chunks are absent. Anything that is not
+recognised here is read through its own library instead, with the values that it shows.
 """
 
+import re
 import sys
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+from dkt.data.conventions import Packing, packing
 from dkt.data.failures import attempt
 from dkt.data.stored import Stored
 from dkt.errors import InputError
@@ -18,6 +20,52 @@ _TRANSPARENT = {
     "CopyOnWriteArray",
     "LazilyIndexedArray",
 }
+_MOVES = re.compile(
+    "(original|open_dataset|xarray|from-zarr|array|getitem|rechunk|transpose|reshape|concatenate"
+    "|stack)-"
+)
+
+
+class Origins(NamedTuple):
+    arrays: list[Any]
+    """What the values are read from: arrays of Zarr, h5py, NumPy or an xarray backend."""
+    unchanged: bool
+    """Whether values were at most selected and moved since."""
+
+
+def origins_of(data: Any) -> Origins:
+    """``data`` is an array, a Dask array, or the lazy array inside an xarray variable."""
+    if not hasattr(data, "__dask_graph__"):
+        return Origins([_innermost(data)], True)
+    layers = getattr(data.__dask_graph__(), "layers", {})
+    arrays = [_innermost(layers[name][name]) for name in layers if name.startswith("original-")]
+    return Origins(arrays, all(map(_MOVES.match, layers)))
+
+
+def _innermost(data: Any) -> Any:
+    while type(data).__module__.startswith("xarray.") and hasattr(data, "array"):
+        data = data.array
+    return data
+
+
+def packing_under(name: str, data: Any) -> Packing | None:
+    """What the attributes say of the Zarr or HDF5 arrays whose raw values ``data`` holds."""
+    arrays, unchanged = origins_of(data)
+    found = [_packing_of(array) for array in arrays] if unchanged else []
+    if len(set(found)) > 1:
+        raise InputError(
+            f"{name} joins arrays that are not packed alike. Give a list of their paths."
+        )
+    return found[0] if any(found) and arrays[0].dtype == data.dtype else None
+
+
+def _packing_of(array: Any) -> Packing | None:
+    library = type(array).__module__.partition(".")[0]
+    if library == "zarr":
+        from dkt.data.zarr_stores import attributes_of
+
+        return packing(array.dtype, attributes_of(array), netcdf=False)
+    return packing(array.dtype, array.attrs, netcdf=False) if library == "h5py" else None
 
 
 def zarr_under(name: str, data: Any) -> Stored | None:

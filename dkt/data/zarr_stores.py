@@ -15,10 +15,10 @@ import zarr
 from zarr.core.sync import collect_aiterator, sync
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, ZipStore
 
-from dkt.data.conventions import coordinates_named, packing
+from dkt.data.conventions import coordinates_named, packing, units_of
 from dkt.data.dates import date_decoder
 from dkt.data.failures import Secrets, attempt
-from dkt.data.fields import Bundle, Field
+from dkt.data.fields import INNER_GROUP, Bundle, Field
 from dkt.data.locations import enclosing_file, in_natural_order, is_url
 from dkt.data.stored import InMemory
 from dkt.data.zarr_arrays import ZarrArray
@@ -122,7 +122,9 @@ class _Reader:
 
     def group(self, group: Any) -> Bundle:
         arrays, unreadable = self._members(group.path, self._attempt(partial(self._list, group)))
-        if not arrays and not unreadable:
+        if not arrays and unreadable.get("posterior") == INNER_GROUP:
+            return self.group(self.node(f"{group.path}/posterior"))
+        if not arrays and set(unreadable.values()) <= {INNER_GROUP}:
             raise InputError(
                 f"{self._name} is a Zarr group with no arrays directly in it. "
                 "Add the name of an array or of an inner group to the path."
@@ -137,7 +139,7 @@ class _Reader:
         }
         named.update(dim for field in fields.values() for dim in field.dims or ())
         coords = {key: fields.pop(key) for key in list(fields) if key in named}
-        return Bundle(self._name, fields, coords, several=True, unreadable=unreadable)
+        return Bundle(self._name, fields, coords, True, unreadable)
 
     def _attempt(self, read: Any) -> Any:
         return attempt(read, f"the metadata of {self._name}", self._secrets, remote=self._remote)
@@ -181,6 +183,8 @@ class _Reader:
                 unreadable[key] = f"cannot be read ({self._secrets.hide(str(node))[:200]})"
             elif isinstance(node, zarr.Array):
                 arrays[key] = node
+            elif node is not None:
+                unreadable[key] = INNER_GROUP
         return arrays, unreadable
 
     def _member(self, path: str) -> Any:
@@ -191,21 +195,29 @@ class _Reader:
             return error
 
     def _field(self, array: Any, name: str) -> Field:
-        key, attrs = array.basename or self._name, dict(array.attrs)
-        dims = attrs.get("_ARRAY_DIMENSIONS") or getattr(array.metadata, "dimension_names", None)
-        if not dims or None in dims or len(dims) != array.ndim:
-            dims = None
+        key, attrs = array.basename or self._name, attributes_of(array)
         if not array.ndim:
             return Field(key, InMemory(np.empty((), array.dtype)), ())
         if array.metadata.zarr_format == 2:
             array = self._attempt(partial(_with_true_separator, array))
-            # xarray keeps _FillValue here. Zero is Zarr's default, and no sign of a gap.
-            follows_cf = dims or "scale_factor" in attrs or "add_offset" in attrs
-            if follows_cf and array.dtype.kind in "iuf" and array.fill_value:
-                attrs.setdefault("_FillValue", array.fill_value)
         stored = self._attempt(partial(ZarrArray, name, array, self._secrets))
-        decoding = packing(array.dtype, attrs, netcdf=False)
-        return Field(key, stored, dims and tuple(dims), decoding, date_decoder(attrs))
+        decoding, dates = packing(array.dtype, attrs, netcdf=False), date_decoder(attrs)
+        return Field(key, stored, _dims(array), decoding, dates, units_of(attrs), array.fill_value)
+
+
+def _dims(array: Any) -> tuple[str, ...] | None:
+    dims = array.attrs.get("_ARRAY_DIMENSIONS") or getattr(array.metadata, "dimension_names", None)
+    return tuple(dims) if dims and None not in dims and len(dims) == array.ndim else None
+
+
+def attributes_of(array: Any) -> dict[str, Any]:
+    attrs = dict(array.attrs)
+    # In Zarr 2 xarray keeps _FillValue as the fill value. Zero is the default, and marks no gap.
+    follows_cf = _dims(array) or "scale_factor" in attrs or "add_offset" in attrs
+    numbers = array.metadata.zarr_format == 2 and array.dtype.kind in "iuf"
+    if follows_cf and numbers and array.fill_value:
+        attrs.setdefault("_FillValue", array.fill_value)
+    return attrs
 
 
 def _with_true_separator(array: Any) -> Any:

@@ -14,7 +14,7 @@ from dkt.data.combining import Transformed, take_columns
 from dkt.data.containers import open_container
 from dkt.data.opening import open_inputs
 from dkt.data.scanning import scan, stretches
-from dkt.data.source import DataOptions, Source, Variable
+from dkt.data.source import DataOptions, Precedent, Source, Variable
 from dkt.data.tables import is_table
 from dkt.discrepancies.items import Screen
 from dkt.errors import InputError
@@ -124,6 +124,8 @@ class Scorer:
     dim: str | Sequence[str] | None = None
     chosen: bool = False
     """Whether the variables were picked from among others, so that even one goes by its name."""
+    row_dims: tuple[str, ...] | None = None
+    missing: Any = None
 
     def _open(self, data: Any, storage_options: Mapping[str, Any] | None) -> tuple[Source, Screen]:
         names = [variable.name for variable in self.variables]
@@ -132,8 +134,13 @@ class Scorer:
         )
         by_name = may_have_names and (len(names) > 1 or self.chosen)
         dim = self.dim if self.dim is not None and _names_dims(data, storage_options) else None
-        options = DataOptions(dim, names if by_name else None, storage_options=storage_options)
-        (source,) = open_inputs({"rows": data}, options, match="features").sources
+        options = DataOptions(
+            dim, names if by_name else None, storage_options=storage_options, missing=self.missing
+        )
+        precedent = Precedent(self.variables, self.row_dims)
+        (source,) = open_inputs(
+            {"rows": data}, options, match="features", precedent=precedent
+        ).sources
         text = {variable.name for variable in self.variables if variable.span > 1}
         is_text = {v.name: v.name in text if by_name else bool(text) for v in source.variables}
         unsure = any(is_text[v.name] and v.span == 1 for v in source.variables)

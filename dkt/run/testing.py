@@ -164,7 +164,8 @@ def _scorer(
     options = problem.options
     chosen = options.variables is not None or options.exclude is not None
     chosen |= bool(problem.inputs.set_aside) or isinstance(options.groups, str)
-    return Scorer(witness, problem.sources[0].variables, options.dim, chosen)
+    variables, row_dims = problem.sources[0].variables, problem.inputs.row_dims
+    return Scorer(witness, variables, options.dim, chosen, row_dims, options.missing)
 
 
 def _with_second_opinion(

@@ -203,5 +203,7 @@ def compare(x: Any, y: Any, options: TestOptions) -> Outcome:
         set_aside=opened.set_aside,
         notes=opened.notes,
         drift=drift_of(runs, view, n_rows),
-        scorer=Scorer(witness, schema.variables, schema.options.dim, chosen),
+        scorer=Scorer(
+            witness, schema.variables, schema.options.dim, chosen, schema.row_dims, options.missing
+        ),
     )

@@ -51,13 +51,14 @@ def _schema_entries(schema: Schema) -> tuple[dict[str, Any], Arrays]:
             grid[key] = {"dims": dims, "labels": values.astype(str).tolist()}
     variables = [
         {"name": v.name, "dims": v.dims, "shape": v.shape, "span": v.span, "coords": [*v.coords]}
+        | ({"units": v.units} if v.units else {})
         for v in schema.variables
     ]
     reading = {name: getattr(schema.options, name) for name in _READING}
     if schema.options.missing:
         reading["missing"] = schema.options.missing
     entries = {"container": schema.container, "columns": variables, "ignored": schema.ignored}
-    return entries | {"grid": grid, "options": reading}, arrays
+    return entries | {"grid": grid, "options": reading, "row_dims": schema.row_dims}, arrays
 
 
 def _schema_from(held: dict[str, Any], arrays: Arrays) -> Schema:
@@ -72,11 +73,14 @@ def _schema_from(held: dict[str, Any], arrays: Arrays) -> Schema:
             tuple(v["shape"]),
             {key: grid[key] for key in v["coords"]},
             v["span"],
+            v.get("units"),
         )
         for v in held["columns"]
     )
     ignored = tuple((name, reason) for name, reason in held["ignored"])
-    return Schema(held["container"], variables, ignored, DataOptions(**held["options"]))
+    options, row_dims = DataOptions(**held["options"]), held.get("row_dims")
+    row_dims = None if row_dims is None else tuple(row_dims)
+    return Schema(held["container"], variables, ignored, options, row_dims)
 
 
 def sketch_record(digest: Digest, *, allow_rows: bool) -> Record:
