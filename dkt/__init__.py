@@ -21,8 +21,7 @@ _MODULES = {
     "designs.quadratic": ("Complete", "Cross"),
     "designs.thinned": ("Thinned",),
     "discrepancies.models": ("Gaussian",),
-    "report.result": ("Result",),
-    "report.guarded": ("PrivateResult", "RobustResult"),
+    "report.result": ("Result", "PrivateResult", "RobustResult"),
     "run.planning": ("Plan",),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

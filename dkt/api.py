@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from dkt.discrepancies.models import Model
 from dkt.errors import InputError
-from dkt.report.result import Result, result_of
+from dkt.report.result import Result
 from dkt.run.checkpoints import resumable
 from dkt.run.estimating import run_estimate
 from dkt.run.layout import lay_out_test
@@ -17,6 +17,7 @@ from dkt.run.problem import Problem, pose
 from dkt.run.streams.comparing import compare, plan_against
 from dkt.run.streams.digests import Digest
 from dkt.run.testing import run_test
+from dkt.run.verdict import result_of
 from dkt.streams import digest_or_rows
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -3,8 +3,9 @@
 from typing import Any
 
 from dkt.api import takes
-from dkt.report.guarded import PrivateResult, RobustResult, private_result, robust_result
+from dkt.report.result import PrivateResult, RobustResult
 from dkt.run.guarded.options import PrivateOptions, RobustOptions
+from dkt.run.guarded.results import private_result, robust_result
 from dkt.run.guarded.testing import prepare, run_private, run_robust
 from dkt.run.options import parse
 from dkt.sketchless import require_rows

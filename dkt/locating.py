@@ -7,7 +7,7 @@ import xarray as xr
 from dkt.api import takes
 from dkt.data.opening import open_inputs
 from dkt.inference.multiplicity import decide_cells
-from dkt.report.cell_map import cell_map
+from dkt.run.cell_map import cell_map
 from dkt.run.cells import LocateOptions, Search
 from dkt.run.checkpoints import resumable
 from dkt.run.options import parse, seed_from

@@ -1,14 +1,15 @@
 """Saved references, and a monitor that watches new rows against one."""
 
-import json
 import math
 import os
 from collections.abc import Mapping
 from typing import Any
 
+from dkt.data.choosing import listed
 from dkt.errors import InputError
 from dkt.kernels.scales import Scales
-from dkt.report.streams import Status, describe_sketch, sketch_facts
+from dkt.report.fields import to_json
+from dkt.report.result import Status
 from dkt.run.options import check_choice, check_number, parse
 from dkt.run.streams import formats
 from dkt.run.streams.building import SketchOptions, build, extend, is_empty
@@ -77,10 +78,43 @@ class Sketch:
 
     def to_json(self) -> str:
         """What it is a sketch of."""
-        return json.dumps(sketch_facts(self._digest), indent=2, allow_nan=False)
+        return to_json(self._facts())
+
+    def _facts(self) -> dict[str, Any]:
+        digest, basis, schema = self._digest, self._digest.basis, self._digest.schema
+        return {
+            "n_rows": digest.bookmark.n_rows,
+            "n_used": int(digest.tally.counts.sum()),
+            "n_runs": len(digest.tally.counts),
+            "width": schema.width,
+            "columns": [] if schema.container == "array" else [v.name for v in schema.variables],
+            "set_aside": dict(schema.ignored),
+            "design": repr(basis.design),
+            "kernels": [[k.family.name, k.bandwidth] for k in basis.space.reported_kernels()],
+            "real_landmarks": bool(basis.real_landmarks),
+            "too_small_to_hide_rows": digest.tally.lengthened(basis.n_varying) is None,
+            "basis": basis.identity,
+            "seed": digest.seed,
+        }
 
     def __repr__(self) -> str:
-        return describe_sketch(self._digest)
+        facts = self._facts()
+        columns = listed(facts["columns"]) or f"{facts['width']:,} numeric columns"
+        holds = "Its landmarks are real rows. " if facts["real_landmarks"] else ""
+        if facts["too_small_to_hide_rows"]:
+            holds += "Its sums could be solved for its rows, so saving it takes allow_rows=True."
+        else:
+            holds += "A default save merges or blurs its sums to hide rows. "
+            holds += "That is no privacy guarantee."
+        return "\n".join(
+            [
+                f"Sketch of {facts['n_rows']:,} rows in {facts['n_runs']} runs: {columns}.",
+                f"{facts['design']} at {len(facts['kernels'])} kernels; basis {facts['basis']}; "
+                f"seed {facts['seed']}.",
+                holds,
+                *(f"Set aside: {name} ({reason})." for name, reason in facts["set_aside"].items()),
+            ]
+        )
 
 
 def _is_saved(data: Any) -> bool:

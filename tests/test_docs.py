@@ -1,6 +1,7 @@
 """The docs stay true to the code, and the layers import one way."""
 
 import ast
+import graphlib
 import re
 from pathlib import Path
 
@@ -11,7 +12,17 @@ from dkt.run.rules import RULES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LAYERS = ["kernels", "discrepancies", "designs", "summaries", "inference", "data", "run", "report"]
+LAYERS = [
+    "kernels",
+    "discrepancies",
+    "designs",
+    "summaries",
+    "inference",
+    "data",
+    "store",
+    "report",
+    "run",
+]
 
 
 def rules_table():
@@ -59,3 +70,13 @@ def test_imports_go_one_way(layer):
                 top, *rest = name.split(".")
                 assert top != "dkt" or (rest and rest[0] in allowed), f"{path}: {name}"
                 assert top not in ("dask", "distributed") or layer in ("run", "data"), path
+
+
+def test_the_report_reads_no_data_and_its_files_form_no_circle():
+    graph = {}
+    for path in (ROOT / "dkt" / "report").glob("*.py"):
+        nodes = [n for n in ast.walk(ast.parse(path.read_text())) if isinstance(n, ast.ImportFrom)]
+        names = [f"{node.module}.{alias.name}".split(".") for node in nodes for alias in node.names]
+        assert ["dkt", "data"] not in [name[:2] for name in names], path
+        graph[path.stem] = {name[2] for name in names if name[:2] == ["dkt", "report"]}
+    graphlib.TopologicalSorter(graph).prepare()

@@ -9,19 +9,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from dkt.errors import InputError
-from dkt.report import location_plots, text
-from dkt.report.drawing import can_draw
-from dkt.report.plots import plot_locations, plot_result
+from dkt.report import locations, text
+from dkt.report.fields import ResultFields
+from dkt.report.plots import can_draw, plot_locations, plot_result
 from dkt.version import __version__
 
 if TYPE_CHECKING:
     import jinja2
     import xarray as xr
-
-    from dkt.report.result import Result
 
 _MOST_TABLE_ROWS = 50
 _SETTINGS = {"names", "n_used", "correction", "alpha", "n_resamples", "seed"}
@@ -54,33 +50,28 @@ def _picture(draw: Callable[..., Any], found: Any) -> str | None:
     return f"data:image/svg+xml;base64,{base64.b64encode(saved.getvalue()).decode()}"
 
 
-def card(result: "Result") -> str:
+def card(result: ResultFields) -> str:
     return _templates().get_template("card.html").render(result=result)
 
 
-def page(found: "Result | xr.Dataset") -> str:
+def page(found: "ResultFields | xr.Dataset") -> str:
     """A whole document about a test's result, or about what `dkt.locate` found."""
-    if hasattr(type(found), "confidence_interval"):
+    if isinstance(found, ResultFields):
         picture = _picture(plot_result, found)
         return _templates().get_template("result.html").render(result=found, picture=picture)
-    cells = location_plots.checked(found)
-    # A file gives a list of one back as its entry.
-    aside, reasons, notes = (
-        np.atleast_1d(cells.attrs.get(name, [])).tolist()
-        for name in ("set_aside", "set_aside_reasons", "notes")
-    )
+    cells = locations.checked(found)
     template = _templates().get_template("locations.html")
     return template.render(
         cells.attrs if cells.attrs.keys() >= _SETTINGS else {},
-        remarks=text.remarks(zip(aside, reasons, strict=False), notes),
-        title=location_plots.summary(cells),
+        remarks=locations.remarks_on(cells),
+        title=locations.summary(cells),
         cells=cells,
-        rows=location_plots.ranked(cells, _MOST_TABLE_ROWS),
+        rows=locations.ranked(cells, _MOST_TABLE_ROWS),
         picture=_picture(plot_locations, cells),
     )
 
 
-def write_report(found: "Result | xr.Dataset", path: str | os.PathLike[str]) -> None:
+def write_report(found: "ResultFields | xr.Dataset", path: str | os.PathLike[str]) -> None:
     """Write one self-contained page. Any file that is there is replaced whole, or left as it was.
 
     Parameters

@@ -1,42 +1,48 @@
-"""What a test returns."""
+"""What the tests and the monitor return."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dkt.errors import InputError
-from dkt.inference.effect import Effect, Interval
-from dkt.inference.witness import Drift
 from dkt.kernels.distances import Floats
-from dkt.report import html, plots, records, text
-from dkt.report.verdict import judge
-from dkt.run.outcome import Outcome
-from dkt.run.scoring import Scorer, Telling
+from dkt.report import html, plots, text
+from dkt.report.fields import ResultFields, to_json
 
 if TYPE_CHECKING:
-    import xarray as xr
     from matplotlib.figure import Figure
 
+Remote = Mapping[str, Any] | None
 
-@dataclass(frozen=True)
-class KernelResult:
-    """One kernel's part in a test. For HSIC, ``kernel`` and ``bandwidth`` hold x's and y's."""
+_REMEDY = "If the order of the rows means nothing, order='independent' has more power."
+_UNIT_SCALE = (
+    "The columns were taken to have unit scale. If their spread is far from 1, a difference can "
+    "be missed: give scale."
+)
 
-    kernel: str | tuple[str, ...]
-    bandwidth: float | tuple[float, ...]
-    """In the units of the data, or of its scaled columns if they were standardised."""
-    weight: float
-    statistic: float
-    pvalue: float
-    """Its own, with no correction for the other kernels."""
-    level: float | None = None
-    """The level at which it was tested, under ``combine="bisection"`` or ``"bonferroni"``."""
+
+class Telling(NamedTuple):
+    """The rows that are most typical of one sample, the most telling first."""
+
+    positions: NDArray[np.int64]
+    scores: Floats
+    rows: Any
+    """Of a pandas table, as they are in it. Of any other input, as the numbers that were tested."""
+
+
+class RowScorer(Protocol):
+    """A witness that can read its own inputs."""
+
+    def scores(self, data: Any, storage_options: Remote) -> Any: ...
+
+    def most_telling(self, data: Any, count: int, of: str, storage_options: Remote) -> Telling: ...
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Result:
+class Result(ResultFields):
     """The outcome of a test.
 
     Attributes
@@ -59,61 +65,9 @@ class Result:
         For each sample whose rows were taken in stored order, how it moves along the difference.
     """
 
-    test: str
-    verdict: str
-    reject: bool
-    pvalue: float
-    statistic: float
-    alpha: float
-    tolerance: float | None
-    n_resamples: int
-    resampling: str
-    combine: str
-    design: str
-    seed: int
-    inputs: tuple[str, ...]
-    n_rows: tuple[int, ...]
-    n_used: tuple[int, ...]
-    n_effective: tuple[float, ...]
-    n_groups: int
-    kernels: tuple[KernelResult, ...]
-    set_aside: tuple[tuple[str, str], ...]
-    notes: tuple[str, ...]
-    effect: Effect
-    null_distribution: Floats
-    drift: tuple[Drift, ...] = ()
-    _scorer: Scorer | None = field(default=None)
+    _scorer: RowScorer | None = None
 
-    @property
-    def effect_size(self) -> float:
-        """An unbiased estimate of the squared discrepancy under one stated kernel.
-
-        It can fall below zero by chance. docs/effect-size.md says what its values mean.
-        """
-        return self.effect.estimate
-
-    @property
-    def scales(self) -> Any:
-        """What each column was divided by for the effect size; for HSIC, x's and y's.
-
-        Pass it, or the result itself, as ``scales`` to get effect sizes that can be compared.
-        """
-        return self.effect.scales[0] if len(self.effect.scales) == 1 else self.effect.scales
-
-    def confidence_interval(self, level: float = 0.95) -> Interval:
-        """The ``(low, high)`` range of effect sizes that fit the data, allowing for their order.
-
-        Examples
-        --------
-        >>> import dkt, numpy as np
-        >>> x, y = np.random.default_rng(0).normal(size=(2, 5000, 1))
-        >>> low, high = dkt.mmd_test(x, y + 0.5, scales=1, rng=0).confidence_interval()
-        >>> 0.02 < low < 0.047 < high < 0.09  # the true size is 0.047
-        True
-        """
-        return self.effect.interval(level)
-
-    def _witness(self) -> Scorer:
+    def _witness(self) -> RowScorer:
         if self._scorer is None:
             raise InputError(
                 "This result has no witness, which needs rows of two samples. Run dkt.mmd_test "
@@ -121,7 +75,7 @@ class Result:
             )
         return self._scorer
 
-    def witness(self, rows: Any, *, storage_options: Mapping[str, Any] | None = None) -> Any:
+    def witness(self, rows: Any, *, storage_options: Remote = None) -> Any:
         """Score each row by how much more typical it is of x than of y.
 
         Parameters
@@ -150,7 +104,7 @@ class Result:
         count: int = 10,
         *,
         of: str = "y",
-        storage_options: Mapping[str, Any] | None = None,
+        storage_options: Remote = None,
     ) -> Telling:
         """Fetch, in one pass, the ``count`` rows that are most typical ``of`` "x" or "y".
 
@@ -169,14 +123,6 @@ class Result:
         """
         return self._witness().most_telling(rows, count, of, storage_options)
 
-    def to_json(self) -> str:
-        """The findings and settings. It holds no row of the data and no null distribution."""
-        return records.to_json(self)
-
-    def to_dataset(self) -> "xr.Dataset":
-        """The findings, the kernels and the null distribution, ready for NetCDF or Zarr."""
-        return records.to_dataset(self)
-
     def plot(self) -> "Figure":
         """Draw the statistic against its null, the evidence by bandwidth, and any drift."""
         return plots.plot_result(self)
@@ -188,51 +134,169 @@ class Result:
         return html.card(self)
 
 
-def _kernel_rows(outcome: Outcome) -> tuple[KernelResult, ...]:
-    combined, weights, rows = outcome.finding.combined, outcome.procedure.combination.weights, []
-    for index, parts in enumerate(outcome.kernels):
-        views = np.flatnonzero(outcome.views == index)
-        best = views[combined.pvalues[views].argmin()]
-        names, bandwidths = zip(*((k.family.name, k.bandwidth) for k in parts), strict=True)
-        rows.append(
-            KernelResult(
-                kernel=names if len(parts) > 1 else names[0],
-                bandwidth=bandwidths if len(parts) > 1 else bandwidths[0],
-                weight=float(weights[views].sum()),
-                statistic=float(combined.statistics[best] * outcome.factor),
-                pvalue=float(min(combined.pvalues[best] * len(views), 1)),
-                level=None if combined.levels is None else float(combined.levels[views].sum()),
-            )
+class _Plain:
+    """A result whose fields JSON can hold."""
+
+    def to_json(self: Any) -> str:
+        """Every field."""
+        return to_json(asdict(self))
+
+
+@dataclass(frozen=True)
+class PooledKernel:
+    """For HSIC, ``kernel`` and ``bandwidth`` hold x's and y's. Bandwidths are in scaled units."""
+
+    kernel: str | tuple[str, ...]
+    bandwidth: float | tuple[float, ...]
+    weight: float
+
+
+@dataclass(frozen=True, repr=False)
+class _Decision(_Plain):
+    """A decision, with settings that follow from the call and the inputs' metadata."""
+
+    test: str
+    verdict: str
+    reject: bool
+    alpha: float
+    n_resamples: int
+    resampling: str
+    order: str
+    group_size: int
+    design: str
+    combine: str
+    kernels: tuple[PooledKernel, ...]
+    unit_scale: bool
+    """Whether numeric columns were tested with ``scale`` and ``bandwidth`` at their defaults."""
+    sensitivity: float
+    inputs: tuple[str, ...]
+    n_rows: tuple[int, ...]
+    n_used: tuple[int, ...]
+    set_aside: tuple[tuple[str, str], ...]
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _text(self, figures: str, kind: str, *notes: str) -> str:
+        headline, rows = (
+            text.headline(self.test, self.verdict, self.inputs),
+            text.joined(self.n_used),
         )
-    return tuple(rows)
+        unit = "runs" if self.order == "auto" else "random groups"
+        groups = f"in {unit} of {self.group_size:,}" if self.group_size > 1 else "one by one"
+        kernels = (
+            f"{self.combine} of {len(self.kernels)} kernels" if self.kernels[1:] else "1 kernel"
+        )
+        lines = [
+            f"{headline} ({figures}; alpha = {self.alpha:g}).",
+            f"{kind} {text.WORDING[self.test].name} test on {rows} rows, resampled {groups}; "
+            f"{self.design}; {kernels}.",
+            *text.remarks(self.set_aside, [*[_UNIT_SCALE] * self.unit_scale, *notes]),
+        ]
+        return "\n".join(lines)
 
 
-def result_of(outcome: Outcome) -> Result:
-    procedure, finding, judged = outcome.procedure, outcome.finding, judge(outcome)
-    judged.null.flags.writeable = False
-    return Result(
-        test=outcome.test,
-        verdict=judged.verdict,
-        reject=judged.verdict == "difference",
-        pvalue=judged.pvalue,
-        statistic=judged.statistic,
-        alpha=procedure.combination.alpha,
-        tolerance=None if outcome.tolerance is None else float(outcome.tolerance),
-        n_resamples=procedure.n_resamples,
-        resampling=finding.resampling,
-        combine=procedure.combination.method,
-        design=outcome.design,
-        seed=outcome.seed,
-        inputs=outcome.inputs,
-        n_rows=outcome.n_rows,
-        n_used=outcome.n_used,
-        n_effective=tuple(np.divide(outcome.n_used, finding.inflation).tolist()),
-        n_groups=finding.n_groups,
-        kernels=_kernel_rows(outcome),
-        set_aside=outcome.set_aside,
-        notes=(*outcome.notes, *judged.notes),
-        effect=outcome.effect,
-        null_distribution=judged.null,
-        drift=outcome.drift,
-        _scorer=outcome.scorer,
-    )
+@dataclass(frozen=True, repr=False)
+class PrivateResult(_Decision):
+    """The decision of a private test. Every other field is a public setting.
+
+    It has no statistic, p-value or seed, and may be published whole.
+
+    Attributes
+    ----------
+    verdict : str
+        "difference" if ``reject``, and otherwise "no difference".
+    epsilon, delta : float
+        What this one call spent.
+    sensitivity : float
+        The most that one row can move a statistic, rounding included.
+    group_size : int
+        The rows that were resampled together.
+    """
+
+    epsilon: float
+    delta: float
+
+    def __str__(self) -> str:
+        notes = ["Each further test on these rows spends more of the budget."]
+        if not self.reject and self.order == "auto" and self.group_size > 1:
+            notes.append(f"Sorted rows can hide a difference from runs. {_REMEDY}")
+        return self._text(f"epsilon = {self.epsilon:g}, delta = {self.delta:g}", "Private", *notes)
+
+
+@dataclass(frozen=True, repr=False)
+class RobustResult(_Decision):
+    """The outcome of a robust test.
+
+    Attributes
+    ----------
+    verdict : str
+        "difference", "no difference", or "inconclusive" where resampling by runs finds nothing
+        although independent rows would clearly differ.
+    statistic : float
+        The root of the V-statistic, pooled over the kernels.
+    pvalue : float
+        Valid whichever ``corrupted`` rows were replaced, and by whatever.
+    threshold, allowance : float
+        What the statistic had to exceed, and the part of that owed to corruption.
+    seed : int
+        Pass it as ``rng`` to get the same result again.
+    """
+
+    corrupted: int
+    statistic: float
+    pvalue: float
+    threshold: float
+    allowance: float
+    seed: int
+    notes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        floor = ", the floor" if self.pvalue <= 1 / (self.n_resamples + 1) else ""
+        notes = [
+            f"Statistic {self.statistic:.3g} against a threshold of {self.threshold:.3g}, of which "
+            f"{self.allowance:.3g} allows for {self.corrupted:,} corrupted rows; seed {self.seed}.",
+            *self.notes,
+        ]
+        if self.verdict == "inconclusive":
+            notes.append(f"Were the rows independent, the finding would be clear. {_REMEDY}")
+        return self._text(f"p = {self.pvalue:.3g}{floor}", "Robust", *notes)
+
+
+@dataclass(frozen=True)
+class Status(_Plain):
+    """Where a monitor stands. Rows and batches are counted from 0, from the first that it saw.
+
+    Attributes
+    ----------
+    alarm : bool
+        Whether the rows have differed from the reference. Once raised, it stays raised.
+    pvalue : float
+        The smallest ``alpha`` at which there would have been an alarm by now.
+    n_rows, n_batches : int
+        How many have been seen.
+    alarm_row, alarm_batch : int or None
+        Where the alarm was raised.
+    change_row, change_batch : int or None
+        Where the change is estimated to have begun.
+    """
+
+    alarm: bool
+    pvalue: float
+    alpha: float
+    n_rows: int
+    n_batches: int
+    alarm_row: int | None = None
+    alarm_batch: int | None = None
+    change_row: int | None = None
+    change_batch: int | None = None
+
+    def __str__(self) -> str:
+        evidence = f"(p = {self.pvalue:.3g}; alpha = {self.alpha:g})"
+        if not self.alarm:
+            return f"No alarm after {self.n_rows:,} rows {evidence}."
+        return (
+            f"Alarm at row {self.alarm_row:,}, in batch {self.alarm_batch:,} {evidence}.\n"
+            f"The change began near row {self.change_row:,}, in batch {self.change_batch:,}. "
+            f"{self.n_rows:,} rows have been seen."
+        )

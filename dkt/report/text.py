@@ -2,17 +2,32 @@
 
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from dkt.inference.effect import Effect
+from dkt.report.fields import ResultFields
 
-if TYPE_CHECKING:
-    from dkt.report.result import Result
 
-_HEADLINES = {
-    "mmd": ("{0} and {1} differ", "No difference{2} found between {0} and {1}"),
-    "hsic": ("{0} and {1} are dependent", "No dependence{2} found between {0} and {1}"),
-    "ksd": ("{0} does not fit the model", "No misfit{2} found between {0} and the model"),
+class Wording(NamedTuple):
+    """How a test is spoken of. The blanks are for x, for y and for any tolerance."""
+
+    name: str
+    found: str
+    not_found: str
+    measures_shifts: bool = False
+    """Whether its effect size is a squared MMD, which can be likened to a shift."""
+
+
+_MISFIT = ("{0} does not fit the model{2}", "No misfit{2} found between {0} and the model")
+WORDING = {
+    "mmd": Wording(
+        "MMD", "{0} and {1} differ{2}", "No difference{2} found between {0} and {1}", True
+    ),
+    "hsic": Wording(
+        "HSIC", "{0} and {1} are dependent{2}", "No dependence{2} found between {0} and {1}"
+    ),
+    "ksd": Wording("KSD", *_MISFIT),
+    "one-sample mmd": Wording("One-sample MMD", *_MISFIT, True),
 }
 _LARGEST_FAMILIAR_SHIFT = 1.5
 
@@ -30,20 +45,18 @@ def size(value: float) -> str:
     return f"{value:.3g}" if abs(value) >= 0.01 else f"{value:.2g}"
 
 
-def name_of_test(result: "Result") -> str:
-    return result.test.upper().replace("ONE-SAMPLE", "One-sample")
+def headline(test: str, verdict: str, inputs: Iterable[str], tolerance: float | None = None) -> str:
+    forms = {"difference": WORDING[test].found, "no difference": WORDING[test].not_found}
+    beyond = f" beyond the tolerance of {tolerance:g}" if tolerance else ""
+    first, second, *_ = (*map(printable, inputs), "")
+    return forms.get(verdict, "Inconclusive").format(first, second, beyond)
 
 
-def headline(result: "Result") -> str:
-    found, not_found = _HEADLINES.get(result.test, _HEADLINES["ksd"])
-    beyond = f" beyond the tolerance of {result.tolerance:g}" if result.tolerance else ""
-    if result.verdict == "inconclusive":
-        return "Inconclusive"
-    first, second, *_ = (*map(printable, result.inputs), "")
-    return (found + beyond if result.reject else not_found).format(first, second, beyond)
+def title(result: ResultFields) -> str:
+    return headline(result.test, result.verdict, result.inputs, result.tolerance)
 
 
-def is_at_floor(result: "Result") -> bool:
+def is_at_floor(result: ResultFields) -> bool:
     return not result.tolerance and result.pvalue <= 1 / (result.n_resamples + 1)
 
 
@@ -61,12 +74,12 @@ def _equivalent_shift(effect: Effect, squared: float) -> float | None:
     return shift if shift <= _LARGEST_FAMILIAR_SHIFT else None
 
 
-def _likeness(result: "Result", squared: float) -> str:
-    shift = _equivalent_shift(result.effect, squared) if result.test.endswith("mmd") else None
+def _likeness(result: ResultFields, squared: float) -> str:
+    shift = WORDING[result.test].measures_shifts and _equivalent_shift(result.effect, squared)
     return f", like a shift of {shift:.2g} standard deviations in one column" if shift else ""
 
 
-def effect_sentence(result: "Result") -> str:
+def effect_sentence(result: ResultFields) -> str:
     estimate, (low, high) = result.effect_size, result.confidence_interval()
     if math.isnan(estimate):
         return "There are too few groups of rows to estimate an effect size."
@@ -83,12 +96,12 @@ def effect_sentence(result: "Result") -> str:
     return f"{stated}, too uncertain on {rows} to tell from 0. It is at most {bound}."
 
 
-def interval_phrase(result: "Result") -> str:
+def interval_phrase(result: ResultFields) -> str:
     low, high = result.confidence_interval()
     return f"{size(low)} to {size(high)}" if low > 0 else f"at most {size(high)}"
 
 
-def rows_phrase(result: "Result") -> str:
+def rows_phrase(result: ResultFields) -> str:
     rows = f"{joined(result.n_used)} rows"
     if result.n_used != result.n_rows:
         rows += f" of {joined(result.n_rows)}"
@@ -106,13 +119,14 @@ def remarks(set_aside: Iterable[tuple[str, str]], notes: Iterable[str]) -> list[
     return [printable(remark) for remark in (*aside, *notes)]
 
 
-def describe(result: "Result") -> str:
+def describe(result: ResultFields) -> str:
     floor = f", the floor for {result.n_resamples:,} resamples" if is_at_floor(result) else ""
     kernels = f"{len(result.kernels)} kernel{'s' * (len(result.kernels) > 1)}"
     lines = [
-        f"{headline(result)} (p = {result.pvalue:.3g}{floor}; alpha = {result.alpha:g}).",
+        f"{title(result)} (p = {result.pvalue:.3g}{floor}; alpha = {result.alpha:g}).",
         effect_sentence(result),
-        f"{name_of_test(result)} test on {rows_phrase(result)}; {kernels}; seed {result.seed}.",
+        f"{WORDING[result.test].name} test on {rows_phrase(result)}; {kernels}; "
+        f"seed {result.seed}.",
         *remarks(result.set_aside, result.notes),
     ]
     return "\n".join(lines)

@@ -5,10 +5,9 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dkt.data.combining import Transformed, take_columns
 from dkt.data.containers import open_container
@@ -20,20 +19,12 @@ from dkt.discrepancies.items import Screen
 from dkt.errors import InputError
 from dkt.inference.witness import Witness
 from dkt.kernels.distances import Floats
+from dkt.report.result import Telling
 from dkt.run.execute import execute
 from dkt.run.options import check_choice, check_number
 from dkt.run.tasks import Call, Read, Work
 
 MOST_TELLING = 10_000
-
-
-class Telling(NamedTuple):
-    """The rows that are most typical of one sample, the most telling first."""
-
-    positions: NDArray[np.int64]
-    scores: Floats
-    rows: Any
-    """Of a pandas table, as they are in it. Of any other input, as the numbers that were tested."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dkt.kernels.distances import Floats
+from dkt.report.fields import KernelResult
+from dkt.report.result import Result
 from dkt.run.outcome import Outcome
 
 
@@ -70,3 +72,53 @@ def _against_tolerance(outcome: Outcome, tolerance: float, plain: Judgement) -> 
 def judge(outcome: Outcome) -> Judgement:
     plain = _against_zero(outcome)
     return _against_tolerance(outcome, outcome.tolerance, plain) if outcome.tolerance else plain
+
+
+def _kernel_rows(outcome: Outcome) -> tuple[KernelResult, ...]:
+    combined, weights, rows = outcome.finding.combined, outcome.procedure.combination.weights, []
+    for index, parts in enumerate(outcome.kernels):
+        views = np.flatnonzero(outcome.views == index)
+        best = views[combined.pvalues[views].argmin()]
+        names, bandwidths = zip(*((k.family.name, k.bandwidth) for k in parts), strict=True)
+        rows.append(
+            KernelResult(
+                kernel=names if len(parts) > 1 else names[0],
+                bandwidth=bandwidths if len(parts) > 1 else bandwidths[0],
+                weight=float(weights[views].sum()),
+                statistic=float(combined.statistics[best] * outcome.factor),
+                pvalue=float(min(combined.pvalues[best] * len(views), 1)),
+                level=None if combined.levels is None else float(combined.levels[views].sum()),
+            )
+        )
+    return tuple(rows)
+
+
+def result_of(outcome: Outcome) -> Result:
+    procedure, finding, judged = outcome.procedure, outcome.finding, judge(outcome)
+    judged.null.flags.writeable = False
+    return Result(
+        test=outcome.test,
+        verdict=judged.verdict,
+        reject=judged.verdict == "difference",
+        pvalue=judged.pvalue,
+        statistic=judged.statistic,
+        alpha=procedure.combination.alpha,
+        tolerance=None if outcome.tolerance is None else float(outcome.tolerance),
+        n_resamples=procedure.n_resamples,
+        resampling=finding.resampling,
+        combine=procedure.combination.method,
+        design=outcome.design,
+        seed=outcome.seed,
+        inputs=outcome.inputs,
+        n_rows=outcome.n_rows,
+        n_used=outcome.n_used,
+        n_effective=tuple(np.divide(outcome.n_used, finding.inflation).tolist()),
+        n_groups=finding.n_groups,
+        kernels=_kernel_rows(outcome),
+        set_aside=outcome.set_aside,
+        notes=(*outcome.notes, *judged.notes),
+        effect=outcome.effect,
+        null_distribution=judged.null,
+        drift=outcome.drift,
+        _scorer=outcome.scorer,
+    )
