@@ -219,19 +219,31 @@ def test_sorted_rows_are_described_as_they_stand(rng, shift):
     x, y = np.sort(rng.normal(size=(2, 8000)))
     ordered = dkt.mmd_test(x, y + shift, scales=1, rng=0)
     assert ordered.effect_size == pytest.approx(true_mmd(1, shift), rel=0.1, abs=0.002)
-    assert ordered.confidence_interval().low < 0  # the trend might be a slow process's chance
+    assert ordered.confidence_interval().low == 0  # the trend might be a slow process's chance
     options = {"scales": 1, "order": "independent"}
     ends = [dkt.mmd_test(x, y + shift, **options, rng=i).confidence_interval() for i in range(20)]
-    assert sum(high - 0.1 < low < true_mmd(1, shift) < high for low, high in ends) >= 17
+    assert sum(high - 0.1 < low <= true_mmd(1, shift) < high for low, high in ends) >= 17
 
 
 def test_constant_and_tiny_inputs_give_honest_intervals():
     constant = dkt.mmd_test(np.ones(500), np.ones(500), rng=0)
     low, high = constant.confidence_interval()
-    assert abs(constant.effect_size) < 1e-12 and low <= 0
+    assert abs(constant.effect_size) < 1e-12 and low == 0
     assert high > 2 * (3 / 500) ** 2  # three rows in 500 could have gone unseen
     tiny = dkt.mmd_test([0.0, 1.0], np.arange(60.0), **ALL_PAIRS)
     assert tiny.confidence_interval().high > 0.5
+
+
+def test_intervals_stay_within_the_range_of_the_size(rng):
+    walk, noise = np.sort(rng.normal(size=(2, 600)))
+    results = [
+        (dkt.mmd_test(walk, noise + 3, rng=0), 2),
+        (dkt.mmd_test([0.0, 1.0], np.arange(60.0), **ALL_PAIRS), 2),
+        (dkt.mmd_test(dkt.sketch(walk, rng=0), noise + 3, rng=0), 2),
+        (dkt.hsic_test(walk, noise, rng=0), 0.25),
+    ]
+    for result, largest in results:
+        assert result.confidence_interval(1 - 1e-9) == (0, largest)
 
 
 @pytest.mark.parametrize("level", [0, 1, 95, "0.9", np.nan])
@@ -250,7 +262,7 @@ def test_bad_levels_are_refused(level):
 def test_intervals_nest_and_agree_with_pvalues(estimate, along, spread, peak, freedom):
     effect = Effect(estimate, (), (), (), Noise(along, spread**2, peak * spread**3, freedom))
     narrow, wide = effect.interval(0.9), effect.interval(0.99)
-    assert wide.low <= narrow.low <= estimate < narrow.high < wide.high
+    assert 0 <= wide.low <= narrow.low <= max(estimate, 0) < narrow.high < wide.high
     if narrow.low > 0:
         assert effect.pvalue(narrow.low) == pytest.approx(0.05, rel=1e-3)
     else:

@@ -127,6 +127,7 @@ def _lay_out(
                 grid[key] = (coord.dims, coords[key])
         sizes = tuple(shape[axis] for axis in axes)
         variable = Variable(field.name, dims, sizes, grid, cells.span, field.units)
+    variable = replace(variable, precision=field.precision)
     return FieldSource(name, field.stored, (row_axes, axes), variable, cells)
 
 

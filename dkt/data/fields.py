@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from dkt.data.combining import chain, trim_columns
 from dkt.data.conventions import Packing, block_dtype, with_gaps
-from dkt.data.source import DataOptions, Rows, Source, Variable
+from dkt.data.precision import packed_precision, precision_of
+from dkt.data.source import DataOptions, Precision, Rows, Source, Variable
 from dkt.data.stored import BLOCK_BYTES, SLAB_BYTES, Box, Stored, narrowed
 from dkt.data.tables.levels import MISSING, SPAN, hash_levels, signs
 from dkt.errors import InputError
@@ -32,6 +33,15 @@ class Field(NamedTuple):
     fill: Any = None
     """The raw value that Zarr gives to what was never written."""
     notes: tuple[str, ...] = ()
+    unpacked_from: Precision | None = None
+    """How the numbers were stored, if xarray has decoded them."""
+
+    @property
+    def precision(self) -> Precision:
+        if self.packing is None or self.packing.scale is None:
+            return self.unpacked_from or precision_of(self.stored.dtype)
+        attrs = {"scale_factor": self.packing.scale, "add_offset": self.packing.offset}
+        return packed_precision(self.stored.dtype, self.packing.dtype, attrs, hearsay=False)
 
     def load(self) -> NDArray[Any]:
         values = self.stored.load()

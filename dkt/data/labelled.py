@@ -24,6 +24,7 @@ from dkt.data.dates import date_decoder
 from dkt.data.failures import Secrets, attempt, require
 from dkt.data.fields import INNER_GROUP, Bundle, Field
 from dkt.data.locations import RemoteFile, is_url
+from dkt.data.precision import packed_precision
 from dkt.data.stored import Box, Lazy, Stored, from_numpy
 from dkt.data.unwrapping import origins_of, packing_under, zarr_under
 from dkt.errors import InputError
@@ -135,7 +136,9 @@ def _field(name: str, key: str, variable: Any, netcdf: bool, remote: Secrets | N
     decoded = stored.dtype.kind == "O" and (date_decoder(encoding) or _holds_cftime(variable))
     dates = np.asarray if decoded else date_decoder(attrs)
     dims = tuple(map(str, variable.dims))
-    return Field(key, stored, dims, decoding, dates, units_of(attrs), notes=tuple(notes))
+    on_disk = np.dtype(encoding.get("dtype", stored.dtype))
+    precision = packed_precision(on_disk, stored.dtype, encoding, hearsay=not as_read)
+    return Field(key, stored, dims, decoding, dates, units_of(attrs), None, tuple(notes), precision)
 
 
 def _holds_cftime(variable: xr.Variable) -> bool:

@@ -59,7 +59,7 @@ def open_inputs(
     robust : bool
         Whether only names and stored types may set a column aside, as some rows are corrupted.
     exact : bool
-        Whether a float64 sample keeps its precision beside a float32 one.
+        Whether each sample keeps its precision beside a coarser one.
     precedent : Precedent, optional
         How the input of a sketch or of an earlier test was read.
 

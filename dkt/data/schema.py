@@ -9,10 +9,12 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dkt.data.arranging import require_same_units
 from dkt.data.choosing import as_names, listed
 from dkt.data.opening import open_inputs
+from dkt.data.precision import at_precision_of
 from dkt.data.source import DataOptions, Inputs, Precedent, Variable
 from dkt.data.tables import is_table
 from dkt.errors import InputError
@@ -36,6 +38,8 @@ class Schema:
     """With lists of names, and no credentials."""
     row_dims: tuple[str, ...] | None = None
     """The dimensions along which its rows lay. See `Precedent`."""
+    constants: NDArray[np.float64] | None = None
+    """Each column's one value, or NaN. Without these, new rows keep their own precision."""
 
     @property
     def precedent(self) -> Precedent:
@@ -86,7 +90,11 @@ class Schema:
             model = self._labelled(dims)
         try:
             opened = open_inputs(
-                {NAME: model, name: data}, options, match="features", precedent=self.precedent
+                {NAME: model, name: data},
+                options,
+                match="features",
+                exact=True,
+                precedent=self.precedent,
             )
         except InputError as error:
             error.args = (self._reworded(str(error)),)
@@ -99,6 +107,8 @@ class Schema:
                 "fewer, give variables or exclude when making the sketch, and not here."
             )
         require_same_units(self.variables, theirs.variables, f"{NAME} and {theirs.name}")
+        if self.constants is not None:
+            theirs = at_precision_of(theirs, self.variables, self.constants)
         set_aside = {name: why for name, why in self.ignored if why != _EXCLUDED}
         return Inputs(
             (theirs,), None, (*(set_aside | dict(opened.set_aside)).items(),), opened.notes

@@ -26,6 +26,18 @@ class Rows(NamedTuple):
     inputs: tuple[Any, ...] = ()
 
 
+class Precision(NamedTuple):
+    """How finely a variable's numbers were stored."""
+
+    itemsize: int = 8
+    """Of the floating-point type that held them. Integers are exact, and count as the widest."""
+    step: float = 0.0
+    """Packed numbers are whole multiples of this, plus ``offset``."""
+    offset: float = 0.0
+    hearsay: bool = False
+    """Whether they were unpacked elsewhere, so that they may have been changed since."""
+
+
 @dataclass(frozen=True, eq=False)
 class Variable:
     """One named part of a row: a table's column, or an array's cells in C order.
@@ -40,6 +52,7 @@ class Variable:
     coords: Mapping[str, tuple[tuple[str, ...], NDArray[Any]]] = field(default_factory=dict)
     span: int = 1
     units: str | None = None
+    precision: Precision = field(default=Precision())
 
     @property
     def width(self) -> int:

@@ -25,6 +25,9 @@ from dkt.kernels.scales import Scales, stated_bandwidth
 
 __all__ = ["Effect", "Interval", "effect_of", "stated_bandwidth"]
 
+LARGEST_SIZES = {"mmd": 2.0, "one-sample mmd": 2.0, "hsic": 0.25, "ksd": math.inf}
+"""Kernels lie between 0 and 1, and HSIC is at most the product of their standard deviations."""
+
 _MOST_RUNS = 64
 _LAST_RESORT = 8  # runs, for rows that are dependent however far they are merged
 _FEWEST_FOR_GAP = 8
@@ -89,6 +92,8 @@ class Effect:
         Set where the rows are sorted or have a trend. The estimate then describes them as they
         stand, while the p-value and the interval's lower end rest on this value, which takes the
         trend for chance.
+    largest : float
+        The most that the true size can be.
     """
 
     estimate: float
@@ -97,21 +102,22 @@ class Effect:
     n_rows: tuple[int, ...]
     noise: Noise
     cautious: float | None = None
+    largest: float = math.inf
 
     @property
     def _least(self) -> float:
         return self.estimate if self.cautious is None else min(self.cautious, self.estimate)
 
     def interval(self, level: float = 0.95) -> Interval:
-        """The sizes that are not refuted at this level, on either side."""
+        """The sizes that are not refuted at this level, on either side. None is below 0."""
         if isinstance(level, bool) or not isinstance(level, int | float) or not 0 < level < 1:
             raise InputError(f"level={level!r}: give a number above 0 and below 1, such as 0.95.")
         if math.isnan(self.estimate):
-            return Interval(-math.inf, math.inf)
+            return Interval(0.0, self.largest)
         # An estimate that chance has put below zero is no proof that the size is tiny.
         high = self._size_at(max(self.estimate, 0.0), (1 - level) / 2)
         low = self._size_at(self._least, (1 + level) / 2)
-        return Interval(min(low, self.estimate), high)
+        return Interval(max(min(low, self.estimate, self.largest), 0.0), min(high, self.largest))
 
     def pvalue(self, tolerance: float) -> float:
         """Against the hypothesis that the true size is at most ``tolerance``."""
@@ -236,6 +242,7 @@ def effect_of(
     kernels: tuple[Kernel, ...],
     scales: tuple[Scales, ...],
     *,
+    largest: float = LARGEST_SIZES["mmd"],
     ordered: bool = True,
     paired: bool = False,
     extra_variance: float = 0.0,
@@ -265,10 +272,11 @@ def effect_of(
     units, n_rows = _units(runs, paired), tuple(round(total) for total in runs.totals)
     terms = _decompose(runs, units, gap)
     if terms is None:
-        return Effect(math.nan, kernels, scales, n_rows, Noise(math.inf, math.inf, math.inf, 1.0))
+        noise = Noise(math.inf, math.inf, math.inf, 1.0)
+        return Effect(math.nan, kernels, scales, n_rows, noise, largest=largest)
     noise = _noise(runs, terms, units, gap)._replace(extra=extra_variance)
     if trend:
         # Each run then differs from the rest by design, and leaving out its pairs would bias.
         estimate = _over_all_pairs(runs, 0.0 if paired else row_variance)
-        return Effect(estimate, kernels, scales, n_rows, noise, terms.estimate)
-    return Effect(terms.estimate, kernels, scales, n_rows, noise)
+        return Effect(estimate, kernels, scales, n_rows, noise, terms.estimate, largest)
+    return Effect(terms.estimate, kernels, scales, n_rows, noise, largest=largest)

@@ -10,6 +10,8 @@ from scipy.spatial.distance import pdist
 from dkt.kernels.catalogue import Family
 from dkt.kernels.distances import SQUARED, Floats
 
+_RESOLUTION = 2.0**-40  # of scaled rows, whose spread is about 1
+
 
 class Distances(NamedTuple):
     """What a rule may look at."""
@@ -28,9 +30,9 @@ Rule = Callable[[Distances], Sequence[float] | Floats]
 
 
 def positive_distances(rows: Floats, family: Family) -> Floats:
-    """Distances between rows that differ; 1 if none do."""
+    """Distances between rows that differ by more than rounding; 1 if none do."""
     distances = pdist(rows, "euclidean" if family.metric == SQUARED else "cityblock")
-    distances = distances[distances > 0]
+    distances = distances[distances > _RESOLUTION]
     return distances if len(distances) else np.ones(1)
 
 

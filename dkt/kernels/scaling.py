@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.kernels.compiled import compiled, inlined
+from dkt.kernels.compiled import compiled, inlined, inner
 from dkt.kernels.distances import Floats
 from dkt.kernels.simd import LANES, element, fma, load, put, rounded_for, store, total, zeros_for
 
@@ -15,10 +15,20 @@ LARGEST = 1e150
 _FAR = 1e12  # standardised values are cut off here, so that squared distances fit in float32
 _SHEER = 1e140  # a factor above this is a constant column's
 _STEP = 4.0  # where a value lies that the pilot gives no scale for
+_SOFT = 16.0  # the least distance, in spreads, from which wild values are drawn in
+
+_ROUNDING_64, _ROUNDING_32 = 4 * 2.0**-52, 2 * 2.0**-23  # what a few operations lose
+_SENTINELS, _SENTINEL_RATIO = 3, 8.0  # so many repeated values are wild from so many spreads
+_WILD_SHARE, _WILD_RATIO = 0.45, 100.0  # and so large a share of the distinct values
+_UNLIKELY = 7.0  # minus the logarithm of a chance
+_FEWEST_ORDINARY = 16  # rows, from which a minority can set the scale
 
 
 class Scaling(NamedTuple):
-    """Column ``j`` becomes ``(value - centre[j]) * factor[j]``, cut off at ``limit[j]``."""
+    """Column ``j`` becomes ``(value - centre[j]) * factor[j]``, held back at ``limit[j]``.
+
+    A limit between `_STEP` and `_FAR` is soft: values beyond it keep their order.
+    """
 
     centre: NDArray[np.float64]
     factor: NDArray[np.float64]
@@ -28,57 +38,115 @@ class Scaling(NamedTuple):
     gap_columns: NDArray[np.int64]
     """The columns that each get a further one, to mark their gaps."""
     gap_marks: NDArray[np.float64]
+    constant_columns: NDArray[np.int64] = np.zeros(0, np.int64)
+    """The columns in which a value that is the centre but for rounding becomes 0."""
 
     @property
     def width(self) -> int:
         return len(self.centre) + len(self.gap_columns)
 
 
-def fixed_scaling(centre: Floats, factor: Floats, limit: float = _FAR) -> Scaling:
+def fixed_scaling(centre: Floats, factor: Floats) -> Scaling:
     """A scaling that owes nothing to the data. A gap lands on the centre."""
     width = len(centre)
     return Scaling(
         np.array(centre, np.float64),
         np.array(factor, np.float64),
-        np.full(width, limit),
+        np.full(width, _FAR),
         np.zeros(width),
         np.zeros(0, np.int64),
         np.zeros(0),
     )
 
 
-@compiled
-def _describe(columns: Floats, centres: Floats, spreads: Floats) -> None:
-    """Each sorted column's median, and its standard deviation with the wildest values pulled in.
+@inlined
+def _is_rounding(value: float, centre: float) -> bool:
+    """Whether two numbers differ by rounding alone. Two integers never do."""
+    single = np.float32(value) == value and np.float32(centre) == centre
+    apart = abs(value - centre)
+    close = apart <= abs(centre) * (_ROUNDING_32 if single else _ROUNDING_64)
+    return close and (apart < 1 or abs(centre) > 2.0**64)
 
-    Gaps come last, and count for nothing.
+
+@inner
+def _ordinary(values: Floats, levels: Floats) -> tuple[int, int]:
+    """The start and stop of the sorted values that are not wild. ``levels`` is room to work in.
+
+    Each distinct value counts once, so that a sentinel stands out whatever its share. Going out
+    from their median, the wild ones begin at the first gap that is both wide, against the root mean
+    square of those within it, and too empty for a tail as heavy as Cauchy's.
+    """
+    count, widest, levels[0] = 1, 0.0, values[0]
+    for i in range(1, len(values)):
+        gap = np.float64(element(values, i)) - element(values, i - 1)
+        put(levels, count, element(values, i))
+        count, widest = count + (gap > 0), max(widest, gap)
+    low = high = (count - 1) // 2
+    middle, reach, squares = levels[low], 0.0, 0.0
+    if widest <= min(middle - levels[low - count // 4], levels[low + count // 4] - middle):
+        return 0, len(values)  # the usual case: no gap is wide enough
+    for within in range(1, count):
+        below = middle - levels[low - 1] if low else np.inf
+        above = levels[high + 1] - middle if high + 1 < count else np.inf
+        step, spread, beyond = min(below, above), np.sqrt(squares / within), count - within
+        if within >= beyond and reach > 0 and step > max(2 * reach, _SENTINEL_RATIO * spread):
+            start, stop = 0, len(values)
+            while values[start] < levels[low]:
+                start += 1
+            while values[stop - 1] > levels[high]:
+                stop -= 1
+            n_wild = len(values) - (stop - start)
+            sentinels = beyond <= _SENTINELS and n_wild > beyond
+            scattered = beyond <= _WILD_SHARE * count and step > _WILD_RATIO * spread
+            unlikely = min(within, n_wild) * np.log(step / reach) > _UNLIKELY
+            enough = stop - start >= min(_FEWEST_ORDINARY, n_wild)
+            varied = not _is_rounding(levels[low], levels[high])
+            if (sentinels or scattered) and unlikely and enough and varied:
+                return start, stop
+        low, high = (low - 1, high) if below < above else (low, high + 1)
+        reach, squares = step, squares + step * step
+    return 0, len(values)
+
+
+@compiled
+def _describe(columns: Floats, levels: Floats, found: Floats) -> None:
+    """For each sorted column: its median, its standard deviation, and where wild values begin.
+
+    Gaps, which come last, and wild values count for nothing. The ends of the rest are pulled in.
     """
     for j in range(len(columns)):
-        values, last = columns[j], columns.shape[1] - 1
-        while last >= 0 and np.isnan(values[last]):
-            last -= 1
-        if last < 0:
+        count = columns.shape[1]
+        while count and np.isnan(columns[j, count - 1]):
+            count -= 1
+        if not count:
             continue
+        start, stop = _ordinary(columns[j, :count], levels)
+        values, last = columns[j, start:stop], stop - start - 1
         trim, centre = min(1 + last // 50, last // 2), np.float64(values[last // 2])
-        span = np.float64(values[last - trim]) - values[trim]
+        below, above = np.float64(values[trim]), np.float64(values[last - trim])
         size = max(centre - values[0], values[last] - centre)
-        size = min(size, 3 * span) if span > 0 else size
-        centres[j], unit = centre, 1 / max(size, 1 / LARGEST**2)
-        first = second = 0.0
+        found[j, 0], found[j, 2] = centre, size if last + 1 < count else 0.0
+        if not (_is_rounding(below, centre) and _is_rounding(above, centre)):
+            size = min(size, 3 * (above - below))
+        elif _is_rounding(values[0], centre) and _is_rounding(values[last], centre):
+            continue
+        unit, first, second = 1 / max(size, 1 / LARGEST**2), 0.0, 0.0
         for i in range(last + 1):
             share = min(max((element(values, i) - centre) * unit, -1.0), 1.0)
             first, second = first + share, second + share * share
-        spreads[j] = size * np.sqrt(max(second - first**2 / len(values), 0.0) / (last + 1))
+        rows = columns.shape[1] - count + last + 1
+        found[j, 1] = size * np.sqrt(max(second - first**2 / rows, 0.0) / (last + 1))
 
 
-def _location_and_spread(rows: Floats) -> tuple[Floats, Floats]:
-    centres, spreads = np.zeros((2, rows.shape[1]))
+def _location_and_spread(rows: Floats) -> Floats:
+    """And how far from its centre a column's wild values begin, or 0 if it has none."""
+    found, levels = np.zeros((rows.shape[1], 3)), np.empty(len(rows))
     step = max(LANES, 2**17 // len(rows))  # the copies stay in cache
     for some in (slice(j, j + step) for j in range(0, rows.shape[1], step)):
         columns = np.array(rows[:, some].T, np.result_type(rows, np.float32), order="C")
         columns.sort()
-        _describe(columns, centres[some], spreads[some])
-    return centres, spreads
+        _describe(columns, levels, found[some])
+    return np.ascontiguousarray(found.T)
 
 
 def fit_scaling(rows: Floats, weights: Floats, *, standardize: bool, linear: bool) -> Scaling:
@@ -88,7 +156,7 @@ def fit_scaling(rows: Floats, weights: Floats, *, standardize: bool, linear: boo
     get one factor, a power of two that only keeps the numbers in float32's range. A ``linear``
     scaling is one that a model can be carried through.
     """
-    centre, spread = _location_and_spread(rows)
+    centre, spread, reach = _location_and_spread(rows)
     constant = spread < 1 / LARGEST
     limit = np.full(len(centre), _FAR)
     if not standardize:
@@ -100,12 +168,15 @@ def fit_scaling(rows: Floats, weights: Floats, *, standardize: bool, linear: boo
         # A column that is constant in the pilot may vary later, in units that nothing reveals.
         # Any departure from the constant therefore counts as one fixed step.
         factor = weights / np.where(constant, 1 / LARGEST, spread)
+        # Left where they are, wild values would cost their rows' other columns all their digits.
+        limit[reach > 0] = np.maximum(2 * reach * factor, _SOFT)[reach > 0]
         limit[constant] = _STEP * weights[constant]
     size = np.where(constant, 1.0, spread * factor)
     share = np.isnan(rows).mean(axis=0)
     marked = np.flatnonzero((share > 0) & (share < 1))
     marks = size[marked] * np.minimum(1 / np.sqrt(share[marked] * (1 - share[marked])), _STEP)
-    return Scaling(centre, factor, limit, np.where(share > 0, 0.0, _STEP * size), marked, marks)
+    gap_value = np.where(share > 0, 0.0, _STEP * size)
+    return Scaling(centre, factor, limit, gap_value, marked, marks, np.flatnonzero(limit <= _STEP))
 
 
 @inlined
@@ -136,16 +207,38 @@ def _hopefully(block: Floats, first: int, scaling: Scaling, out: Floats, at: int
 
 
 @inlined
+def _ignore_rounding(
+    values: Floats, centre: Floats, columns: NDArray[np.int64], row: Floats
+) -> None:
+    for j in columns:
+        if _is_rounding(np.float64(values[j]), centre[j]):
+            row[j] = 0
+
+
+@compiled
+def ignore_rounding(block: Floats, centre: Floats, columns: NDArray[np.int64], out: Floats) -> None:
+    """In these columns, write 0 for each value that is the centre but for rounding."""
+    for i in range(len(block)):
+        _ignore_rounding(block[i], centre, columns, out[i])
+
+
+@inlined
 def _carefully(values: Floats, scaling: Scaling, row: Floats) -> tuple[int, int]:
-    centre, factor, limit, gap_value, gap_columns, gap_marks = scaling
-    unusual = gaps = 0
+    centre, factor, limit, gap_value, gap_columns, gap_marks, constant_columns = scaling
+    unusual = gaps = wild = 0
     for j in range(len(values)):
         value = np.float64(values[j])
         scaled = min(max((value - centre[j]) * factor[j], -limit[j]), limit[j])
         usual = abs(value) <= LARGEST
         unusual += not usual
         gaps += value != value
+        wild += (abs(scaled) == limit[j]) & (limit[j] > _STEP)
         row[j] = scaled if usual else gap_value[j]
+    for j in range(len(values) if wild else 0):
+        beyond = abs(values[j] - centre[j]) * factor[j] / limit[j]
+        if beyond > 1 and _STEP < limit[j] < _FAR and abs(values[j]) <= LARGEST:
+            row[j] *= 1 + np.log1p(np.log(beyond))
+    _ignore_rounding(values, centre, constant_columns, row)
     for j in range(len(gap_columns)):
         row[len(values) + j] = 0.0 if abs(values[gap_columns[j]]) <= LARGEST else gap_marks[j]
     return unusual, gaps

@@ -13,7 +13,7 @@ from dkt.discrepancies.centred import CentredProduct, centring, unbiasing
 from dkt.discrepancies.core import Core, KernelCore, gram
 from dkt.discrepancies.ksd import SteinCore
 from dkt.discrepancies.models import CentredCore
-from dkt.inference.effect import Effect, effect_of
+from dkt.inference.effect import LARGEST_SIZES, Effect, effect_of
 from dkt.inference.evidence import SPREAD_ROWS, complete_runs
 from dkt.inference.runs import Runs
 from dkt.kernels.distances import Floats
@@ -160,5 +160,14 @@ def measure(
     encoded = _ENCODINGS[problem.discrepancy](study, rows, spaces)
     runs, variance = _runs(encoded, codes, slots, bool(labels))
     kernels = tuple(space.reported_kernels()[0] for space in spaces)
-    effect = effect_of(runs, kernels, scales, ordered=ordered, paired=paired, row_variance=variance)
+    largest = LARGEST_SIZES[problem.discrepancy]
+    effect = effect_of(
+        runs,
+        kernels,
+        scales,
+        largest=largest,
+        ordered=ordered,
+        paired=paired,
+        row_variance=variance,
+    )
     return effect, runs

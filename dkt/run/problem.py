@@ -149,7 +149,9 @@ def pose(discrepancy: str, x: Any, other: Any, options: Options) -> Problem:
     if score is not None or model is not None:
         inputs = open_inputs({"x": x}, options, match="features")
     elif discrepancy == "mmd":
-        exact = isinstance(options, EstimateOptions)
+        # Only scales that are fitted to the rows can magnify rounding.
+        fitted = isinstance(options.bandwidth, str) or options.standardize not in ("auto", False)
+        exact = isinstance(options, EstimateOptions) and not fitted
         inputs = open_inputs(
             {"x": x, "y": other}, options, match="features", paired=paired, exact=exact
         )

@@ -47,7 +47,8 @@ def _divided_by(spreads: Floats, scaling: Scaling, weights: Floats) -> Scaling:
     constant = fit_scaling(np.zeros((1, len(weights))), weights, standardize=True, linear=False)
     varying = fixed_scaling(scaling.centre, weights / np.maximum(spreads, 1 / LARGEST))
     limit = np.where(spreads > 0, varying.limit, constant.limit)
-    return scaling._replace(factor=varying.factor, limit=limit)
+    stepped = np.flatnonzero(spreads == 0)
+    return scaling._replace(factor=varying.factor, limit=limit, constant_columns=stepped)
 
 
 def columns_of(source: Source) -> tuple[Column, ...]:

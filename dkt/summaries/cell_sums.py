@@ -11,7 +11,7 @@ from dkt.discrepancies.items import Cursor
 from dkt.kernels.distances import Floats
 from dkt.kernels.harmonics import EXACT_ROWS, N_FEATURES, add_harmonics, within_reach
 from dkt.kernels.hashing import shuffled_indices
-from dkt.kernels.scaling import fit_scaling
+from dkt.kernels.scaling import fit_scaling, ignore_rounding
 from dkt.kernels.simd import LANES, aligned
 from dkt.kernels.space import read_only
 from dkt.summaries.sums import Parts
@@ -70,6 +70,8 @@ class CellMap(NamedTuple):
     centre: Floats
     factor: Floats
     categories: tuple[Levels, ...]
+    constant_columns: Indices = np.zeros(0, np.int64)
+    """Among the numbers. Those that are 0 have no rounding, and are left out."""
 
     @classmethod
     def fit(cls, rows: Floats, spans: Indices, key: int) -> "CellMap":
@@ -84,7 +86,8 @@ class CellMap(NamedTuple):
             return cls(numbers, np.zeros(0), np.zeros(0), categories)
         weights = np.ones(len(spans) - len(categories))
         scaling = fit_scaling(rows[:, numbers], weights, standardize=True, linear=False)
-        return cls(numbers, scaling.centre, scaling.factor, categories)
+        constant = np.intersect1d(scaling.constant_columns, np.flatnonzero(scaling.centre))
+        return cls(numbers, scaling.centre, scaling.factor, categories, constant)
 
 
 class Stretch(NamedTuple):
@@ -142,6 +145,8 @@ def summarise_cells(
     for rows, block in stretch.tiles(blocks, most):
         chosen = read_only(block[:, cells.numbers])
         unusual = within_reach(chosen, cells.centre, cells.factor, values)
+        if len(cells.constant_columns):
+            ignore_rounding(chosen, cells.centre, cells.constant_columns, values)
         if unusual or not stretch.allows_gaps:
             stretch.refuse(block, rows)
         groups = stretch.groups(rows, cursor) - touched.start

@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from dkt.data.precision import to_single
-from dkt.data.source import Rows, Source, Variable
+from dkt.data.source import Precision, Rows, Source, Variable
 from dkt.data.tables.columns import not_a_number
 from dkt.data.tables.levels import MISSING, SPAN, hash_levels, write_signs
 from dkt.data.tables.spelling import MisspeltError, parse
@@ -20,6 +19,7 @@ from dkt.errors import InputError
 from dkt.kernels.compiled import compiled
 
 _BLOCK_BYTES = 2**19
+_NARROW = {pa.float16(): Precision(2), pa.float32(): Precision(4)}
 
 
 class Field(NamedTuple):
@@ -28,8 +28,6 @@ class Field(NamedTuple):
     name: str
     spelling: str
     repetitive: bool = False
-    single: bool = False
-    """Whether to round it to float32, as another table holds it."""
 
     @property
     def span(self) -> int:
@@ -82,8 +80,7 @@ class Encoder:
         if array.type == pa.float32():
             return np.asarray(array)
         try:
-            numbers = to_numbers(array, field.spelling)
-            return to_single(numbers) if field.single else numbers
+            return to_numbers(array, field.spelling)
         except MisspeltError as error:
             value = None if self.public else error.args[0]
         if field.spelling == "date":
@@ -138,9 +135,10 @@ class TableSource(Source):
     def __init__(self, table: Table, encoder: Encoder, names: Sequence[str]) -> None:
         self._table, self._encoder, self.itemsize = table, encoder, encoder.itemsize
         self.name, self.n_rows, self.in_memory = table.name, table.edges[-1], table.in_memory
+        types = table.types([field.name for field in encoder.fields])
         self.variables = tuple(
-            Variable(name, span=field.span)
-            for name, field in zip(names, encoder.fields, strict=True)
+            Variable(name, span=field.span, precision=_NARROW.get(dtype, Precision()))
+            for name, field, dtype in zip(names, encoder.fields, types, strict=True)
         )
 
     @cached_property

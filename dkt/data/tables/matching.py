@@ -183,9 +183,7 @@ def _sources(
             set_aside.append((name, reason))
         else:
             holds = _common_kind(tables, alike)
-            types = [table.types([c.name])[0] for table, c in zip(tables, alike, strict=True)]
-            single = pa.float32() in types
-            kept.append([_field(column, holds)._replace(single=single) for column in alike])
+            kept.append([_field(column, holds) for column in alike])
     if not kept:
         listing = ", ".join(f"{name!r} ({reason})" for name, reason in set_aside[:20])
         raise InputError(

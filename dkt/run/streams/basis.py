@@ -97,7 +97,8 @@ def _stated(space: Space, choice: KernelChoice, rows: Floats, n_cells: int) -> S
         fit_scaling(rows, choice.column_weights, standardize=True, linear=False),
     )
     # A constant column's fixed step is no multiple of its value, so it keeps the test's scale.
-    factor = np.where(even.limit < own.limit, own.factor, even.factor)
+    factor = even.factor.copy()
+    factor[even.constant_columns] = own.factor[even.constant_columns]
     ratio = factor / own.factor
     scaling = own._replace(
         factor=factor,

@@ -171,6 +171,9 @@ def _first_digest(source: Source, schema: Schema, options: SketchOptions, run: E
     (rows,) = fetch([source], [strips], [screen_of(source, options)])
     with serial_blas():
         basis = fit_basis(rows, choice, design, columns, rng, real_landmarks=options.real_landmarks)
+    scaling, constants = basis.space.scaling, np.full(source.width, np.nan)
+    constants[scaling.constant_columns] = scaling.centre[scaling.constant_columns]
+    schema = replace(schema, constants=constants)
     nothing: Any = None
     blank = Digest(schema, basis, nothing, Bookmark(), seed, options.order)
     return _digest(source, blank, options, run, np.concatenate([np.array(s) for s in strips]))

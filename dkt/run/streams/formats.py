@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.data.schema import Schema
-from dkt.data.source import DataOptions, Variable
+from dkt.data.source import DataOptions, Precision, Variable
 from dkt.errors import InputError
 from dkt.inference.runs import RowSpread
 from dkt.inference.spacing import Spacing
@@ -37,7 +37,10 @@ def _prefixed(prefix: str, parts: Any) -> Arrays:
 
 
 def _gathered(kind: Any, prefix: str, arrays: Arrays) -> Any:
-    return kind(*(arrays[f"{prefix}_{name}"] for name in kind._fields))
+    """A field that an earlier release did not have keeps its default."""
+    keys = {name: f"{prefix}_{name}" for name in kind._fields}
+    later = kind._field_defaults
+    return kind(**{name: arrays[k] for name, k in keys.items() if k in arrays or name not in later})
 
 
 def _schema_entries(schema: Schema) -> tuple[dict[str, Any], Arrays]:
@@ -52,8 +55,11 @@ def _schema_entries(schema: Schema) -> tuple[dict[str, Any], Arrays]:
     variables = [
         {"name": v.name, "dims": v.dims, "shape": v.shape, "span": v.span, "coords": [*v.coords]}
         | ({"units": v.units} if v.units else {})
+        | {"precision": v.precision._asdict()}
         for v in schema.variables
     ]
+    if schema.constants is not None:
+        arrays["constants"] = schema.constants
     reading = {name: getattr(schema.options, name) for name in _READING}
     if schema.options.missing:
         reading["missing"] = schema.options.missing
@@ -74,13 +80,14 @@ def _schema_from(held: dict[str, Any], arrays: Arrays) -> Schema:
             {key: grid[key] for key in v["coords"]},
             v["span"],
             v.get("units"),
+            Precision(**v.get("precision", {})),
         )
         for v in held["columns"]
     )
     ignored = tuple((name, reason) for name, reason in held["ignored"])
     options, row_dims = DataOptions(**held["options"]), held.get("row_dims")
     row_dims = None if row_dims is None else tuple(row_dims)
-    return Schema(held["container"], variables, ignored, options, row_dims)
+    return Schema(held["container"], variables, ignored, options, row_dims, arrays.get("constants"))
 
 
 def sketch_record(digest: Digest, *, allow_rows: bool) -> Record:
