@@ -59,6 +59,11 @@ def test_rounding_of_the_commonest_level_is_no_difference(rng, rare):
     assert not dkt.mmd_test(x, y, rng=0).reject
 
 
+def test_rounding_of_every_level_is_no_difference(rng):
+    x, y = (0.1 * rng.integers(1, 6, size=(2, 20_000, 2))).astype(np.float32)
+    assert not dkt.mmd_test(x, np.nextafter(y, np.float32(1)), rng=0).reject
+
+
 @pytest.mark.parametrize(
     "held",
     [

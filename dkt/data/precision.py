@@ -29,8 +29,8 @@ def packed_precision(
     step, offset = attrs.get("scale_factor"), attrs.get("add_offset")
     if stored.kind not in "iu" or unpacked.kind != "f" or step is None or not np.all(step):
         return precision_of(unpacked if hearsay else stored)
-    grid = (float(np.ravel(0 if number is None else number)[0]) for number in (step, offset))
-    return Precision(unpacked.itemsize, *grid, hearsay)  # type: ignore[arg-type]
+    step, offset = (float(np.ravel(0 if given is None else given)[0]) for given in (step, offset))
+    return Precision(unpacked.itemsize, step, offset, hearsay)
 
 
 def _rounded(values: NDArray[Any], to: Precision) -> NDArray[np.float64]:

@@ -10,7 +10,8 @@ from scipy.spatial.distance import pdist
 from dkt.kernels.catalogue import Family
 from dkt.kernels.distances import SQUARED, Floats
 
-_RESOLUTION = 2.0**-40  # of scaled rows, whose spread is about 1
+_RESOLUTION = 2.0**-18  # of scaled rows in float32
+_LOW = 0.01  # the lowest quantile that a rule looks at
 
 
 class Distances(NamedTuple):
@@ -32,7 +33,9 @@ Rule = Callable[[Distances], Sequence[float] | Floats]
 def positive_distances(rows: Floats, family: Family) -> Floats:
     """Distances between rows that differ by more than rounding; 1 if none do."""
     distances = pdist(rows, "euclidean" if family.metric == SQUARED else "cityblock")
-    distances = distances[distances > _RESOLUTION]
+    distances = distances[distances > 0]
+    if np.count_nonzero(distances < _RESOLUTION) > _LOW * len(distances):  # too many for chance
+        distances = distances[distances >= _RESOLUTION]
     return distances if len(distances) else np.ones(1)
 
 
@@ -43,7 +46,7 @@ def ladder(distances: Distances, rungs: int, most_squarings: int = 64) -> Floats
     serves them all. If ``most_squarings`` is too few, the ladder stops short of the narrow end.
     """
     exponent = 2 if distances.family.metric == SQUARED else 1
-    low, middle, high = distances.quantiles(0.01, 0.5, 0.95)
+    low, middle, high = distances.quantiles(_LOW, 0.5, 0.95)
     top = math.sqrt(2) * min(high, 100 * middle)  # an outlier among few rows must not stretch it
     doublings = exponent * math.log2(top / max(low / 2, top * 2.0**-12))
     step = min(math.ceil(doublings / (rungs - 1)), most_squarings)
