@@ -4,6 +4,7 @@ Where a row has some chunk stored, its absent ones are taken for a mask and fill
 none, nothing tells the three causes apart, so the user must choose.
 """
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice, pairwise, product
@@ -30,12 +31,12 @@ class _Array:
     def __init__(self, part: FieldSource) -> None:
         self.chunks = part.stored.chunks  # type: ignore[attr-defined]
         self._axes = part.row_axes + part.feature_axes
-        self.lengths = [self.chunks.shape[axis] for axis in part.row_axes]
-        self.grid = [-(-n // c) for n, c in zip(part.stored.shape, self.chunks.shape, strict=True)]
+        self.starts = [self.chunks.starts[axis] for axis in part.row_axes]
+        self.grid = [len(starts) for starts in self.chunks.starts]
         self._across = [range(self.grid[axis]) for axis in part.feature_axes]
 
     def index(self, row: Sequence[int], cell: Sequence[int] | None = None) -> tuple[int, ...]:
-        leading = [i // n for i, n in zip(row, self.lengths, strict=True)]
+        leading = [bisect_right(at, i) - 1 for i, at in zip(row, self.starts, strict=True)]
         both = [*leading, *(cell or [0] * len(self._across))]
         return tuple(i for _, i in sorted(zip(self._axes, both, strict=True)))
 
@@ -63,12 +64,12 @@ class Census:
 
     def count(self) -> tuple[int, int]:
         """How many chunks are absent, and of how many."""
-        found = [
-            stored
-            for array in self._arrays
-            for stored in array.chunks.exist(list(product(*map(range, array.grid))))
-        ]
-        return found.count(False), len(found)
+        absent = sum(array.chunks.count_absent() for array in self._arrays)
+        return absent, sum(prod(array.grid) for array in self._arrays)
+
+    @property
+    def filled(self) -> bool:
+        return any(array.chunks.filled for array in self._arrays)
 
     def stored(self, start: int, stop: int) -> NDArray[np.bool_]:
         """Whether each of these rows has a chunk."""
@@ -96,8 +97,9 @@ class Census:
         ends = []
         for level, size in enumerate(self._shape):
             low, high = (0, size) if level else (first, last)
-            lengths = {array.lengths[level] for array in self._arrays}
-            edges = sorted({low, high}.union(*(range(low - low % n + n, high, n) for n in lengths)))
+            every = (array.starts[level] for array in self._arrays)
+            inside = (at[bisect_right(at, low) : bisect_left(at, high)] for at in every)
+            edges = sorted({low, high}.union(*inside))
             ends.append(dict(pairwise(edges)))
         corners = list(product(*ends))
         for array in self._arrays:
@@ -112,12 +114,10 @@ def census_of(parts: Sequence[FieldSource]) -> Census | None:
 
 def guard(source: Source, census: Census, policy: str) -> tuple[Source, list[str]]:
     """Apply ``absent_chunks``: at once in a small store, and task by task in a large one."""
-    if policy == "quiet":
-        return source, []
     if not census.small:
         return _Checked(source, census) if policy == "auto" else source, []
     absent, total = census.count()
-    if not absent or policy == "omit":
+    if not absent or policy in ("omit", "quiet"):
         return source, []
     if policy == "auto":
         census.refuse_empty(0, source.n_rows)
@@ -141,4 +141,9 @@ class _Checked(Wrapper):
 
 def _check(census: Census, start: int, stop: int, streams: list[Blocks]) -> Iterator[Any]:
     census.refuse_empty(start, stop)
-    yield from streams[0]
+    left = stop - start
+    for block in streams[0]:
+        left -= len(block)
+        if not left and census.filled:  # chunks may have been deleted since the first look
+            census.refuse_empty(start, stop)
+        yield block

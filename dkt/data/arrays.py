@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dkt.data.absent import Census, census_of, guard
+from dkt.data.absent import census_of, guard
 from dkt.data.arranging import Arranged, arrange, label_source, require_same_units
 from dkt.data.choosing import as_names, check_names, choose, listed
 from dkt.data.combining import end_to_end
@@ -15,6 +14,7 @@ from dkt.data.dates import date_part
 from dkt.data.fields import Bundle, Field
 from dkt.data.source import DataOptions, Precedent, Source
 from dkt.data.stored import InMemory
+from dkt.data.unwritten import Stores, fills_of
 from dkt.errors import InputError
 
 
@@ -28,19 +28,8 @@ class Opened(NamedTuple):
     """Whether the variables have names to be matched by."""
     set_aside: tuple[tuple[str, str], ...] = ()
     notes: tuple[str, ...] = ()
-    censuses: tuple[tuple[int, Census | None], ...] = ()
-    """For each store in turn, its number of rows and what finds those that are absent."""
+    stores: Stores = Stores()
     row_dims: tuple[str, ...] = ()
-
-    def stored(self, start: int, stop: int) -> NDArray[np.bool_]:
-        """Whether each of these rows has a chunk."""
-        flags, first = np.ones(stop - start, bool), 0
-        for size, census in self.censuses:
-            low, high = max(start, first), min(stop, first + size)
-            if census is not None and low < high:
-                flags[low - start : high - start] = census.stored(low - first, high - first)
-            first += size
-        return flags
 
 
 def open_arrays(
@@ -74,7 +63,7 @@ def open_arrays(
         model = model or first
         like = first if match == "rows" else model
         rest = [arrange(choose(bundle, options, own), like, options) for bundle in bundles[1:]]
-        opened[name] = _join(name, [first, *rest], options)
+        opened[name] = _join(name, [first, *rest], options, precedent)
     return opened
 
 
@@ -114,7 +103,7 @@ def _lend_dims(
                 break
 
 
-def _join(name: str, files: list[Arranged], options: DataOptions) -> Opened:
+def _join(name: str, files: list[Arranged], options: DataOptions, precedent: Precedent) -> Opened:
     sources, labels, censuses = [], [], []
     notes: list[str] = []
     stated: dict[tuple[str | None, ...], Source] = {}
@@ -137,14 +126,14 @@ def _join(name: str, files: list[Arranged], options: DataOptions) -> Opened:
         censuses.append((source.n_rows, census))
         if isinstance(options.groups, str) and (field := _labelling(file, options.groups)):
             labels.append(label_source(file.choice, file.parts[0], field))
-    choice = files[0].choice
+    choice, padded = files[0].choice, options.absent_chunks == "omit" and not precedent.older
     return Opened(
         end_to_end(name, sources),
         end_to_end("groups", labels) if labels else None,
         choice.bundle.several,
         tuple(dict.fromkeys(item for file in files for item in file.choice.set_aside)),
         tuple(dict.fromkeys(notes)),
-        tuple(censuses),
+        Stores(censuses, [fills_of(file) for file in files if padded]),
         choice.row_dims,
     )
 

@@ -52,9 +52,17 @@ def redact(text: str) -> str:
 
 
 def attempt(
-    read: Callable[[], T], where: str, secrets: Secrets | None = None, *, remote: bool = False
+    read: Callable[[], T],
+    where: str,
+    secrets: Secrets | None = None,
+    *,
+    remote: bool = False,
+    allowed: bool = False,
 ) -> T:
-    """Call ``read``, trying again if a remote store fails in a way that may pass."""
+    """Call ``read``, trying again if a remote store fails in a way that may pass.
+
+    A lack of permission may pass if the store has ``allowed`` an earlier read.
+    """
     for pause in (*PAUSES, None) if remote else (None,):
         try:
             return read()
@@ -62,7 +70,8 @@ def attempt(
             raise
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
-            if pause is None or isinstance(error, _LASTING):
+            passing = allowed and isinstance(error, PermissionError)
+            if pause is None or (isinstance(error, _LASTING) and not passing):
                 break
             time.sleep(pause)
     # Raised out here, the error has no chained cause, whose text could hold a credential.

@@ -30,8 +30,6 @@ class Field(NamedTuple):
     dates: Callable[[NDArray[Any]], NDArray[Any]] | None = None
     """What turns the numbers into dates, if they stand for dates."""
     units: str | None = None
-    fill: Any = None
-    """The raw value that Zarr gives to what was never written."""
     notes: tuple[str, ...] = ()
     unpacked_from: Precision | None = None
     """How the numbers were stored, if xarray has decoded them."""
@@ -91,7 +89,7 @@ def cells_of(field: Field, options: DataOptions) -> Cells:
         marks = hash_levels([str(mark) for mark in missing]) if missing else ()
         encode = partial(_encode_text, field.name, options.nan_policy == "auto", marks)
         return Cells(encode, 4, SPAN)
-    packing = with_gaps(field.packing, field.stored.dtype, missing, field.fill)
+    packing = with_gaps(field.packing, field.stored.dtype, missing, field.stored.fill)
     if packing is not None:
         dtype = packing.dtype
     else:

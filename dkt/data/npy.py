@@ -1,4 +1,4 @@
-"""NumPy's .npy files: mapped if they are local, and read by byte ranges if they are remote."""
+"""NumPy's .npy files: local or remote, read by ranges of bytes."""
 
 from collections.abc import Mapping
 from functools import partial

@@ -14,6 +14,9 @@ from dkt.data.combining import Blocks, Wrapper, select_columns, together
 from dkt.data.scanning import scan, stretches
 from dkt.data.source import Rows, Source
 
+Check = Callable[[int, NDArray[np.bool_]], None]
+"""Called at the end of a read, with its first row and which of its rows were kept."""
+
 
 class Mask(NamedTuple):
     """Booleans, packed and compressed: a few bytes where they seldom change."""
@@ -63,15 +66,16 @@ def _complete(blocks: Blocks) -> tuple[Mask, Mask]:
     return Mask.of(np.concatenate(counts) == empty.sum()), Mask.of(empty)
 
 
-def keep_rows(source: Source, masks: Sequence[Mask]) -> Source:
+def keep_rows(source: Source, masks: Sequence[Mask], check: Check | None = None) -> Source:
     """The rows of ``source`` that are set in ``masks``, which cover it from end to end."""
-    return source if all(mask.total == mask.size for mask in masks) else _Kept(source, masks)
+    whole = check is None and all(mask.total == mask.size for mask in masks)
+    return source if whole else _Kept(source, masks, check)
 
 
 class _Kept(Wrapper):
-    def __init__(self, inner: Source, masks: Sequence[Mask]) -> None:
+    def __init__(self, inner: Source, masks: Sequence[Mask], check: Check | None) -> None:
         super().__init__(inner)
-        self._masks = masks
+        self._masks, self._check = masks, check
         self._before = [0, *accumulate(mask.size for mask in masks)]
         self._after = [0, *accumulate(mask.total for mask in masks)]
         self.n_rows = self._after[-1]
@@ -102,11 +106,11 @@ class _Kept(Wrapper):
                 flags[kept - kept[0]] = True
                 low = self._before[index] + int(kept[0])
                 recipes.append(self.inner.rows(low, low + len(flags)))
-                masks.append(Mask.of(flags))
-        return together(partial(_filter, masks), recipes)
+                masks.append((low, Mask.of(flags)))
+        return together(partial(_filter, masks, self._check), recipes)
 
     def columns(self, start: int, stop: int) -> Source:
-        return _Kept(select_columns(self.inner, start, stop), self._masks)
+        return _Kept(select_columns(self.inner, start, stop), self._masks, self._check)
 
     def _positions(self, index: int) -> NDArray[np.intp]:
         recent = self._recent
@@ -115,10 +119,12 @@ class _Kept(Wrapper):
         return recent[1]
 
 
-def _filter(masks: list[Mask], streams: list[Blocks]) -> Blocks:
-    for mask, stream in zip(masks, streams, strict=True):
+def _filter(masks: list[tuple[int, Mask]], check: Check | None, streams: list[Blocks]) -> Blocks:
+    for (first, mask), stream in zip(masks, streams, strict=True):
         flags = mask.flags()
         for block in stream:
             keep, flags = flags[: len(block)], flags[len(block) :]
+            if check is not None and not len(flags):
+                check(first, mask.flags())
             if keep.any():
                 yield block if keep.all() else block.compress(keep, axis=0)

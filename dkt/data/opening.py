@@ -222,21 +222,27 @@ def _omit(
     """Leave the same rows out of the ``team`` of sources and of their labels, in place."""
     name, notes = " and ".join(sources[index].name for index in team), []
 
-    def keep(masks: list[Mask], why: str) -> None:
+    def keep(masks: list[Mask], why: str, checked: bool = False) -> None:
         total, kept = sum(mask.size for mask in masks), sum(mask.total for mask in masks)
         if not kept:
             raise InputError(f'Every row of {name} {why}, so "omit" leaves none. Use "auto".')
         if kept < total:
             notes.append(f"Omitted {total - kept:,} of the {total:,} rows of {name}, which {why}.")
-        for each in (sources, labels) if labels else (sources,):
-            for index in team:
-                each[index] = keep_rows(each[index], masks)
+        for index in team:
+            check = opened[index].stores.check(sources[index].name) if checked else None
+            sources[index] = keep_rows(sources[index], masks, check)
+            if labels:
+                labels[index] = keep_rows(labels[index], masks)
 
-    def stored(start: int, stop: int) -> NDArray[np.bool_]:
-        return np.all([opened[index].stored(start, stop) for index in team], axis=0)
+    def written(start: int, stop: int) -> NDArray[np.bool_]:
+        return np.all([opened[index].stores.written(start, stop) for index in team], axis=0)
 
     if options.absent_chunks == "omit":
-        keep(rows_where(sources[team[0]], stored), "had no chunk stored")
+        keep(
+            rows_where(sources[team[0]], written),
+            "had no chunk stored or lay unwritten in one",
+            True,
+        )
     if options.nan_policy == "omit":
         masks, land = complete_rows(side_by_side(name, [sources[index] for index in team]))
         first = 0

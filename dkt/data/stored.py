@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from math import prod
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,8 @@ class Stored(ABC):
     dtype: np.dtype[Any]
     in_memory = False
     masked = False
+    fill: Any = None
+    """The raw value that Zarr gives to what was never written."""
 
     @abstractmethod
     def cuts(self, axis: int) -> Sequence[int]:
@@ -73,6 +76,12 @@ def slab_boxes(box: Box, axis: int, chunk: int, itemsize: int, target: int) -> I
             yield narrowed(box, axis, first, min(first + most, stop))
 
 
+def is_fill(fill: Any, raw: NDArray[Any]) -> NDArray[np.bool_]:
+    """Where these raw values are Zarr's fill value. With none, Zarr fills with zeros."""
+    fill = np.zeros((), raw.dtype) if fill is None else fill
+    return np.asarray(raw != raw if fill != fill else raw == fill)
+
+
 def _only(values: Any) -> Iterator[Any]:
     yield values
 
@@ -94,25 +103,51 @@ class InMemory(Stored):
 
 
 class Mapped(Stored):
-    """A memory map. A recipe holds the place in the file, and the worker maps it again."""
+    """A memory map. A recipe holds the place in the file, and the worker reads from there.
+
+    It makes no map of its own, which would end the process if the file were cut short.
+    """
 
     def __init__(self, values: NDArray[Any], path: str, offset: int) -> None:
         self.shape, self.dtype = values.shape, values.dtype
-        self._place = (path, offset, values.shape, values.dtype, values.strides)
+        self._path, self._offset, self._strides = path, offset, values.strides
 
     def cuts(self, axis: int) -> range:
         return range(self.shape[axis])
 
     def slabs(self, box: Box, axis: int) -> Rows:
-        return Rows(partial(_read_mapped, self._place, box, axis))
+        return Rows(partial(self._read, box, axis))
 
+    def _read(self, box: Box, axis: int) -> Iterator[NDArray[Any]]:
+        in_turn = abs(self._strides[axis]) == max(map(abs, self._strides))
+        with attempt(partial(open, self._path, "rb"), self._path) as file:
+            for part in slab_boxes(
+                box, axis, 1, self.dtype.itemsize, BLOCK_BYTES * (1 if in_turn else 16)
+            ):
+                start = self._offset + sum(map(mul, (s.start for s in part), self._strides))
+                yield attempt(partial(self._gather, file, start, extents(part)), self._path)
 
-def _read_mapped(place: tuple[Any, ...], box: Box, axis: int) -> Iterator[NDArray[Any]]:
-    path, offset, shape, dtype, strides = place
-    # A fresh map for each slab gives its pages back, so that resident memory stays flat.
-    for part in slab_boxes(box, axis, 1, dtype.itemsize, 16 * BLOCK_BYTES):
-        file = attempt(partial(np.memmap, path, np.uint8, "r"), path)
-        yield np.ndarray(shape, dtype, file, offset, strides)[part]
+    def _gather(self, file: Any, start: int, shape: tuple[int, ...]) -> NDArray[Any]:
+        """Read the values with what lies between them, or in parts along the widest axis."""
+        reach = [(size - 1) * stride for size, stride in zip(shape, self._strides, strict=True)]
+        length = sum(map(abs, reach)) + self.dtype.itemsize
+        axis = max(range(len(shape)), key=lambda i: abs(reach[i]))
+        stride = self._strides[axis]
+        # Reading through a short gap costs less than another call.
+        step = max(1, BLOCK_BYTES // max(1, abs(stride))) if abs(stride) < 1 << 15 else 1
+        if step >= shape[axis] or length <= 2 * prod(shape) * self.dtype.itemsize:
+            before, data = -sum(min(0, each) for each in reach), np.empty(length, np.uint8)
+            file.seek(start - before)
+            if file.readinto(data) < length:
+                raise EOFError("it is truncated")
+            return np.ndarray(shape, self.dtype, data, before, self._strides)
+        parts = [
+            self._gather(
+                file, start + low * stride, (*shape[:axis], high - low, *shape[axis + 1 :])
+            )
+            for low, high in steps(0, shape[axis], step)
+        ]
+        return np.concatenate(parts, axis)
 
 
 def from_numpy(values: NDArray[Any]) -> Stored:

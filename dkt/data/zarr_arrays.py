@@ -6,9 +6,10 @@ decoded as streams, so a block stays in cache and a read stops at the last row t
 
 import gzip
 import struct
-from collections.abc import Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import product
+from itertools import compress, pairwise, product
 from math import prod
 from typing import Any, BinaryIO
 
@@ -20,7 +21,7 @@ from numpy.typing import NDArray
 
 from dkt.data.failures import Secrets, attempt
 from dkt.data.source import Rows
-from dkt.data.stored import BLOCK_BYTES, Box, Stored, extents, narrowed, slab_boxes
+from dkt.data.stored import BLOCK_BYTES, Box, Stored, extents, is_fill, narrowed, slab_boxes
 from dkt.data.zarr_chunks import Chunks, Index
 from dkt.errors import InputError
 
@@ -29,15 +30,15 @@ _READ_BYTES = 1 << 20  # each read hands over the GIL, and waking a thread is sl
 
 class ZarrArray(Stored):
     def __init__(self, name: str, array: Any, secrets: Secrets) -> None:
-        self.shape, self.dtype = array.shape, array.dtype
+        self.shape, self.dtype, self.fill = array.shape, array.dtype, array.fill_value
         self.chunks = Chunks(name, array, secrets)
         direct = _plain_codecs(array, self.chunks)
         self._reader = (
             _Direct(array, self.chunks, *direct) if direct else _Stock(array, self.chunks)
         )
 
-    def cuts(self, axis: int) -> range:
-        return range(0, self.shape[axis], self.chunks.shape[axis])
+    def cuts(self, axis: int) -> Sequence[int]:
+        return self.chunks.starts[axis]
 
     def slabs(self, box: Box, axis: int) -> Rows:
         return Rows(partial(self._reader.read, box, axis))
@@ -46,7 +47,7 @@ class ZarrArray(Stored):
 def _plain_codecs(array: Any, chunks: Chunks) -> tuple[np.dtype[Any], str | None] | None:
     """The stored type and the compressor, if the chunks are numbers in C order and no more."""
     metadata, dtype = array.metadata, array.dtype
-    if dtype.kind not in "biuf":
+    if dtype.kind not in "biuf" or not chunks.regular:
         return None
     if metadata.zarr_format == 2:
         if metadata.filters or metadata.order != "C":
@@ -85,21 +86,46 @@ class _Stock:
 
     def read(self, box: Box, axis: int) -> Iterator[NDArray[Any]]:
         array, chunks = zarr.Array(zarr.AsyncArray(*self._place)), self._chunks
-        chunks.require_array()
-        for part in slab_boxes(
-            box, axis, chunks.shape[axis], array.dtype.itemsize, 4 * BLOCK_BYTES
-        ):
+        for part in self._slab_boxes(box, axis, array.dtype.itemsize):
             try:
                 slab = attempt(partial(array.__getitem__, part), chunks.name, chunks.secrets)
             except InputError:
                 slab = self._one_at_a_time(array, part)
-            yield np.asarray(slab)
+            slab = np.asarray(slab)
+            # zarr-python fills in silence, so look for the chunks that start with the fill value.
+            pieces, origin = self._pieces(part), [span.start for span in part]
+            corners = [[span.start for span in _shifted(p, origin)] for p in pieces.values()]
+            blank = list(compress(pieces, is_fill(array.fill_value, slab[*np.transpose(corners)])))
+            if absent := [
+                i for i, found in zip(blank, chunks.exist(blank), strict=True) if not found
+            ]:
+                chunks.allow_absent(absent)
+            yield slab
+
+    def _slab_boxes(self, box: Box, axis: int, itemsize: int) -> Iterator[Box]:
+        chunks = self._chunks
+        if chunks.regular:
+            yield from slab_boxes(box, axis, chunks.shape[axis], itemsize, 4 * BLOCK_BYTES)
+            return
+        for span in self._spans(axis, box[axis]).values():
+            one = narrowed(box, axis, span.start, span.stop)
+            yield from slab_boxes(one, axis, span.stop, itemsize, 0)
+
+    def _spans(self, axis: int, span: slice) -> dict[int, slice]:
+        starts = self._chunks.starts[axis]
+        first, last = bisect_right(starts, span.start), bisect_left(starts, span.stop)
+        edges = pairwise([span.start, *starts[first:last], span.stop])
+        return {index: slice(*ends) for index, ends in enumerate(edges, first - 1)}
+
+    def _pieces(self, box: Box) -> dict[Index, Box]:
+        """The part of the box in each chunk."""
+        along = [self._spans(axis, span) for axis, span in enumerate(box)]
+        return dict(zip(product(*along), product(*(a.values() for a in along)), strict=True))
 
     def _one_at_a_time(self, array: Any, box: Box) -> Any:
         """Read again, with retries, so that an error can name its chunk."""
         slab = np.empty(extents(box), array.dtype)
-        for index in _indices(box, self._chunks.shape):
-            part = _overlap(box, index, self._chunks.shape)
+        for index, part in self._pieces(box).items():
             values = self._chunks.attempt(partial(array.__getitem__, part), index, retry=True)
             slab[_shifted(part, [span.start for span in box])] = values
         return slab
@@ -130,7 +156,7 @@ class _Direct:
             origin = [i * n for i, n in zip(index, chunks.shape, strict=True)]
             rows, *features = _shifted(_overlap(box, index, chunks.shape), origin)
             if file is None:
-                chunks.require_array()
+                chunks.allow_absent([index])
             else:
                 chunks.attempt(partial(decoder.open, file, rows.start * self._row_bytes), index)
             for first in range(rows.start, rows.stop, count):
@@ -154,12 +180,13 @@ class _Direct:
             if room.size < size:
                 room = np.empty(size, self._dtype)
             slab = room[:size].reshape(extents(part))
-            filled = False
+            absent = []
             for index, file in zip(_indices(part, shape), files, strict=False):
                 overlap = _overlap(part, index, shape)
                 out = slab[_shifted(overlap, [span.start for span in part])]
                 if file is None:
-                    out[...], filled = self._fill, True
+                    out[...] = self._fill
+                    absent.append(index)
                 elif out.shape == shape and out.flags.c_contiguous:
                     chunks.attempt(partial(decoder.decode, file, out, shape[0], True), index)
                 else:
@@ -169,8 +196,8 @@ class _Direct:
                         partial(decoder.decode, file, scratch, inside[0].stop, last), index
                     )
                     out[...] = scratch[inside]
-            if filled:
-                chunks.require_array()
+            if absent:
+                chunks.allow_absent(absent)
             yield slab
 
     def _ends_chunk(self, row: int) -> bool:

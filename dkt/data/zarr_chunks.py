@@ -2,12 +2,13 @@
 
 import asyncio
 import io
+import json
 import os
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
-from itertools import islice
+from itertools import accumulate, islice, product
 from math import prod
 from typing import Any, BinaryIO, TypeVar, cast
 
@@ -29,6 +30,8 @@ Place = tuple[str, ByteRequest | None]
 REQUESTS = 32
 """How many requests one reader has open at a remote store."""
 
+IN_PLACE = "Leave the store as it is while the test runs, or test a copy."
+
 _REMOTE_BYTES = 32 << 20
 _EMPTY = 2**64 - 1
 
@@ -36,8 +39,11 @@ _EMPTY = 2**64 - 1
 class Chunks:
     """Where an array's chunks are. It pickles small, and its repr shows no credential.
 
-    ``shape`` is that of the smallest chunks that can be fetched on their own.
+    ``shape`` is that of the smallest chunks that can be fetched on their own, or the largest of
+    them if the grid is not ``regular``. Along each axis they start at ``starts``.
     """
+
+    regular = True
 
     def __init__(self, name: str, array: Any, secrets: Secrets) -> None:
         self.name, self.secrets = name, secrets
@@ -47,13 +53,25 @@ class Chunks:
         metadata = array.metadata
         self._encoding = getattr(metadata, "chunk_key_encoding", None)
         self._separator = getattr(metadata, "dimension_separator", ".")
-        self.shape: Index = array.shards or array.chunks
+        self._extent = array.shape
+        self._absent: bytes | None = None
+        self.filled = False
+        """Whether a read in this process has met an absent chunk."""
         self.codecs = [codec.to_dict() for codec in getattr(metadata, "codecs", ())]
         self._metadata_key = "zarr.json" if metadata.zarr_format == 3 else ".zarray"
         self._itemsize = array.dtype.itemsize
         self._per_shard: Index | None = None
+        self.starts: list[Sequence[int]]
+        try:
+            self.shape: Index = array.shards or array.chunks
+        except NotImplementedError:  # a rectilinear grid
+            sizes = array.write_chunk_sizes
+            self.shape, self.regular = tuple(max(along, default=1) for along in sizes), False
+            self.starts = [[0, *accumulate(along)][:-1] for along in sizes]
+            return
         if [codec["name"] for codec in self.codecs] == ["sharding_indexed"]:
             self._enter_shards(self.codecs[0]["configuration"])
+        self.starts = [range(0, *sizes) for sizes in zip(array.shape, self.shape, strict=True)]
 
     def _enter_shards(self, sharding: dict[str, Any]) -> None:
         first, *rest = sharding["index_codecs"]
@@ -80,26 +98,52 @@ class Chunks:
 
     def attempt(self, read: Callable[[], T], index: Index, *, retry: bool = False) -> T:
         where = f"chunk {self.key(index)} of {self.name}"
-        return attempt(read, where, self.secrets, remote=retry and self.remote)
+        return attempt(read, where, self.secrets, remote=retry and self.remote, allowed=True)
 
     def exist(self, indices: Sequence[Index]) -> list[bool]:
         if self._per_shard:
             return [place is not None for place in self._places(indices, {})]
         return self._exist([self.key(index) for index in indices], indices)
 
+    def count_absent(self) -> int:
+        """Look for every chunk. Any other that is absent later has been deleted since."""
+        absent = ~np.array(self.exist(list(product(*(range(len(s)) for s in self.starts)))), bool)
+        self._absent = np.packbits(absent).tobytes()
+        return int(absent.sum())
+
+    def allow_absent(self, indices: Sequence[Index]) -> None:
+        """Refuse to fill these chunks if the array is not as it was on opening."""
+        self.filled = True
+        self.require_array()
+        if self._absent is None:
+            return
+        absent, grid = np.unpackbits(np.frombuffer(self._absent, "u1")), [*map(len, self.starts)]
+        for index in indices:
+            if not absent[np.ravel_multi_index(index, grid)]:
+                raise InputError(f"Chunk {self.key(index)} of {self.name} was deleted. {IN_PLACE}")
+
     def require_array(self) -> None:
-        """Refuse to take chunks for absent when it is the whole array that cannot be seen."""
-        if not self._exist([self._metadata_key], [(0,) * len(self.shape)])[0]:
+        """Refuse to take chunks for absent when the array cannot be seen, or has shrunk."""
+        origin = (0,) * len(self.shape)
+        (metadata,) = self._get([(self._metadata_key, None)], [origin])
+        if metadata is None:
             raise InputError(
                 f"A worker cannot find {self.name}. Keep it in place while the test runs, on "
                 "storage that every worker can reach."
             )
+        shape = self.attempt(lambda: tuple(json.loads(bytes(metadata))["shape"]), origin)
+        if any(now < then for now, then in zip(shape, self._extent, strict=False)):
+            raise InputError(f"{self.name} has shrunk from {self._extent} to {shape}. {IN_PLACE}")
 
     def _exist(self, names: list[str], indices: Sequence[Index]) -> list[bool]:
-        keys = [self._prefix + name for name in names]
-        if self._root is not None:
-            return [os.path.exists(f"{self._root}/{key}") for key in keys]
-        return self._ask([partial(self._store.exists, key) for key in keys], indices)
+        if self._root is None:
+            return self._ask(
+                [partial(holds, self._store, self._prefix + n) for n in names], indices
+            )
+        return [
+            self.attempt(partial(_is_file, f"{self._root}/{self._prefix}{name}"), index)
+            for name, index in zip(names, indices, strict=True)
+        ]
 
     def fetch(self, indices: Iterator[Index]) -> Iterator[BinaryIO | None]:
         """Each chunk's bytes, or None if it is absent. They last until the next are asked for."""
@@ -159,6 +203,8 @@ class Chunks:
         if file is None:
             return None
         with file:
+            if part is None:
+                return file.read()
             if isinstance(part, SuffixByteRequest):
                 file.seek(-part.suffix, os.SEEK_END)
                 return file.read()
@@ -189,6 +235,20 @@ class Chunks:
             else answer
             for answer, request, index in zip(answers, requests, indices, strict=True)
         ]
+
+
+async def holds(store: Any, key: str) -> bool:
+    """A store's ``exists`` may take any failure for absence, but its ``get`` does not."""
+    return await store.exists(key) or await store.get(key, default_buffer_prototype()) is not None
+
+
+def _is_file(path: str) -> bool:
+    """Unlike those of os.path, this does not take a lack of permission for absence."""
+    try:
+        os.stat(path)
+    except FileNotFoundError:
+        return False
+    return True
 
 
 def _one_ahead(items: Iterator[T]) -> Iterator[T]:

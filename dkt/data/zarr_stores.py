@@ -1,5 +1,6 @@
 """Open Zarr arrays and groups, read-only, from paths, URLs, zips, stores and sessions."""
 
+import asyncio
 import dataclasses
 import os
 import warnings
@@ -12,6 +13,8 @@ from typing import Any
 
 import numpy as np
 import zarr
+from fsspec import url_to_fs
+from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 from zarr.core.sync import collect_aiterator, sync
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, ZipStore
 
@@ -22,6 +25,7 @@ from dkt.data.fields import INNER_GROUP, Bundle, Field
 from dkt.data.locations import enclosing_file, in_natural_order, is_url
 from dkt.data.stored import InMemory
 from dkt.data.zarr_arrays import ZarrArray
+from dkt.data.zarr_chunks import holds
 from dkt.errors import InputError
 
 _METADATA = {"zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"}
@@ -74,7 +78,19 @@ def _locate_url(url: str, storage_options: Mapping[str, Any] | None) -> StorePat
         parent, child = f"zip::{url}", ""
         storage_options = {url.partition("://")[0]: dict(storage_options or {})}
     options = dict(storage_options or {})
+    if "cache::" in parent:
+        filesystem, path = url_to_fs(parent, **options)
+        return StorePath(FsspecStore(_Cached(filesystem), read_only=True, path=path), child)
     return StorePath(FsspecStore.from_url(parent, options, read_only=True), child)
+
+
+class _Cached(AsyncFileSystemWrapper):
+    """One of fsspec's caches, which are synchronous and take one caller at a time."""
+
+    _TURN = asyncio.Semaphore()
+
+    def __init__(self, filesystem: Any) -> None:
+        super().__init__(filesystem, asynchronous=True, semaphore=self._TURN)
 
 
 def _locate_path(location: str) -> StorePath:
@@ -146,7 +162,7 @@ class _Reader:
 
     @staticmethod
     def _node(place: StorePath) -> Any:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), zarr.config.set({"array.rectilinear_chunks": True}):
             warnings.filterwarnings("ignore", "Numcodecs codecs are not in the Zarr")
             for version in (3, 2):
                 for open_node in (
@@ -202,7 +218,7 @@ class _Reader:
             array = self._attempt(partial(_with_true_separator, array))
         stored = self._attempt(partial(ZarrArray, name, array, self._secrets))
         decoding, dates = packing(array.dtype, attrs, netcdf=False), date_decoder(attrs)
-        return Field(key, stored, _dims(array), decoding, dates, units_of(attrs), array.fill_value)
+        return Field(key, stored, _dims(array), decoding, dates, units_of(attrs))
 
 
 def _dims(array: Any) -> tuple[str, ...] | None:
@@ -228,7 +244,7 @@ def _with_true_separator(array: Any) -> Any:
         with os.scandir(array.store.root / array.path) as entries:
             nested = any(entry.name.isdigit() and entry.is_dir() for entry in islice(entries, 16))
     else:
-        nested = sync((array.store_path / "/".join("0" * array.ndim)).exists())
+        nested = sync(holds(array.store, (array.store_path / "/".join("0" * array.ndim)).path))
     if not nested:
         return array
     metadata = dataclasses.replace(array.metadata, dimension_separator="/")

@@ -61,13 +61,13 @@ def _zarr_store(data: Any, schema: Schema, options: DataOptions) -> Opened | Non
     opened = open_arrays(
         {"x": data}, options, match="features", alone=False, precedent=schema.precedent
     )["x"]
-    return opened if any(census for _, census in opened.censuses) else None
+    return opened if any(census for _, census in opened.stores.censuses) else None
 
 
 def _stored_end(store: Opened, start: int, stop: int) -> int:
     """The first row that has no chunk."""
     for first in range(start, stop, _MOST_NUMBERS):
-        stored = store.stored(first, min(first + _MOST_NUMBERS, stop))
+        stored = store.stores.stored(first, min(first + _MOST_NUMBERS, stop))
         if not stored.all():
             return first + int(stored.argmin())
     return stop
