@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from dkt.inference.order import FEWEST_RUNS
+from dkt.inference.order import FEWEST_RUNS, LagOne
 from dkt.inference.runs import run_starts
 from dkt.kernels.distances import Floats
 
@@ -41,8 +41,7 @@ def levels_of(n_runs: int) -> list[int]:
 def _products(series: Floats) -> tuple[Floats, Floats]:
     """The sum of squares of centred series, and that of neighbours' products less its bias."""
     count = series.shape[-1]
-    squares = np.einsum("...g,...g->...", series, series)
-    products = np.einsum("...g,...g->...", series[..., 1:], series[..., :-1])
+    products, squares = LagOne.of(series)
     return np.where(squares > _NO_VARIANCE, squares, 0), (products + squares / count)
 
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from dkt.errors import InputError
-from dkt.inference.order import FEWEST_RUNS, Series, check_order, series_of
+from dkt.inference.order import FEWEST_RUNS, LagOne, Series, check_order, series_of
 from dkt.inference.runs import Runs, merge, run_starts
 from dkt.kernels.catalogue import Kernel
 from dkt.kernels.distances import Floats
@@ -192,8 +192,7 @@ def _decompose(runs: Runs, units: NDArray[np.int64], gap: bool) -> _Terms | None
 
 def _carry_over(terms: Floats, n_groups: float) -> float:
     """How much the likeness of neighbouring runs, which no merging ends, adds to a variance."""
-    total = np.vdot(terms, terms)
-    correlation = float(np.vdot(terms[1:], terms[:-1]) / total) if total else 0.0
+    correlation = float(LagOne.of(terms.T).pooled().correlation)
     # Centring a short series makes its neighbours look less alike than they are.
     return 1 + 2 * max(correlation + (2 + 3 * correlation) / n_groups, 0.0)
 
@@ -229,7 +228,7 @@ def _noise(runs: Runs, terms: _Terms, units: NDArray[np.int64], gap: bool) -> No
 
 def _has_trend(series: list[Series]) -> bool:
     grams = (merge(gram[0], run_starts(len(counts), FEWEST_RUNS)) for gram, counts in series)
-    return any(np.trace(gram, 1) > _TREND * np.trace(gram) for gram in grams)
+    return any(LagOne.of_gram(gram).correlation > _TREND for gram in grams)
 
 
 def _over_all_pairs(runs: Runs, row_variance: float) -> float:

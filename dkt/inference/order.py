@@ -54,6 +54,34 @@ class Series(NamedTuple):
     counts: Floats
 
 
+class LagOne(NamedTuple):
+    """The sums behind the lag-one autocorrelation of centred series."""
+
+    products: Floats
+    """Of each term with the next."""
+    squares: Floats
+
+    @classmethod
+    def of(cls, series: Floats) -> "LagOne":
+        """Of each series along the last axis."""
+        pairs = (series[..., 1:], series[..., :-1]), (series, series)
+        return cls(*(np.einsum("...g,...g->...", *pair) for pair in pairs))
+
+    @classmethod
+    def of_gram(cls, gram: Floats) -> "LagOne":
+        """Of one series of vectors, from their inner products."""
+        return cls(np.trace(gram, 1), np.trace(gram))
+
+    def pooled(self) -> "LagOne":
+        """Of all the series, as the coordinates of one."""
+        return LagOne(*map(np.sum, self))
+
+    @property
+    def correlation(self) -> Floats:
+        """It is 0 for a series that does not vary."""
+        return self.products / np.where(self.squares > 0, self.squares, np.inf)
+
+
 def series_of(runs: Runs, paired: bool) -> list[Series]:
     """Each sample's runs; or their differences, if paired, since what they share cancels."""
     parts = [runs.sample(i) for i in range(len(runs.sizes))]
@@ -111,14 +139,13 @@ def neighbour_correlation(gram: Floats, null: Floats) -> tuple[float, float]:
     spread = float(off_diagonal_squares(excess)) / count
     if spread <= 1e-12 * trace**2 / count:
         return 0.0, 0.0
-    lag_one = float(np.trace(excess, 1))
+    lag_one = float(LagOne.of_gram(excess).products)
     return lag_one / np.sqrt(spread), lag_one / trace
 
 
 def neighbour_scores(series: Floats) -> Floats:
     """The same z-score for each centred column on its own. A few large values cannot raise it."""
-    products = series[1:] * series[:-1]
-    return products.sum(axis=0) / np.sqrt(np.einsum("gf,gf->f", products, products) + 1e-30)
+    return LagOne.of(series.T).products / np.sqrt(LagOne.of(series.T**2).products + 1e-30)
 
 
 def check_order(series: list[Series], most_runs: int) -> Order:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dkt.errors import InputError
+from dkt.inference.order import LagOne
 from dkt.kernels.distances import Floats
 
 FEWEST_BLOCKS = 16
@@ -35,7 +36,7 @@ def _most_correlation(blocks: Floats) -> float:
     """The largest correlation of any coordinate's ranks between neighbouring blocks."""
     ranks = np.empty(blocks.shape[::-1])
     np.put_along_axis(ranks, blocks.T.argsort(axis=1), np.linspace(-1, 1, len(blocks)), axis=1)
-    return float(np.einsum("ij,ij->i", ranks[:, 1:], ranks[:, :-1]).max() / (ranks[0] @ ranks[0]))
+    return float(LagOne.of(ranks).correlation.max())
 
 
 def choose_spacing(blocks: Floats) -> Spacing:
