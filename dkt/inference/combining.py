@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from dkt.inference.resampling import Resampled
 from dkt.kernels.distances import Floats
 
-_BISECTION_STEPS = 50
+_JUST_BELOW = 1 - 1e-12
 _CHANCE_LEAD = 2.0  # standard deviations by which the largest resample may well lead the next
 
 
@@ -103,24 +104,23 @@ def _aggregate(resampled: Resampled, how: Combination) -> Combined:
 def _bisection(resampled: Resampled, how: Combination) -> Combined:
     """The aggregated test of Schrab et al. (JMLR 2023).
 
-    Half of the resamples give each view's quantiles. On the other half, bisection finds the
-    largest u such that testing each view at u times its weight keeps the level.
+    Half of the resamples give each view's quantiles. The other half give the largest u such that
+    testing each view at u times its weight keeps the level. The paper finds it by bisection, whose
+    limit is an order statistic.
     """
     statistics, split = resampled.statistics, 1 + (resampled.statistics.shape[1] - 1) // 2
     judged = np.delete(statistics, slice(1, split), axis=1)
     pvalues = (1 + _at_least(statistics[:, 1:split], judged, resampled.tolerance)) / split
     smallest = (pvalues / how.weights[:, None]).min(axis=0)
-    low, high = 0.0, float(1 / how.weights.max())
-    for _ in range(_BISECTION_STEPS):
-        middle = (low + high) / 2
-        keeps_level = (1 + (smallest[1:] <= middle).sum()) / len(smallest) <= how.alpha
-        low, high = (middle, high) if keeps_level else (low, middle)
+    keeps_level = np.arange(1, len(smallest) + 1) / len(smallest) <= how.alpha
+    bounds = np.concatenate([[0], np.sort(smallest[1:]), [np.inf]])
+    largest_u = min(bounds[keeps_level.sum()], 1 / how.weights.max()) * _JUST_BELOW
     extreme = smallest <= smallest[0]
     if smallest[0] == smallest.min():  # many tie at the floor, and alpha may be below their share
         largest = np.delete(_standardised(resampled).max(axis=0), slice(1, split))
         extreme &= largest >= largest[0] - 1e-4
     pvalue = extreme.mean()
-    return _of_best_view(resampled, how, pvalue, levels=low * how.weights)
+    return _of_best_view(resampled, how, pvalue, levels=largest_u * how.weights)
 
 
 def _bonferroni(resampled: Resampled, how: Combination) -> Combined:
@@ -132,8 +132,9 @@ def pool(method: str, values: Floats, weights: Floats, nu: float) -> Floats:
     """The mean, the maximum or the soft maximum with parameter ``nu``, over the first axis."""
     if method == "mean":
         return weights @ values
-    top = values.max(axis=0)
-    return top if method == "max" else top + np.log(weights @ np.exp(nu * (values - top))) / nu
+    if method == "max":
+        return values.max(axis=0)
+    return special.logsumexp(nu * values.T, axis=-1, b=weights) / nu
 
 
 def _pooled(resampled: Resampled, how: Combination) -> Combined:

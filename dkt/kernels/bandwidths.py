@@ -23,8 +23,7 @@ class Distances(NamedTuple):
     width: int
 
     def quantiles(self, *shares: float) -> Floats:
-        ordered = np.sort(self.values)  # several times faster than np.quantile's selection
-        return np.interp(np.multiply(shares, len(ordered) - 1), np.arange(len(ordered)), ordered)
+        return np.quantile(np.sort(self.values), shares, overwrite_input=True)  # sorted is faster
 
 
 Rule = Callable[[Distances], Sequence[float] | Floats]
