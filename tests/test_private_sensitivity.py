@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
 import dkt
-from dkt.designs.waves import wave_map
 from dkt.inference import norms
 from dkt.inference.permutations import draw_orders
 from dkt.kernels.space import as_items
@@ -102,7 +101,7 @@ def test_features_have_unit_length_for_any_row(dtype, kernel):
     rows = (rng.normal(size=(20_000, 2)) * 10 ** rng.uniform(-3, 37, (20_000, 1))).astype(dtype)
     test = prepared("mmd", rows, rows, design=design, kernel=kernel, bandwidth=[1.0, 1e-8])
     (space,) = test.setting.spaces
-    features = wave_map(design, space, rng).of(as_items(rows, space.scaling, dtype))
+    features = design.waves(space, rng).of(as_items(rows, space.scaling, dtype))
     assert features.dtype == dtype
     assert np.abs(np.linalg.norm(features, axis=2) - 1).max() < 2.0**-16
 

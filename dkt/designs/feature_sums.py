@@ -27,7 +27,7 @@ from dkt.kernels.distances import (
     panels_of,
     products,
 )
-from dkt.kernels.profiles import exponentials, square_sums
+from dkt.kernels.profiles import SUM_BASE, exponentials, square_sums
 from dkt.kernels.simd import LANES, aligned, load, store, zeros_for
 
 
@@ -81,7 +81,7 @@ def _add_ladder_tile(
         store(sums, first + k * stride, load(sums, first + k * stride) + totals[stage])
 
 
-_any_loop, _bounded_loop = _feature_loop(_tile_adder(0.0)), _feature_loop(_tile_adder(96.0))
+_any_loop, _bounded_loop = _feature_loop(_tile_adder(0.0)), _feature_loop(_tile_adder(SUM_BASE))
 _ladder_loop = _feature_loop(_add_ladder_tile)
 
 

@@ -132,7 +132,11 @@ class Fourier(FeatureDesign):
     def feature_map(
         self, core: Core, space: Space, sample: Floats, rng: np.random.Generator
     ) -> FeatureMap:
-        count, dtype = self.features // 2, sample.dtype
+        return self.waves(space, rng)
+
+    def waves(self, space: Space, rng: np.random.Generator) -> FeatureMap:
+        """Features that owe nothing to any row. A kernel's have squared length ``features / 2``."""
+        count, dtype = self.features // 2, space.sample.dtype
         families = list(dict.fromkeys(kernel.family for kernel in space.kernels))
         points = np.zeros((len(families) * count, space.width + 1), dtype)
         points[:, :-1] = np.vstack([f.frequencies(rng, (count, space.width)) for f in families])

@@ -1,66 +1,11 @@
-"""Fourier features whose length is bounded whatever the row holds.
-
-The plain features take the cosine and the sine of a phase that is rounded twice. For a huge row
-the two roundings differ, and both features can be 1. Here one reduced phase serves both.
-They also lie on a grid on which a tile's float32 sum is exact, so no row sways another's share.
-"""
-
-from typing import Any, NamedTuple
+"""Products of Fourier features for the private and robust tests, whose bounds need float64."""
 
 import numpy as np
 
-from dkt.designs.features import FeatureMap, Fourier
+from dkt.designs.features import FeatureMap
 from dkt.designs.groups import Batch
-from dkt.discrepancies.core import evaluate, gram
-from dkt.kernels.compiled import inner
-from dkt.kernels.distances import DOT, TILE_ROWS, TILE_SIZE, Floats, measure
-from dkt.kernels.simd import LANES, cos_turns, load, maximum, minimum, store
-from dkt.kernels.space import Space
-
-_SNAP = 0.75 * 2 ** TILE_ROWS.bit_length()  # adding it rounds off the bits that a sum would lose
-
-
-class WaveCore(NamedTuple):
-    """For each bandwidth, the cosine and then the sine of an item's phase at a frequency."""
-
-    rates: Floats
-    """Turns for each unit of the dot product."""
-    width: int
-    left: int = 0
-
-    @property
-    def n_values(self) -> int:
-        return 2 * len(self.rates)
-
-    @property
-    def work_rows(self) -> int:
-        return self.n_values + 1
-
-
-@inner
-def _waves(core: WaveCore, pairs: Any, work: Floats) -> None:
-    dots = work[2 * len(core.rates)]
-    measure(pairs, DOT, core.left, 0, core.width, dots)
-    most = 2.0**22 if work.itemsize == 4 else 2.0**51
-    for k, rate in enumerate(core.rates):
-        for p in range(0, pairs.size, LANES):
-            # The cut-off also catches a dot product that overflowed to infinity or NaN.
-            turns = minimum(maximum(load(dots, p) * rate, -most), most)
-            phase = turns - ((turns + 3 * most) - 3 * most)  # the sum rounds to a whole number
-            store(work, 2 * k * TILE_SIZE + p, cos_turns(phase) + _SNAP - _SNAP)
-            store(work, (2 * k + 1) * TILE_SIZE + p, cos_turns(phase - 0.25) + _SNAP - _SNAP)
-
-
-@evaluate.register(WaveCore)
-def _wave_core(core: WaveCore, pairs: Any, work: Floats) -> None:
-    _waves(core, pairs, work)
-
-
-def wave_map(design: Fourier, space: Space, rng: np.random.Generator) -> FeatureMap:
-    """The design's features, each kernel's of squared length ``design.per_kernel / 2``."""
-    rates = [1 / (2 * np.pi * kernel.bandwidth) for kernel in space.kernels]
-    core = WaveCore(np.array(rates, space.sample.dtype), space.width)
-    return design.feature_map(core, space, space.sample, rng)._replace(core=core)
+from dkt.discrepancies.core import gram
+from dkt.kernels.distances import Floats
 
 
 class DifferenceAdder:

@@ -17,6 +17,7 @@ from dkt.kernels.simd import (
     exp2,
     fma,
     load,
+    maximum,
     minimum,
     power,
     sqrt,
@@ -24,6 +25,9 @@ from dkt.kernels.simd import (
     store,
     zeros_for,
 )
+
+SUM_BASE = 96.0
+"""Sums of bounded features run from here, and so all round to one grid."""
 
 _LOG2_E = math.log2(math.e)
 _MOST_SQUARINGS = 9  # rounding error doubles with each, so a longer ladder starts afresh
@@ -128,9 +132,25 @@ def apply_profile(table: KernelTable, k: int, distances: Floats, size: int, out:
         for p in range(0, size, LANES):
             z = _matern_argument(table, k, load(distances, p))
             store(out, row + p, _quartic(table.polynomials[k, 0], z) * exp2(z * -_LOG2_E))
-    else:
-        for p in range(0, size, LANES):
-            store(out, row + p, cos_turns(fma(load(distances, p), rate, shape)))
+    elif shape == 0:  # a cosine, which brings its sine
+        _waves(rate, table.shape[k + 1], distances, size, out, row)
+
+
+@inlined
+def _waves(rate: float, lag: float, dots: Floats, size: int, out: Floats, row: int) -> None:
+    """Write cosines and sines whose squares add up to 1, whatever the row holds.
+
+    Privacy rests on that, so one reduced phase serves both: for a huge row, two roundings of it
+    would differ. They also lie on the grid on which tiles are summed, so no row sways another's
+    share.
+    """
+    most = 2.0**22 if out.itemsize == 4 else 2.0**51
+    for p in range(0, size, LANES):
+        # The cut-off also catches a dot product that overflowed to infinity or NaN.
+        turns = minimum(maximum(load(dots, p) * rate, -most), most)
+        phase = turns - ((turns + 3 * most) - 3 * most)  # the sum rounds to a whole number
+        store(out, row + p, cos_turns(phase) + SUM_BASE - SUM_BASE)
+        store(out, row + TILE_SIZE + p, cos_turns(phase + lag) + SUM_BASE - SUM_BASE)
 
 
 @inlined

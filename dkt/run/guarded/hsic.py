@@ -6,7 +6,6 @@ import numpy as np
 
 from dkt.designs.features import Fourier
 from dkt.designs.groups import Grouping
-from dkt.designs.waves import wave_map
 from dkt.discrepancies.core import gram
 from dkt.discrepancies.hsic import Halves, JointRows
 from dkt.errors import InputError
@@ -50,7 +49,7 @@ def streamed(setting: Setting) -> Path:
     assert isinstance(design, Fourier)
     form, draws = Halves(setting.sizes, setting.screens), generator(setting.seed, "features")
     fitted = form.bind(*setting.spaces)
-    maps = x, y = tuple(wave_map(design, space, draws) for space in setting.spaces)
+    maps = x, y = tuple(design.waves(space, draws) for space in setting.spaces)
     grouping = Grouping.even(half, setting.n_groups(half), setting.key(0))
     setting.require(2 ** (grouping.n_groups - 1), f"{grouping.n_groups} groups to give signs to")
     survey = DifferencePass(form.streams(), fitted.encoder.width, (grouping,))

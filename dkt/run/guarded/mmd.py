@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from dkt.designs.features import Fourier
 from dkt.designs.groups import Grouping
 from dkt.designs.quadratic import Complete
-from dkt.designs.waves import wave_map
 from dkt.discrepancies.core import gram
 from dkt.discrepancies.items import Lane, Stream
 from dkt.discrepancies.mmd import TwoSamples
@@ -106,7 +105,7 @@ def streamed(setting: Setting) -> Path:
     design, (space,), pool = setting.design, setting.spaces, _in_groups(setting)
     assert isinstance(design, Fourier)
     encoder = TwoSamples(setting.sizes, setting.screens).bind(space).encoder
-    features = wave_map(design, space, generator(setting.seed, "features"))
+    features = design.waves(space, generator(setting.seed, "features"))
     survey = FeaturePass(pool.streams, encoder.width, pool.groupings)
 
     def resample(summary: GroupSums, count: int, rng: np.random.Generator) -> Floats:
