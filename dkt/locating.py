@@ -5,6 +5,7 @@ from typing import Any
 import xarray as xr
 
 from dkt.api import takes
+from dkt.data.gaps import require_values
 from dkt.data.opening import open_inputs
 from dkt.inference.multiplicity import decide_cells
 from dkt.run.cell_map import cell_map
@@ -59,6 +60,7 @@ def locate(x: Any, y: Any, **options: Any) -> xr.Dataset:
     parsed, run = resumable(parse(LocateOptions, options), x, y)
     seed = seed_from(parsed.rng)
     inputs = open_inputs({"x": x, "y": y}, parsed, match="features", paired=bool(parsed.paired))
+    require_values(inputs.sources)
     search = Search(inputs, parsed, seed, run)
     found = decide_cells(search.evidence(), parsed.draws, parsed.correction, parsed.alpha)
     otherwise = "inconclusive" if found.inconclusive.any() else "no difference"

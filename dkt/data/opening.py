@@ -171,7 +171,9 @@ def _named_columns(opened: Opened) -> tuple[Variable, ...]:
     if not rest and len(first.dims) == 1 and first.dims[0] in first.coords:
         labels = first.coords[first.dims[0]][1]
         if is_text(labels.dtype) and len(set(labels)) == len(labels):
-            return tuple(Variable(str(label), span=first.span) for label in labels)
+            return tuple(
+                replace(first, name=str(label), dims=(), shape=(), coords={}) for label in labels
+            )
     return opened.source.variables if opened.named else ()
 
 

@@ -6,8 +6,12 @@ from itertools import pairwise
 from typing import Any, TypeVar
 from uuid import uuid4
 
+import numpy as np
+from numpy.typing import NDArray
+
 from dkt.data.combining import Blocks
 from dkt.data.source import Source
+from dkt.data.stored import BLOCK_BYTES
 
 T = TypeVar("T")
 
@@ -50,6 +54,17 @@ def scan(
         graph[name, index] = Task((name, index), _summarise, summarise, recipe.read, *inputs)
     get = get_scheduler() or dask.threaded.get
     return list(get(graph, [(name, index) for index in range(len(recipes))]))
+
+
+def glance(source: Source) -> NDArray[Any]:
+    """A few rows from the start, the middle and the end."""
+    count = min(max(1, BLOCK_BYTES // (8 * source.width)), 16, source.n_rows)
+    starts = sorted({(source.n_rows - count) * part // 2 for part in range(3)})
+    return np.concatenate(scan(source, [(start, start + count) for start in starts], _joined))
+
+
+def _joined(blocks: Blocks) -> NDArray[Any]:
+    return np.concatenate([block.copy() for block in blocks])
 
 
 def _summarise(summarise: Callable[[Blocks], T], read: Callable[..., Blocks], *values: Any) -> T:

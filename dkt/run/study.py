@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dkt.data.gaps import require_values
 from dkt.data.opening import open_inputs
 from dkt.data.source import DataOptions, Source
 from dkt.designs.features import FeatureDesign, FeatureMap, landmark_map
@@ -80,6 +81,7 @@ class Study:
             problem.sources, rng, pooled=pooled, whole=whole, most=most, landmarks=landmarks
         )
         pilot = fetch(problem.sources, strips, layout.form.screens, run)
+        require_values(problem.sources, pilot, each=problem.discrepancy == "hsic")
         if layout.bolder and look_independent(pilot):
             layout = layout.bolder
         if layout.resampling == "parametric" and isinstance(design, FeatureDesign):

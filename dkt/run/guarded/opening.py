@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dkt.data.choosing import as_names
+from dkt.data.gaps import require_values
 from dkt.data.opening import open_inputs
 from dkt.data.source import DataOptions, Inputs
 from dkt.errors import InputError
@@ -100,4 +101,6 @@ def open_guarded(discrepancy: str, x: Any, y: Any, options: GuardedOptions) -> I
                 f"{source.name} has {source.n_rows:,} rows of {source.width:,} columns. Give at "
                 f"least 2 rows, along the first axis or dim, of 1 to {MOST_COLUMNS:,} columns."
             )
+    if not private:
+        require_values(inputs.sources, each=match == "rows")
     return inputs

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.data.combining import Wrapper, end_to_end
+from dkt.data.gaps import require_values
 from dkt.data.opening import open_inputs
 from dkt.data.schema import Schema
 from dkt.data.source import DataOptions, Inputs, Source
@@ -169,6 +170,7 @@ def _first_digest(source: Source, schema: Schema, options: SketchOptions, run: E
     rng, columns = generator(seed, "sketch"), columns_of(source)
     strips = _pilot_strips(source, rng)
     (rows,) = fetch([source], [strips], [screen_of(source, options)])
+    require_values([source], [rows])
     with serial_blas():
         basis = fit_basis(rows, choice, design, columns, rng, real_landmarks=options.real_landmarks)
     scaling, constants = basis.space.scaling, np.full(source.width, np.nan)
