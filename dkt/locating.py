@@ -27,7 +27,7 @@ def locate(x: Any, y: Any, **options: Any) -> xr.Dataset:
     Parameters
     ----------
     x, y : array, table, xarray object, or the path or URL of one
-        Rows lie along ``dim`` (by default the first axis). The samples may differ in size.
+        Rows lie along ``dim`` (by default draws, time or the first axis). Sizes may differ.
     correction : {"max_t", "fdr"}
         What ``alpha`` bounds: the chance of any false alarm, or their expected share of all alarms.
     order, groups, paired

@@ -21,7 +21,7 @@ def _names(help: str) -> dict[str, Any]:
 
 
 READING: Flags = {
-    "dim": _names("the dimension along which rows lie (default: the first)"),
+    "dim": _names("the dimension of the rows (default: draws, time or the first)"),
     "variables": _names("use only this variable or column"),
     "exclude": _names("leave out this variable or column"),
     "groups": _value("NAME", "the column or coordinate that labels the independent units"),
