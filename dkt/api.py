@@ -80,7 +80,7 @@ def mmd_test(x: Any, y: Any, **options: Any) -> Result:
     Parameters
     ----------
     x, y : array, table, xarray object, or the path or URL of one
-        Rows lie along ``dim`` (by default draws, time or the first axis); the rest are features. The
+        Rows lie along ``dim`` (by default draws, time or the first axis). The rest are features;
         samples may differ in size. ``y`` may instead be a model, such as `Gaussian`. Either
         or both may be a `Sketch`, or the local path of a saved one.
     design : "auto" or a design
