@@ -138,7 +138,7 @@ def _field(name: str, key: str, variable: Any, netcdf: bool, remote: Secrets | N
     dims = tuple(map(str, variable.dims))
     on_disk = np.dtype(encoding.get("dtype", stored.dtype))
     precision = packed_precision(on_disk, stored.dtype, encoding, hearsay=not as_read)
-    return Field(key, stored, dims, decoding, dates, units_of(attrs), None, tuple(notes), precision)
+    return Field(key, stored, dims, decoding, dates, units_of(attrs), tuple(notes), precision)
 
 
 def _holds_cftime(variable: xr.Variable) -> bool:
