@@ -13,6 +13,7 @@ from dkt.data.choosing import Choice, listed
 from dkt.data.combining import Transformed, side_by_side, take_columns
 from dkt.data.fields import Field, FieldSource, cells_of, hashes_of
 from dkt.data.grids import cell_order
+from dkt.data.origins import is_long, remainders_of
 from dkt.data.source import DataOptions, Source, Variable
 from dkt.data.stored import InMemory
 from dkt.errors import InputError
@@ -30,6 +31,8 @@ class Arranged(NamedTuple):
     source: Source
     parts: tuple[FieldSource, ...]
     choice: Choice
+    remainders: Source | None
+    """What ``source`` has lost of its 64-bit integers, if it has any."""
 
 
 def arrange(choice: Choice, like: Arranged | None, options: DataOptions) -> Arranged:
@@ -52,8 +55,12 @@ def arrange(choice: Choice, like: Arranged | None, options: DataOptions) -> Arra
                 f"{part.n_rows:,}. Use variables to choose arrays that share their rows."
             )
         parts.append(part)
-        sources.append(part if model is None else _on_grid_of(part, model))
-    return Arranged(side_by_side(name, sources), tuple(parts), choice)
+        sources.append(_on_grid_of(part, model))
+    remainders = None
+    if any(map(is_long, fields)):
+        rests = [p.converted(remainders_of(f, options)) for p, f in zip(parts, fields, strict=True)]
+        remainders = side_by_side(name, list(map(_on_grid_of, rests, models)))
+    return Arranged(side_by_side(name, sources), tuple(parts), choice, remainders)
 
 
 def check_limits(name: str, n_rows: int, width: int) -> None:
@@ -131,8 +138,10 @@ def _lay_out(
     return FieldSource(name, field.stored, (row_axes, axes), variable, cells)
 
 
-def _on_grid_of(part: FieldSource, model: FieldSource) -> Source:
+def _on_grid_of(part: FieldSource, model: FieldSource | None) -> Source:
     """Refuse another grid, and put the same labels in the same order."""
+    if model is None:
+        return part
     ours, theirs = part.variables[0], model.variables[0]
     both = f"{model.name} and {part.name}"
     if ours.span != theirs.span:

@@ -30,6 +30,7 @@ class Opened(NamedTuple):
     notes: tuple[str, ...] = ()
     stores: Stores = Stores()
     row_dims: tuple[str, ...] = ()
+    remainders: Source | None = None
 
 
 def open_arrays(
@@ -127,6 +128,7 @@ def _join(name: str, files: list[Arranged], options: DataOptions, precedent: Pre
         if isinstance(options.groups, str) and (field := _labelling(file, options.groups)):
             labels.append(label_source(file.choice, file.parts[0], field))
     choice, padded = files[0].choice, options.absent_chunks == "omit" and not precedent.older
+    rests = [file.remainders for file in files if file.remainders]
     return Opened(
         end_to_end(name, sources),
         end_to_end("groups", labels) if labels else None,
@@ -135,6 +137,7 @@ def _join(name: str, files: list[Arranged], options: DataOptions, precedent: Pre
         tuple(dict.fromkeys(notes)),
         Stores(censuses, [fills_of(file) for file in files if padded]),
         choice.row_dims,
+        end_to_end(name, rests) if len(rests) == len(files) else None,
     )
 
 

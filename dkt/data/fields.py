@@ -197,6 +197,11 @@ class FieldSource(Source):
         axes = self.row_axes, self.feature_axes
         return FieldSource(self.name, self.stored, axes, variable, self._cells, box)
 
+    def converted(self, cells: Cells) -> "FieldSource":
+        """The same values, made into columns in another way."""
+        axes = self.row_axes, self.feature_axes
+        return FieldSource(self.name, self.stored, axes, self.variables[0], cells, self._box)
+
     def columns(self, start: int, stop: int) -> Source:
         span = self._cells.span
         first, last = start // span, -(-stop // span)

@@ -99,7 +99,7 @@ def open_netcdf(
 def _field(name: str, key: str, variable: Any, netcdf: bool, remote: Secrets | None) -> Field:
     place, attrs, encoding = f"{key} in {name}", variable.attrs, variable.encoding
     origins = origins_of(variable._data)
-    read = [array for array in origins.arrays if isinstance(array, xr.backends.BackendArray)]
+    read: list[Any] = [a for a in origins.arrays if isinstance(a, xr.backends.BackendArray)]
     files = {getattr(getattr(array, "datastore", None), "_filename", None) for array in read}
     lengths = {
         file: length

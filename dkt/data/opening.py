@@ -21,6 +21,7 @@ from dkt.data.combining import (
 from dkt.data.fields import is_text
 from dkt.data.grouping import check_lengths, encode_groups, open_labels
 from dkt.data.omitting import Mask, complete_rows, keep_rows, rows_where
+from dkt.data.origins import count_from_origins
 from dkt.data.precision import at_one_precision
 from dkt.data.source import POLICIES, DataOptions, Inputs, Precedent, Source, Variable
 from dkt.data.tables import is_table, open_tables
@@ -40,6 +41,7 @@ def open_inputs(
     public: bool = False,
     robust: bool = False,
     exact: bool = False,
+    lasting: bool = False,
     precedent: Precedent | None = None,
 ) -> Inputs:
     """Open each input, under its argument's name.
@@ -60,6 +62,8 @@ def open_inputs(
         Whether only names and stored types may set a column aside, as some rows are corrupted.
     exact : bool
         Whether each sample keeps its precision beside a coarser one.
+    lasting : bool
+        Whether later inputs will be compared with these, as with a sketch.
     precedent : Precedent, optional
         How the input of a sketch or of an earlier test was read.
 
@@ -85,6 +89,11 @@ def open_inputs(
         both = f"{sources[0].name} and {source.name}"
         notes += other_units(sources[0].variables, source.variables, both)
 
+    if not (public or robust):
+        free = match == "rows" or (match == "features" and (len(sources) > 1 or lasting))
+        rests = [each.remainders for each in opened]
+        for team in [[i] for i in range(len(rests))] if match == "rows" else [range(len(rests))]:
+            notes += count_from_origins(team, sources, rests, precedent.variables, free)
     if "omit" in (options.absent_chunks, options.nan_policy):
         everyone = list(range(len(sources)))
         for team in [everyone] if joint else [[index] for index in everyone]:
@@ -160,9 +169,9 @@ def _in_order_of(opened: Opened, model: Opened) -> Opened:
     order = [names.index(name) for name in wanted]
     columns = np.concatenate([np.arange(edges[i], edges[i + 1]) for i in order])
     variables = tuple(ours[i] for i in order)
-    return opened._replace(
-        source=Transformed(opened.source, partial(take_columns, columns), variables)
-    )
+    ordered = partial(Transformed, function=partial(take_columns, columns), variables=variables)
+    remainders = opened.remainders and ordered(opened.remainders)
+    return opened._replace(source=ordered(opened.source), remainders=remainders)
 
 
 def _named_columns(opened: Opened) -> tuple[Variable, ...]:

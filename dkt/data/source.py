@@ -51,6 +51,8 @@ class Variable:
     shape: tuple[int, ...] = ()
     coords: Mapping[str, tuple[tuple[str, ...], NDArray[Any]]] = field(default_factory=dict)
     span: int = 1
+    origin: tuple[float, ...] | None = field(default=None, kw_only=True)
+    """What was taken from each of an array's columns, if they hold integers beyond 2**53."""
     units: str | None = None
     precision: Precision = field(default=Precision())
 
@@ -148,7 +150,7 @@ def _as_marks(missing: Any) -> tuple[int | float | str, ...] | None:
     if missing is None:
         return None
     several = isinstance(missing, Collection) and not isinstance(missing, str | bytes | Mapping)
-    given = list(missing) if several and getattr(missing, "ndim", 1) else [missing]
+    given = list(missing) if several and getattr(missing, "ndim", None) != 0 else [missing]
     marks = [mark.item() if getattr(mark, "ndim", None) == 0 else mark for mark in given]
     if not all(type(mark) in (int, float, str) for mark in marks):
         raise InputError(f"missing={missing!r}: give a number or a string, or a list of them.")

@@ -88,7 +88,7 @@ class _Stock:
         array, chunks = zarr.Array(zarr.AsyncArray(*self._place)), self._chunks
         for part in self._slab_boxes(box, axis, array.dtype.itemsize):
             try:
-                slab = attempt(partial(array.__getitem__, part), chunks.name, chunks.secrets)
+                slab: Any = attempt(partial(array.__getitem__, part), chunks.name, chunks.secrets)
             except InputError:
                 slab = self._one_at_a_time(array, part)
             slab = np.asarray(slab)

@@ -229,7 +229,7 @@ def build(data: Any, like: Digest | None, options: SketchOptions) -> Digest:
     if first is None:
         raise InputError("There are no rows to sketch. Check the input, or use a fresh iterator.")
     if like is None:
-        opened = open_inputs({name: first}, options, match="features")
+        opened = open_inputs({name: first}, options, match="features", lasting=True)
         schema = Schema.of(first, opened, options)
     else:
         schema, options = like.schema, like.schema.completed(options)

@@ -54,6 +54,7 @@ def _schema_entries(schema: Schema) -> tuple[dict[str, Any], Arrays]:
             grid[key] = {"dims": dims, "labels": values.astype(str).tolist()}
     variables = [
         {"name": v.name, "dims": v.dims, "shape": v.shape, "span": v.span, "coords": [*v.coords]}
+        | ({"origin": v.origin} if v.origin else {})
         | ({"units": v.units} if v.units else {})
         | {"precision": v.precision._asdict()}
         for v in schema.variables
@@ -81,6 +82,7 @@ def _schema_from(held: dict[str, Any], arrays: Arrays) -> Schema:
             v["span"],
             v.get("units"),
             Precision(**v.get("precision", {})),
+            origin=tuple(v.get("origin", ())) or None,
         )
         for v in held["columns"]
     )
