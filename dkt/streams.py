@@ -171,26 +171,6 @@ def sketch(data: Any, *, like: Sketch | Path | None = None, **options: Any) -> S
     return Sketch(build(data, earlier, parsed))
 
 
-def load(path: Path, *, storage_options: Remote = None) -> Any:
-    """Read and check the `Sketch` or `Monitor` that was saved at a path or URL.
-
-    Examples
-    --------
-    >>> import dkt, numpy as np, tempfile
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     dkt.sketch(np.random.default_rng(0).normal(size=(5000, 32)), rng=0).save(folder)
-    ...     dkt.load(folder).n_rows
-    5000
-    """
-    place = Place(path, storage_options)
-    return place.read(
-        {
-            formats.SKETCH: lambda record: Sketch(formats.sketch_from(record)),
-            formats.MONITOR: lambda record: Monitor._of(formats.monitor_from(record), place),
-        }
-    )
-
-
 class Monitor:
     """Watch an endless stream of rows, and raise an alarm once they differ from a reference.
 

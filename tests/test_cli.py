@@ -51,7 +51,7 @@ def test_help_imports_nothing_heavy():
     assert not {"numpy", "dask", "numba"} & {line.split()[-1] for line in imports.splitlines()}
 
 
-@pytest.mark.parametrize("name", sorted(COMMANDS.keys() - {"demo"}))
+@pytest.mark.parametrize("name", sorted(COMMANDS.keys() - {"demo", "migrate"}))
 def test_flags_are_the_options_of_the_function(name):
     if name == "sketch":
         options = {"like", *(field.name for field in fields(SketchOptions))}

@@ -168,7 +168,7 @@ def test_a_save_replaces_nothing_but_its_own_kind(made, tmp_path):
             made.save(tmp_path / name, allow_rows=True)
     assert (data[...] == ROWS).all()
     assert (tmp_path / "notes.txt").read_text() == "mine"
-    with pytest.raises(dkt.InputError, match="No sketch or monitor"):
+    with pytest.raises(dkt.InputError, match="No result or sketch or monitor"):
         dkt.load(tmp_path / "typo")
     assert not (tmp_path / "typo").exists()
 

@@ -9,6 +9,7 @@ from dkt.cli import commands, streams
 from dkt.cli.demo import demo
 from dkt.cli.flags import READING, SECTIONS
 from dkt.cli.locate import locate
+from dkt.cli.migrate import migrate
 from dkt.errors import InputError
 from dkt.version import __version__
 
@@ -68,6 +69,12 @@ COMMANDS = {
         streams.monitor,
         {"reference": "a saved sketch", "x": _INPUT},
         (*_ANY, "alpha", "state", "batch", "watch"),
+    ),
+    "migrate": Command(
+        "convert what dkt 0.2.0 pickled, so that dkt.load opens it",
+        migrate,
+        {"old": "a pickled result, sketch or monitor", "new": "a new path or URL"},
+        ("storage_options", "json"),
     ),
     "dpmmd": Command("mmd, with differential privacy", _guarded("dpmmd"), _TWO, _PRIVATE),
     "dphsic": Command("hsic, with differential privacy", _guarded("dphsic"), _TWO, _PRIVATE),

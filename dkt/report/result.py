@@ -1,8 +1,9 @@
 """What the tests and the monitor return."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +12,12 @@ from dkt.errors import InputError
 from dkt.kernels.distances import Floats
 from dkt.report import html, plots, text
 from dkt.report.fields import ResultFields, to_json
+from dkt.store import results
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+Path = str | os.PathLike[str]
 Remote = Mapping[str, Any] | None
 
 _REMEDY = "If the order of the rows means nothing, order='independent' has more power."
@@ -39,6 +42,8 @@ class RowScorer(Protocol):
     def scores(self, data: Any, storage_options: Remote) -> Any: ...
 
     def most_telling(self, data: Any, count: int, of: str, storage_options: Remote) -> Telling: ...
+
+    def to_tree(self) -> results.Tree: ...
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -123,6 +128,30 @@ class Result(ResultFields):
         """
         return self._witness().most_telling(rows, count, of, storage_options)
 
+    def save(self, path: Path, *, storage_options: Remote = None) -> None:
+        """Write all of it as Zarr, atomically, for `load`. It replaces only an earlier result.
+
+        A witness holds landmarks or rows, so on a local disk only its owner can then read it.
+
+        Examples
+        --------
+        >>> import dkt, numpy as np, tempfile
+        >>> x, y = np.random.default_rng(0).normal(size=(2, 2000, 1))
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     dkt.mmd_test(x, y + 1, rng=0).save(folder)
+        ...     dkt.load(folder).verdict
+        'difference'
+        """
+        parts = {
+            "form": "test",
+            "kernels": [asdict(kernel) for kernel in self.kernels],
+            "effect": results.effect_tree(self.effect),
+            "null_distribution": self.null_distribution,
+            "drift": [drift._asdict() for drift in self.drift],
+            "witness": self._scorer and self._scorer.to_tree(),
+        }
+        results.save(self._plain() | parts, path, storage_options)
+
     def plot(self) -> "Figure":
         """Draw the statistic against its null, the evidence by bandwidth, and any drift."""
         return plots.plot_result(self)
@@ -136,6 +165,12 @@ class Result(ResultFields):
 
 class _Plain:
     """A result whose fields JSON can hold."""
+
+    _FORM: ClassVar[str]
+
+    def save(self: Any, path: Path, *, storage_options: Remote = None) -> None:
+        """Write every field as Zarr, atomically, for `load`. It replaces only an earlier result."""
+        results.save(asdict(self) | {"form": self._FORM}, path, storage_options)
 
     def to_json(self: Any) -> str:
         """Every field."""
@@ -214,6 +249,8 @@ class PrivateResult(_Decision):
         The rows that were resampled together.
     """
 
+    _FORM = "private"
+
     epsilon: float
     delta: float
 
@@ -242,6 +279,8 @@ class RobustResult(_Decision):
     seed : int
         Pass it as ``rng`` to get the same result again.
     """
+
+    _FORM = "robust"
 
     corrupted: int
     statistic: float
@@ -280,6 +319,8 @@ class Status(_Plain):
     change_row, change_batch : int or None
         Where the change is estimated to have begun.
     """
+
+    _FORM = "status"
 
     alarm: bool
     pvalue: float

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dkt.data.combining import Transformed, take_columns
 from dkt.data.containers import open_container
@@ -23,8 +24,11 @@ from dkt.report.result import Telling
 from dkt.run.execute import execute
 from dkt.run.options import check_choice, check_number
 from dkt.run.tasks import Call, Read, Work
+from dkt.store.results import Tree, witness_from, witness_tree
+from dkt.store.variables import variables_entries, variables_from
 
 MOST_TELLING = 10_000
+_READING = ("dim", "chosen", "row_dims", "missing")
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +107,12 @@ def _same_cells(a: Variable, b: Variable) -> bool:
     if set(a.dims) & set(b.dims) and (a.dims, a.shape) != (b.dims, b.shape):
         return False
     shared = a.coords.keys() & b.coords.keys() & set(a.dims)
-    return all(np.array_equal(a.coords[name][1], b.coords[name][1]) for name in shared)
+    pairs = ((a.coords[name][1], b.coords[name][1]) for name in shared)
+    return all(np.array_equal(_as_saved(ours), _as_saved(theirs)) for ours, theirs in pairs)
+
+
+def _as_saved(labels: NDArray[Any]) -> NDArray[Any]:
+    return labels if labels.dtype.kind in "biufmM" else labels.astype(str)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +126,17 @@ class Scorer:
     """Whether the variables were picked from among others, so that even one goes by its name."""
     row_dims: tuple[str, ...] | None = None
     missing: Any = None
+
+    def to_tree(self) -> Tree:
+        reading, coordinates = variables_entries(self.variables)
+        reading |= {name: getattr(self, name) for name in _READING} | {"coordinates": coordinates}
+        return witness_tree(self.witness) | {"reading": reading}
+
+    @classmethod
+    def from_tree(cls, tree: Tree) -> "Scorer":
+        reading = tree["reading"]
+        variables = variables_from(reading, reading["coordinates"])
+        return cls(witness_from(tree), variables, **{name: reading[name] for name in _READING})
 
     def _open(self, data: Any, storage_options: Mapping[str, Any] | None) -> tuple[Source, Screen]:
         names = [variable.name for variable in self.variables]

@@ -26,7 +26,7 @@ from dkt.data.failures import Secrets, attempt, redact
 from dkt.data.locations import is_url
 from dkt.errors import InputError
 
-VERSIONS = {"sketch": 1, "monitor": 1, "checkpoint": 2}
+VERSIONS = {"sketch": 1, "monitor": 1, "checkpoint": 2, "result": 1}
 """What is written. Every earlier version is read."""
 
 T = TypeVar("T")
@@ -42,7 +42,7 @@ class Record(NamedTuple):
     """Whatever JSON can hold."""
     arrays: dict[str, NDArray[Any]]
     version: int | None = None
-    """That of the file which it was read from."""
+    """That of its format, if it was read from a file or is not in the latest."""
 
 
 def _encode(record: Record) -> dict[str, bytes]:
@@ -210,7 +210,7 @@ class Place:
         files = _encode(record)
         manifest = {
             "kind": record.kind,
-            "version": VERSIONS[record.kind],
+            "version": record.version or VERSIONS[record.kind],
             "generation": f"save-{uuid.uuid4().hex[:16]}",
             "sha256": {key: hashlib.sha256(files[key]).hexdigest() for key in sorted(files)},
         }

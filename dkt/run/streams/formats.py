@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.data.schema import Schema
-from dkt.data.source import DataOptions, Precision, Variable
+from dkt.data.source import DataOptions
 from dkt.errors import InputError
 from dkt.inference.runs import RowSpread
 from dkt.inference.spacing import Spacing
@@ -22,6 +22,7 @@ from dkt.run.streams.concealing import concealed
 from dkt.run.streams.digests import Bookmark, Digest
 from dkt.run.streams.monitoring import Feed, Watcher
 from dkt.store.container import Record
+from dkt.store.variables import variables_entries, variables_from
 from dkt.summaries.sketch_pass import Axes
 from dkt.summaries.tally import Tally
 
@@ -44,48 +45,18 @@ def _gathered(kind: Any, prefix: str, arrays: Arrays) -> Any:
 
 
 def _schema_entries(schema: Schema) -> tuple[dict[str, Any], Arrays]:
-    coords = {key: coord for v in schema.variables for key, coord in v.coords.items()}
-    grid, arrays = {}, {}
-    for index, (key, (dims, values)) in enumerate(coords.items()):
-        grid[key] = {"dims": dims, "array": f"coordinate_{index}"}
-        if values.dtype.kind in "biufmM":
-            arrays[f"coordinate_{index}"] = values
-        else:
-            grid[key] = {"dims": dims, "labels": values.astype(str).tolist()}
-    variables = [
-        {"name": v.name, "dims": v.dims, "shape": v.shape, "span": v.span, "coords": [*v.coords]}
-        | ({"origin": v.origin} if v.origin else {})
-        | ({"units": v.units} if v.units else {})
-        | {"precision": v.precision._asdict()}
-        for v in schema.variables
-    ]
+    entries, arrays = variables_entries(schema.variables)
     if schema.constants is not None:
         arrays["constants"] = schema.constants
     reading = {name: getattr(schema.options, name) for name in _READING}
     if schema.options.missing:
         reading["missing"] = schema.options.missing
-    entries = {"container": schema.container, "columns": variables, "ignored": schema.ignored}
-    return entries | {"grid": grid, "options": reading, "row_dims": schema.row_dims}, arrays
+    entries |= {"container": schema.container, "ignored": schema.ignored}
+    return entries | {"options": reading, "row_dims": schema.row_dims}, arrays
 
 
 def _schema_from(held: dict[str, Any], arrays: Arrays) -> Schema:
-    grid = {
-        key: (tuple(c["dims"]), arrays[c["array"]] if "array" in c else np.array(c["labels"]))
-        for key, c in held["grid"].items()
-    }
-    variables = tuple(
-        Variable(
-            v["name"],
-            tuple(v["dims"]),
-            tuple(v["shape"]),
-            {key: grid[key] for key in v["coords"]},
-            v["span"],
-            v.get("units"),
-            Precision(**v.get("precision", {})),
-            origin=tuple(v.get("origin", ())) or None,
-        )
-        for v in held["columns"]
-    )
+    variables = variables_from(held, arrays)
     ignored = tuple((name, reason) for name, reason in held["ignored"])
     options, row_dims = DataOptions(**held["options"]), held.get("row_dims")
     row_dims = None if row_dims is None else tuple(row_dims)
