@@ -200,7 +200,7 @@ def test_tables_are_matched_by_name_and_levels_compared(tmp_path):
     result = dkt.mmd_test(made, today, rng=0)
     assert result.reject
     assert result.set_aside == (("id", "identifiers"),)
-    today[["kind", "size"]].to_csv(tmp_path / "today.csv", index=False)
+    today[["kind", "size", "id"]].to_csv(tmp_path / "today.csv", index=False)
     assert dkt.mmd_test(made, tmp_path / "today.csv", rng=0).statistic == result.statistic
     assert not dkt.mmd_test(made, frame(1000, 0.2), rng=0).reject
     assert dkt.mmd_test(made, frame(50, 0.2).assign(kind=None), rng=0).reject

@@ -153,9 +153,9 @@ def test_damage_is_found_on_load(made, tmp_path, file):
 def test_a_later_version_is_refused(made, tmp_path):
     made.save(tmp_path, allow_rows=True)
     root = json.loads((tmp_path / "zarr.json").read_text())
-    root["attributes"]["dkt"]["version"] = 2
+    root["attributes"]["dkt"]["version"] = 99
     (tmp_path / "zarr.json").write_text(json.dumps(root))
-    with pytest.raises(dkt.InputError, match=r"version 2 .* Upgrade"):
+    with pytest.raises(dkt.InputError, match=r"version 99 .* Upgrade"):
         dkt.load(tmp_path)
 
 

@@ -79,12 +79,12 @@ def open_inputs(
         # A chunk that is all of the fill value is never written, so absence tells of the values.
         options = replace(options, absent_chunks="quiet")
     precedent = precedent or Precedent()
-    opened = _open_all(inputs, options, match, public, robust, precedent)
+    opened = _open_all(inputs, options, match, public, robust, lasting, precedent)
     sources = [each.source for each in opened]
     joint = paired or match != "features"
     _check_shapes(sources, match, joint)
     labels = _labels(opened, options, joint)
-    notes = [note for each in opened for note in each.notes]
+    notes = list(dict.fromkeys(note for each in opened for note in each.notes))
     for source in sources[1:] if match == "features" else ():
         both = f"{sources[0].name} and {source.name}"
         notes += other_units(sources[0].variables, source.variables, both)
@@ -127,6 +127,7 @@ def _open_all(
     match: Match,
     public: bool,
     robust: bool,
+    lasting: bool,
     precedent: Precedent,
 ) -> list[Opened]:
     remote = options.storage_options or {}
@@ -139,11 +140,18 @@ def _open_all(
     )
     if tables:
         found = open_tables(
-            tables, options, match=match, public=public, robust=robust, alone=not arrays
+            tables,
+            options,
+            match=match,
+            public=public,
+            robust=robust,
+            alone=not arrays,
+            lasting=lasting,
+            precedent=precedent,
         )
         labels = found.labels or [None] * len(tables)
         for name, source, label in zip(tables, found.sources, labels, strict=True):
-            opened[name] = Opened(source, label, True, found.set_aside)
+            opened[name] = Opened(source, label, True, found.set_aside, found.notes)
     ordered = [opened[name] for name in inputs]
     if arrays and match != "rows":
         return [ordered[0], *(_in_order_of(each, ordered[0]) for each in ordered[1:])]

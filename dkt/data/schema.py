@@ -84,7 +84,10 @@ class Schema:
     def open(self, name: str, data: Any, options: DataOptions) -> Inputs:
         """Open one input with the sketch's columns, in their order, under `completed` options."""
         ignored = [column for column, _ in self.ignored]
-        options = replace(options, exclude=[*ignored, *as_names(options.exclude)] or None)
+        excluded = as_names(options.exclude)
+        kept = tuple(v for v in self.variables if v.gaps_of not in excluded)
+        precedent = self.precedent._replace(variables=kept)
+        options = replace(options, exclude=[*ignored, *excluded] or None)
         model, dims = self._model, list(as_names(options.dim))
         if dims and dims != self.options.dim and self.container in ("array", "dataset"):
             model = self._labelled(dims)
@@ -94,7 +97,7 @@ class Schema:
                 options,
                 match="features",
                 exact=True,
-                precedent=self.precedent,
+                precedent=precedent,
             )
         except InputError as error:
             error.args = (self._reworded(str(error)),)
@@ -133,7 +136,8 @@ class Schema:
 
             # A column of gaps takes its kind from the other input, which may hold dates.
             free = () if self.options.nan_policy == "omit" else as_names(self.options.variables)
-            columns = {v.name: np.nan if v.name in free else _cells(v) for v in self.variables}
+            stored = [v for v in self.variables if not v.gaps_of]
+            columns = {v.name: np.nan if v.name in free else _cells(v) for v in stored}
             frame = pd.DataFrame(columns | {name: 0.5 for name, _ in self.ignored}, index=[0, 1])
             return frame[first.name] if self.container == "series" else frame
         if self.container == "array" and first.dims in ((), ("feature",)) and not first.coords:

@@ -38,6 +38,23 @@ class Precision(NamedTuple):
     """Whether they were unpacked elsewhere, so that they may have been changed since."""
 
 
+class Coding(NamedTuple):
+    """What was decided about a table's column, which later rows must follow."""
+
+    spelt_gaps: bool = False
+    """Whether text such as NA is a gap in every container, and not only in CSV."""
+    literal: Sequence[str] = ()
+    """Such text that is a level all the same."""
+    origin: int = 0
+    """What is taken from integers that are too long for a float."""
+    keys: bool = False
+    """Whether such integers are levels instead."""
+    gaps_of: str | None = None
+    """The column, itself set aside, whose gaps this variable marks with a 1."""
+    dated: bool = False
+    """Whether a placeholder such as 1970-01-01 is one of those gaps."""
+
+
 @dataclass(frozen=True, eq=False)
 class Variable:
     """One named part of a row: a table's column, or an array's cells in C order.
@@ -55,6 +72,11 @@ class Variable:
     """What was taken from each of an array's columns, if they hold integers beyond 2**53."""
     units: str | None = None
     precision: Precision = field(default=Precision())
+    coding: Coding | None = None
+
+    @property
+    def gaps_of(self) -> str | None:
+        return self.coding.gaps_of if self.coding else None
 
     @property
     def width(self) -> int:

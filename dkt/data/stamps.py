@@ -17,7 +17,7 @@ from dkt.data.stored import BLOCK_BYTES, steps
 from dkt.data.tables import is_table
 
 _WEB = ("http://", "https://")
-_VERSIONS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified")
+VERSIONS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified")
 
 
 def content_stamp(source: Source) -> int | None:
@@ -93,7 +93,7 @@ def _listing(location: str, options: Mapping[str, Any] | None, ignore: str) -> l
     fs.invalidate_cache()
     roots = fs.glob(path) if has_magic(path) and not fs.exists(path) else [path]
     return sorted(
-        (name.removeprefix(root), info["size"], [str(info.get(key)) for key in _VERSIONS])
+        (name.removeprefix(root), info["size"], [str(info.get(key)) for key in VERSIONS])
         for root in roots
         for name, info in fs.find(root, detail=True).items()
         if not name.startswith(f"{ignore}/")

@@ -91,16 +91,6 @@ def _names_dims(data: Any, storage_options: Mapping[str, Any] | None) -> bool:
     return any(field.dims for field in fields.values())
 
 
-def _with_text(data: Any, options: DataOptions, is_text: Mapping[str, bool]) -> Source:
-    """A column of gaps takes its kind from the other table, so open this beside a made-up one."""
-    import pandas as pd
-
-    cells = {name: "level" if text else np.nan for name, text in is_text.items()}
-    model: Any = pd.DataFrame(cells, index=[0, 1])
-    model = model.iloc[:, 0] if getattr(data, "ndim", 2) == 1 else model
-    return open_inputs({"the test": model, "rows": data}, options, match="features").sources[1]
-
-
 def _same_cells(a: Variable, b: Variable) -> bool:
     if (a.width, a.span) != (b.width, b.span):
         return False
@@ -145,18 +135,14 @@ class Scorer:
         )
         by_name = may_have_names and (len(names) > 1 or self.chosen)
         dim = self.dim if self.dim is not None and _names_dims(data, storage_options) else None
+        stored = [variable.name for variable in self.variables if not variable.gaps_of]
         options = DataOptions(
-            dim, names if by_name else None, storage_options=storage_options, missing=self.missing
+            dim, stored if by_name else None, storage_options=storage_options, missing=self.missing
         )
         precedent = Precedent(self.variables, self.row_dims)
         (source,) = open_inputs(
             {"rows": data}, options, match="features", precedent=precedent
         ).sources
-        text = {variable.name for variable in self.variables if variable.span > 1}
-        is_text = {v.name: v.name in text if by_name else bool(text) for v in source.variables}
-        unsure = any(is_text[v.name] and v.span == 1 for v in source.variables)
-        if unsure and is_table(data, storage_options or {}):
-            source = _with_text(data, options, is_text)
         found = {variable.name: variable for variable in source.variables}
         if by_name and found.keys() == set(names):
             ends = dict(zip(found, np.cumsum([v.width for v in found.values()]), strict=True))

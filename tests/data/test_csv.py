@@ -12,7 +12,7 @@ from dkt.data.tables.csv_layout import last_record_end
 from dkt.errors import InputError
 from tests.data.table_tools import numbers, opened, orders, rows_of
 
-csv = pytest.importorskip("dkt.data.tables.csv_records", exc_type=ImportError)
+csv = pytest.importorskip("dkt.data.tables.csv", exc_type=ImportError)
 
 
 def saved(frame=None, **options):
@@ -64,6 +64,9 @@ SAME = {
     "spelt gaps": saved(na_rep="NA"),
     "dates": saved(date_format="%d %B %Y"),
     "thousands": saved(amounts("{:,.2f}".format)).replace('"-', '"\N{MINUS SIGN}'),
+    "R's write.table": orders()
+    .set_axis([str(i + 1) for i in range(60)])
+    .to_csv(sep=" ", quoting=2, index_label=False, na_rep="NA"),
     "decomposed accents": saved().replace("ü", "u\N{COMBINING DIAERESIS}"),
 }
 
@@ -83,6 +86,7 @@ REFUSED = {
     "where its header should be": "400.5,401.5,402.5,403.5\n1,2,1,2\n",
     "header should be": "weight\n1,5\n2,5\n3,5\n",
     "2 fields, but its rows have 3": "a,b\nr,1,2\ns,3,4\n",
+    "spaces between fields": "size city\n1 2.5 Oslo\n2 3.5 Bern\n",
     "spacing or rows of gaps": "a,b\n1.5,2.5\n,\n,\n,\n0.5,0.1\n",
 }
 

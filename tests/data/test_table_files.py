@@ -1,15 +1,19 @@
+import os
 import threading
 import traceback
 import zipfile
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import fsspec
 import numpy as np
+import pandas as pd
 import pytest
 import zarr
 from distributed import Client, get_task_stream
 from numpy.testing import assert_array_equal
 
+from dkt.data import failures
 from dkt.data.tables import is_table
 from dkt.errors import InputError
 from tests.data.table_tools import names_of, numbers, opened, orders, rows_of
@@ -132,3 +136,99 @@ def test_counting_and_reading_run_on_worker_processes(tmp_path):
         assert stream.data
         for table in (tmp_path / "t.csv", tmp_path / "t.parquet", dd.from_pandas(frame, 3)):
             assert_array_equal(rows_of(table), rows_of(frame))
+
+
+def test_every_part_of_a_folder_is_read(tmp_path):
+    frame, folder = orders().assign(m=[1] * 45 + [2] * 15), tmp_path / "t"
+    (folder / "m=1").mkdir(parents=True)
+    (tmp_path / "elsewhere").mkdir()
+    (folder / "m=2").symlink_to(tmp_path / "elsewhere")
+    for i, name in enumerate(["m=1/000000_0", "m=1/a.parquet", "m=1/b.parquet.gzip", "m=2/c.pq"]):
+        frame[15 * i : 15 * i + 15].drop(columns="m").to_parquet(folder / name)
+    (folder / "README.md").write_text("Orders")
+    for table in (folder, f"{folder}/*/*"):
+        assert is_table(table)
+        assert_array_equal(rows_of(table), rows_of(frame))
+    assert "README.md" in opened(folder).notes[0]
+    (folder / "m=1" / "d.orc").write_text("more rows")
+    with pytest.raises(InputError, match=r"d\.orc"):
+        opened(folder)
+
+
+@pytest.mark.parametrize(
+    "keys", [["01234", "1234"], [1, None], [0.5, 1.5], ["FR", "NA"], [False, True]]
+)
+def test_partition_keys_are_as_in_the_unpartitioned_table(tmp_path, keys):
+    frame = pd.DataFrame({"v": 0.5, "m": pd.Series(keys).repeat(5000)})
+    for key in keys:
+        (folder := tmp_path / f"m={'NULL' if key is None else key}").mkdir()
+        frame[:5000][["v"]].to_parquet(folder / "part.parquet", index=False)
+    assert_array_equal(rows_of(tmp_path), rows_of(frame))
+
+
+@pytest.mark.parametrize(
+    ("log", "kind"),
+    [
+        ("_delta_log/0.json", "Delta"),
+        ("metadata/1.metadata.json", "Iceberg"),
+        (".hoodie/a", "Hudi"),
+    ],
+)
+def test_tables_with_a_log_of_live_files_are_refused(tmp_path, log, kind):
+    table = tmp_path / "lake" / "t"
+    for path in (table / log, part := table / "data" / "m=1" / "a.parquet"):
+        path.parent.mkdir(parents=True)
+        path.write_bytes(orders().to_parquet() if path.suffix == ".parquet" else b"{}")
+    (tmp_path / "link").symlink_to(part.parent)
+    patterns = [f"{tmp_path}/lake/**/*.parquet", f"{table}/*", f"{table}/data/*/*"]
+    for where in (table, table.parent, part.parent, tmp_path / "link", *patterns):
+        assert is_table(where)
+        with pytest.raises(InputError, match=f"{kind} table"):
+            opened(where)
+    assert len(rows_of([part])) == 60
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.csv"])
+def test_a_file_that_changes_under_a_run_is_refused(tmp_path, name):
+    path = tmp_path / name
+    save = pd.DataFrame.to_csv if name == "t.csv" else pd.DataFrame.to_parquet
+    for change in (partial(save, orders(90, 1), path), partial(os.truncate, path, 900)):
+        save(orders(), path)
+        (source,) = opened(path).sources
+        change()
+        with pytest.raises(InputError, match="changed while it was being read"):
+            numbers(source)
+
+
+def test_csv_may_grow_under_a_run_and_have_parts_of_no_bytes(tmp_path):
+    orders().to_csv(tmp_path / "b.csv", index=False)
+    (tmp_path / "a.csv").touch()
+    (source,) = opened(tmp_path).sources
+    orders().to_csv(tmp_path / "b.csv", index=False, header=False, mode="a")
+    assert_array_equal(numbers(source), rows_of(orders()))
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.csv"])
+def test_cached_urls_and_stores_that_fail_for_a_while(tmp_path, monkeypatch, name):
+    content = orders().to_csv().encode() if name == "t.csv" else orders().to_parquet()
+    memory, url = fsspec.filesystem("memory"), f"memory://{tmp_path}/{name}"
+    memory.pipe(url, content)
+    cache = {"filecache": {"cache_storage": str(tmp_path)}}
+    assert_array_equal(rows_of(f"filecache::{url}", storage_options=cache), rows_of(orders()))
+
+    (source,), usual, errors = opened(url).sources, type(memory)._open, []
+
+    def flaky(*args, **kwargs):
+        if errors:
+            raise errors.pop()
+        return usual(*args, **kwargs)
+
+    monkeypatch.setattr(type(memory), "_open", flaky)
+    monkeypatch.setattr(failures, "PAUSES", (0, 0))
+    for read in (partial(numbers, source), partial(rows_of, url)):
+        errors[:] = [OSError("503")] * 2
+        assert_array_equal(read(), rows_of(orders()))
+        for error in (OSError("503"), PermissionError("403")):
+            errors[:] = [error] * 9
+            with pytest.raises(InputError, match=f"Cannot read x .*{error}"):
+                read()

@@ -18,30 +18,6 @@ pytest.importorskip("pyarrow")
 dd = pytest.importorskip("dask.dataframe")
 
 
-@pytest.fixture(params=["pandas", "dask", "parquet", "folder", "csv"])
-def store(request, tmp_path_factory):
-    """Put a frame in each kind of container."""
-
-    def save(frame):
-        folder, step = tmp_path_factory.mktemp("table"), len(frame) // 12 + 1
-        if request.param == "dask":
-            return dd.from_pandas(frame.reset_index(drop=True), npartitions=5)
-        if request.param == "parquet":
-            frame.to_parquet(folder / "t.parquet", row_group_size=step)
-            return folder / "t.parquet"
-        if request.param == "folder":
-            for i, start in enumerate(range(0, len(frame), step)):
-                frame[start : start + step].to_parquet(folder / f"part.{i}.parquet")
-            (folder / "_SUCCESS").touch()
-            return str(folder)
-        if request.param == "csv":
-            frame.to_csv(folder / "t.csv", index=False)
-            return folder / "t.csv"
-        return frame
-
-    return save
-
-
 def test_every_type_gives_the_same_numbers_in_every_container(store):
     nan = np.nan
     columns = {
@@ -57,7 +33,8 @@ def test_every_type_gives_the_same_numbers_in_every_container(store):
         "grade": (pd.Categorical([3, None, 1]), [3, nan, 1]),
         "nothing": ([None] * 3, [nan] * 3),
         "text": (["a", None, "b"], encode_levels(["a", None, "b"])),
-        "spelt gaps": (["NA", "", " b "], encode_levels([None, None, "b"])),
+        "spelt gaps": (["NA", "1.5", "None"], [nan, 1.5, nan]),
+        "spaced": ([" b ", None, "b"], encode_levels(["b", None, "b"])),
         "code": (["007", "12", "12"], encode_levels(["007", "12", "12"])),
         "category": (pd.Categorical(["b", "a", None]), encode_levels(["b", "a", None])),
     }
@@ -261,7 +238,7 @@ def test_privacy_looks_at_types_alone(tmp_path):
     assert (spans["id"], spans["day"], spans["objects"]) == (1, SPAN, SPAN)
     assert_array_equal(*map(numbers, tables.sources))
     odd = frame.assign(objects=[[1], {}, 2, None, "a", b"\xff"] * 10)
-    assert rows_of(odd, public=True).shape == (60, tables.sources[0].width)
+    assert numbers(opened(odd, odd, public=True).sources[0]).shape == (60, tables.sources[0].width)
     frame.to_csv(tmp_path / "t.csv")
     with pytest.raises(InputError, match="private test"):
         opened(tmp_path / "t.csv", public=True)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 from dkt.data.failures import require
-from dkt.data.source import DataOptions, Source
+from dkt.data.source import DataOptions, Precedent, Source
 from dkt.data.tables.formats import is_table
 
 __all__ = ["OpenedTables", "is_table", "open_tables"]
@@ -18,6 +18,7 @@ class OpenedTables(NamedTuple):
     """The name of each column left out, with the reason."""
     labels: tuple[Source, ...] | None
     """If ``groups`` names a column: the top 52 bits of its hashes, as float64, for each input."""
+    notes: tuple[str, ...]
 
 
 def open_tables(
@@ -28,6 +29,8 @@ def open_tables(
     public: bool = False,
     robust: bool = False,
     alone: bool = True,
+    lasting: bool = False,
+    precedent: Precedent | None = None,
 ) -> OpenedTables:
     """Open each table under its argument's name, with one variable for each column.
 
@@ -36,10 +39,7 @@ def open_tables(
     aside. Unless they are ``alone``, the options may name what only another input has.
     """
     require("pyarrow", "tables", f"{next(iter(inputs))} is a table")
-    from dkt.data.tables.matching import match_tables
+    from dkt.data.tables.matching import Purpose, match_tables
 
-    return OpenedTables(
-        *match_tables(
-            inputs, options, by_name=match != "rows", public=public, robust=robust, alone=alone
-        )
-    )
+    purpose = Purpose(match, public, robust, alone, lasting, precedent or Precedent())
+    return OpenedTables(*match_tables(inputs, options, purpose))

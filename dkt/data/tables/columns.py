@@ -1,4 +1,4 @@
-"""Decide what each column holds, from its type and its first values."""
+"""Decide what each column holds, from its type and a sample of its values."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from dkt.data.tables.spelling import fits
+from dkt.data.tables.spelling import AMONG_NUMBERS, GAPS, fits
 from dkt.data.tables.table import Table
-from dkt.data.tables.values import family, to_numbers, to_text
+from dkt.data.tables.values import family, is_unset, to_numbers, to_text, to_whole
 from dkt.errors import InputError
 
 _KEY_WORDS = {"id", "uid", "uuid", "key", "pk", "idx", "rowid", "unnamed"}
@@ -19,6 +19,7 @@ _SERIAL_WORDS = {"no", "nr", "num", "number", "index", "row", "seq", "serial", "
 _DATE_WORDS = {"date", "datetime", "timestamp", "stamp", "datum"}
 _DATE_PARTS = {"year": range(1000, 3000), "month": range(1, 13), "day": range(1, 32)}
 _TIME_WORDS = {"time", "ts", "epoch", "at", "day", "created", "updated"}
+_FEW_LEVELS = 16
 
 
 class Column(NamedTuple):
@@ -37,10 +38,28 @@ class Column(NamedTuple):
         return self.spelling == "date" or family(self.sample.type) == "dates"
 
 
-def describe(table: Table, samples: Mapping[str, pa.Array]) -> dict[str, Column]:
+def is_settled(table: Table, older: bool, name: str, sample: pa.Array) -> bool:
+    """Whether a sample shows what its column holds, or could be nothing but signs for gaps."""
+    kind = family(sample.type)
+    if kind != "text":
+        return not is_unset(sample, (), dated=kind == "dates").all()
+    levels = to_text(sample, GAPS if older else AMONG_NUMBERS).drop_null().unique()
+    if older:
+        return len(levels) > 0
+    # Numbers and booleans are checked as they are read. Dates may yet prove to be placeholders.
+    checked = _having(levels, r"(?i)^([-+]?[.,]?\d|true$|false$)")
+    if 0 < len(checked) == len(levels):
+        return len(_having(levels, "^19[07]0-01-01")) < len(levels)
+    # Where text is a type, two words are a category.
+    return len(levels) > _FEW_LEVELS or (not table.separator and len(_having(levels, r"\pL")) > 1)
+
+
+def describe(
+    table: Table, samples: Mapping[str, pa.Array], *, older: bool = False
+) -> dict[str, Column]:
     """Judge each column of a table by its sample, which may be empty."""
     distinct = {
-        name: to_text(sample).drop_null().unique()
+        name: to_text(sample, GAPS if older else AMONG_NUMBERS).drop_null().unique()
         for name, sample in samples.items()
         if family(sample.type) == "text" and len(sample)
     }
@@ -55,7 +74,9 @@ def describe(table: Table, samples: Mapping[str, pa.Array]) -> dict[str, Column]
                 f"Column {name!r} of {table.name} holds compound values ({sample.type}). "
                 f"Give each part a column of its own, or pass exclude={name!r}."
             )
-        if name in distinct:
+        if older and name in table.keys and to_whole(distinct[name]) is not None:
+            holds = "numbers"
+        elif name in distinct:
             holds, spelling = _read_text(table, name, distinct[name], marks[name], usual)
         if holds == "numbers" and len(sample):
             numbers = to_numbers(sample, spelling)
@@ -79,11 +100,10 @@ def is_identifier(columns: Sequence[Column]) -> bool:
         return all(len(t.unique()) == len(t) > 0 for t in texts) and max(map(len, texts)) >= enough
     if not all(_is_countable(column) for column in columns):
         return False
-    numbers = [to_numbers(column.sample, column.spelling) for column in columns]
+    numbers = [to_numbers(c.sample, c.spelling, origin_of([c])) for c in columns]
     if not all(np.isfinite(n).all() and (n == np.rint(n)).all() for n in numbers):
         return False
-    # Past 2**53, neighbouring integers are the same float.
-    if not all(len(np.unique(n)) == len(n) or n.min() > 2**53 for n in numbers):
+    if not all(len(np.unique(n)) == len(n) for n in numbers):
         return False
     for column, values in zip(columns, numbers, strict=True):
         if is_named_as_key(column.name) or _counts(values):
@@ -93,6 +113,35 @@ def is_identifier(columns: Sequence[Column]) -> bool:
         if is_serial and len(values) >= 10 and (np.diff(values) > 0).all():
             return True
     return False
+
+
+def origin_of(columns: Sequence[Column]) -> int:
+    """What to count from, if these are integers so large that neighbours are the same float."""
+    columns = [column for column in columns if column.holds != "gaps"]
+    if not columns or not all(_is_countable(c) and c.spelling == "point" for c in columns):
+        return 0
+    if max(np.nanmax(abs(to_numbers(column.sample))) for column in columns) < 2**53:
+        return 0
+    wholes = [to_whole(column.sample) for column in columns]
+    if any(whole is None for whole in wholes):
+        return 0
+    values = pa.concat_arrays(wholes).drop_null().sort()
+    return int(values[len(values) // 2].as_py()) or 1
+
+
+def are_long_keys(columns: Sequence[Column], origin: int) -> bool:
+    """Whether integers repeat, and lie too far apart for any origin to keep all their digits."""
+    numbers = np.concatenate([to_numbers(column.sample, "point", origin) for column in columns])
+    numbers = numbers[~np.isnan(numbers)]
+    return bool(np.ptp(numbers) >= 2**53) and len(np.unique(numbers)) <= len(numbers) / 2
+
+
+def has_real_epoch(column: Column) -> bool:
+    """Whether the dates that look like placeholders have real ones beside them."""
+    unset = is_unset(column.sample, AMONG_NUMBERS, dated=True)
+    if not (unset & ~is_unset(column.sample, AMONG_NUMBERS, dated=False)).any():
+        return False
+    return len(_having(to_text(column.sample.filter(~unset)), r"(^|\D)19[07][01](\D|\d{4}$|$)")) > 0
 
 
 def is_named_as_key(name: str) -> bool:
@@ -174,6 +223,8 @@ def _read_text(
         return "gaps", "point"
     if marks and len(_having(text, r"^0\d+$")):
         return "text", "point"
+    if "point" in marks and name in table.keys:
+        return "numbers", "point"
     if marks and table.separator:
         return "numbers", marks[0] if len(marks) == 1 else usual or _guess_mark(table, name, text)
     # Whoever stored whole numbers as text meant codes. Dask stores decimals as text unasked.
@@ -224,6 +275,6 @@ def not_a_number(table: str, column: str, value: str | None) -> InputError:
     shown = "text" if value is None else repr(value[:60])
     return InputError(
         f"Column {column!r} of {table} seems to hold numbers, but {shown} is not a plain number. "
-        "Correct it (leave a gap empty, and remove units, rows of units and totals), "
-        f"or pass exclude={column!r}. If these are codes, start each with a letter."
+        f"If it means a gap, add it to missing. Or correct it (remove units, rows of units and "
+        f"totals), or pass exclude={column!r}. If these are codes, start each with a letter."
     )

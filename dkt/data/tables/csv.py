@@ -1,40 +1,47 @@
 """Delimited text, cut into byte ranges that are counted once and then read inside the task."""
 
 import re
-from collections.abc import Iterator, Sequence
+import zipfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import accumulate
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
+from fsspec.compression import compr
+from fsspec.utils import infer_compression
 from numpy.typing import NDArray
 
-from dkt.data.tables.csv_layout import last_record_end
-from dkt.data.tables.csv_records import (
-    Range,
-    all_cells,
-    blocks,
-    empty_rows,
-    open_quote,
-    opened,
-    parse_block,
-    read_layout,
-    record_start,
-    rough_ranges,
-)
-from dkt.data.tables.files import File, all_columns, require_columns
+from dkt.data.tables.csv_layout import Layout, find_layout, last_record_end, not_utf8
+from dkt.data.tables.files import File, FileTable, Piece, read_pieces
+from dkt.data.tables.formats import is_hidden
 from dkt.data.tables.spelling import GAPS
-from dkt.data.tables.table import Batch, Batches, Selection, Table, in_parallel, window
+from dkt.data.tables.table import Batch, Batches, Selection, in_parallel
 from dkt.errors import InputError
 
+RANGE_BYTES = 2**22
+RECORD_BYTES = 2**18
+"""How far back from a cut its record's start is first looked for."""
+_LONGEST_RECORD = 2**26
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
+
+
+class _Range(NamedTuple):
+    """Whole records of a file. Without a ``stop``, they run to its end."""
+
+    file: File
+    layout: Layout
+    start: int
+    stop: int | None
 
 
 class _Census(NamedTuple):
     """What counting a range found."""
 
-    span: Range
+    span: _Range
     rows: int
     empty: int
     """How many of the rows have nothing in any field."""
@@ -43,27 +50,29 @@ class _Census(NamedTuple):
 
 
 class _Part(NamedTuple):
-    span: Range
+    span: _Range
     rows: int
     drop_empty: bool
 
 
-class CsvTable(Table):
+class CsvTable(FileTable):
     """One or more CSV files. Each byte range is a part, and so is a whole compressed file."""
 
     def __init__(self, name: str, files: Sequence[File]) -> None:
-        self.name, self._files = name, files
-        self._layouts = in_parallel(read_layout, files)
-        self.columns = all_columns(files, [layout.positions for layout in self._layouts])
+        # Spark and Hive write a part of no bytes for a partition with no rows.
+        heads = [head for head in in_parallel(_read_layout, files) if head]
+        if not heads:
+            raise InputError(f"{files[0].shown} is empty. Check that it was saved whole.")
+        files, self._layouts = zip(*heads, strict=True)
+        super().__init__(name, files, [layout.positions for layout in self._layouts])
         self.separator = self._layouts[0].separator
         self.unnamed = ("(unnamed first column)",) if self._layouts[0].row_labels else ()
 
     def measure(self, names: Sequence[str]) -> None:
-        ranges = []
-        for file, layout in zip(self._files, self._layouts, strict=True):
-            require_columns(file, layout.positions, names)
-            ranges.append(rough_ranges(file, layout))
-        counted = iter(in_parallel(_count, [span for spans in ranges for span in spans]))
+        super().measure(names)
+        ranges = list(map(_rough_ranges, self._files, self._layouts))
+        every = [span for spans in ranges for span in spans]
+        counted = iter(in_parallel(partial(_survey, _count), every))
         self._parts = [p for spans in ranges for p in _parts([next(counted) for _ in spans])]
         self.edges = [0, *accumulate(part.rows for part in self._parts)]
 
@@ -71,22 +80,27 @@ class CsvTable(Table):
         return [pa.string()] * len(names)
 
     def batches(self, selection: Selection, start: int, stop: int) -> Batches:
-        pieces = [(self._parts[i], first, last) for i, first, last in self.overlaps(start, stop)]
-        return Batches(partial(_read, pieces, selection))
+        parts = [(self._parts[i], rows) for i, *rows in self.overlaps(start, stop)]
+        pieces = [Piece(p.span.file, partial(_decode, p, selection), *rows) for p, rows in parts]
+        return Batches(partial(read_pieces, pieces))
 
 
-def _count(rough: Range) -> _Census:
+def _survey(question: Callable[[_Range], Any], span: _Range) -> Any:
+    return span.file.attempt(partial(question, span))
+
+
+def _count(rough: _Range) -> _Census:
     layout = rough.layout
     rows, empty, trailing, last = 0, 0, 0, b""
-    with opened(rough.file) as stream:
+    with _opened(rough.file) as stream:
         span = rough._replace(
-            start=record_start(stream, layout, rough.start),
-            stop=rough.stop and record_start(stream, layout, rough.stop),
+            start=_record_start(stream, layout, rough.start),
+            stop=rough.stop and _record_start(stream, layout, rough.stop),
         )
-        for block in blocks(stream, span):
+        for block in _blocks(stream, span):
             if last_record_end(block, layout.separator) != len(block):
-                raise open_quote(span.file)
-            void = empty_rows(block, span)
+                raise _open_quote(span.file)
+            void = _empty_rows(block, span)
             rows, empty = rows + len(void), empty + int(void.sum())
             if void.all():
                 trailing += len(void)
@@ -97,22 +111,22 @@ def _count(rough: Range) -> _Census:
     return _Census(span, rows, empty, trailing)
 
 
-def _gappy(span: Range) -> NDArray[np.bool_]:
+def _gappy(span: _Range) -> NDArray[np.bool_]:
     """Which fields are ever empty in a row that is not."""
     gappy = np.zeros(span.layout.width, bool)
-    with opened(span.file) as stream:
-        for block in blocks(stream, span):
-            cells = all_cells(block, span)[1]
+    with _opened(span.file) as stream:
+        for block in _blocks(stream, span):
+            cells = _all_cells(block, span)[1]
             gappy |= cells[:, ~cells.all(axis=0)].any(axis=1)
     return gappy
 
 
-def _refuse_totals(block: bytes, span: Range) -> None:
+def _refuse_totals(block: bytes, span: _Range) -> None:
     """Refuse a last row that is called a total, unless that is a level like any other."""
     tail = block.rstrip(b"\r\n\t ,;|")[-(2**16) :].lower()
     if b"total" not in tail and b"sum" not in tail:
         return
-    batch, cells = all_cells(block, span)
+    batch, cells = _all_cells(block, span)
     last = np.flatnonzero(~cells.all(axis=0))[-1]
     for column in batch.columns:
         cell = column[last].as_py() or ""
@@ -127,7 +141,7 @@ def _parts(ranges: Sequence[_Census]) -> list[_Part]:
         trailing = census.trailing + (trailing if census.trailing == census.rows else 0)
     complete = set()
     if empty and span.layout.width > 1:
-        gappy = np.any(in_parallel(_gappy, [census.span for census in ranges]), axis=0)
+        gappy = np.any(in_parallel(partial(_survey, _gappy), [c.span for c in ranges]), axis=0)
         complete = set(np.flatnonzero(~gappy).tolist())
     if complete:
         if empty - trailing > 2 and complete <= span.layout.measured:
@@ -142,26 +156,175 @@ def _parts(ranges: Sequence[_Census]) -> list[_Part]:
     return [_Part(c.span, n, drop_empty=False) for c, n in zip(ranges, counts, strict=True)]
 
 
-def _read(pieces: Sequence[tuple[_Part, int, int]], selection: Selection) -> Iterator[Batch]:
-    for part, start, stop in pieces:
-        with opened(part.span.file) as stream:
-            yield from window(_decode(stream, part, selection), start, stop)
-
-
-def _decode(stream: IO[bytes], part: _Part, selection: Selection) -> Iterator[Batch]:
+def _decode(part: _Part, selection: Selection) -> Iterator[Batch]:
     span, positions = part.span, part.span.layout.positions
     own = [name for name in selection.names if name in positions]
     text = dict.fromkeys([positions[name] for name in own] or [0], pa.string())
     typed = text | {positions[name]: pa.float64() for name in own if name in selection.plain}
-    for block in blocks(stream, span):
-        if part.drop_empty:
-            batch, cells = all_cells(block, span)
-            batch = batch.select(list(text)).filter(~cells.all(axis=0))
-        else:
-            try:
-                batch = parse_block(block, span, typed, GAPS)
-            except pa.ArrowInvalid:
-                # As text, the number with a thousands separator is read, or the stray is named.
-                batch = parse_block(block, span, text, GAPS)
-        named = batch.rename_columns(own) if own else batch.select([])
-        yield span.file.with_keys(named, selection.names)
+    with _opened(span.file) as stream:
+        for block in _blocks(stream, span):
+            if part.drop_empty:
+                batch, cells = _all_cells(block, span)
+                batch = batch.select(list(text)).filter(~cells.all(axis=0))
+            else:
+                try:
+                    batch = _parse_block(block, span, typed)
+                except pa.ArrowInvalid:
+                    # As text, a number with a thousands separator is read, or the stray is named.
+                    batch = _parse_block(block, span, text)
+            named = batch.rename_columns(own) if own else batch.select([])
+            yield span.file.with_keys(named, selection.names)
+
+
+def _compression(file: File) -> str | None:
+    return infer_compression(file.path.partition("?")[0].lower())
+
+
+@contextmanager
+def _opened(file: File) -> Iterator[IO[bytes]]:
+    with ExitStack() as stack:
+        stream = stack.enter_context(file.fs.open(file.path))
+        if (compression := _compression(file)) == "zip":
+            archive = stack.enter_context(zipfile.ZipFile(stream))
+            members = [m for m in archive.namelist() if not (is_hidden(m) or m.endswith("/"))]
+            if len(members) != 1:
+                raise InputError(f"{file.shown} holds {len(members)} files, not one. Unzip it.")
+            stream = stack.enter_context(archive.open(members[0]))
+        elif compression:
+            stream = stack.enter_context(compr[compression](stream, mode="rb"))
+        yield stream
+
+
+def _read_layout(file: File) -> tuple[File, Layout] | None:
+    file = file.attempt(partial(file.stamped, may_grow=True))
+    head = file.attempt(partial(_head, file))
+    return (file, find_layout(file.shown, head)) if head.strip() else None
+
+
+def _head(file: File) -> bytes:
+    with _opened(file) as stream:
+        head = stream.read(4 * RECORD_BYTES)
+        return (
+            head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1 or None]
+            if stream.read(1)
+            else head
+        )
+
+
+def _rough_ranges(file: File, layout: Layout) -> list[_Range]:
+    """Ranges at regular offsets, which `_record_start` moves back to where records start."""
+    whole = file.size is None or _compression(file)
+    cuts = [] if whole else list(range(layout.start + RANGE_BYTES, file.size or 0, RANGE_BYTES))
+    edges = zip([layout.start, *cuts], [*cuts, None], strict=True)
+    return [_Range(file, layout, start, stop) for start, stop in edges]
+
+
+def _record_start(stream: IO[bytes], layout: Layout, offset: int) -> int:
+    """Where the record that holds an offset starts. Counting checks the answer."""
+    while offset > layout.start:
+        first = max(layout.start, offset - RECORD_BYTES)
+        stream.seek(first)
+        # The first quotes may be the rest of a run, whose length cannot be told.
+        data = stream.read(offset - first).lstrip(b'"' if first > layout.start else b"")
+        if end := last_record_end(data, layout.separator):
+            return offset - len(data) + end
+        offset = first
+    return offset
+
+
+def _blocks(stream: IO[bytes], span: _Range) -> Iterator[bytes]:
+    """The range's bytes, in blocks of whole records."""
+    stream.seek(span.start)
+    separator, pending = span.layout.separator, b""
+    if span.stop is not None:
+        yield stream.read(span.stop - span.start)
+        return
+    while len(pending) < _LONGEST_RECORD and (fresh := stream.read(RANGE_BYTES)):
+        end = last_record_end(pending.rstrip(b"\r\n"), separator) if pending else 0
+        if end:
+            yield pending[:end]
+        pending = pending[end:] + fresh
+    if len(pending) >= _LONGEST_RECORD:
+        raise _open_quote(span.file)
+    # In a file of one column a blank line is a gap, except at the end.
+    if pending := pending.rstrip(b"\r\n"):
+        yield pending + b"\n"
+
+
+def _open_quote(file: File) -> InputError:
+    return InputError(
+        f"{file.shown} has a quote that is never closed, or a quoted cell longer than "
+        f"{RECORD_BYTES:,} bytes. Correct it, or pass the table as a DataFrame."
+    )
+
+
+def _parse_block(
+    block: bytes, span: _Range, fields: Mapping[int, pa.DataType], *, blank_is_null: bool = False
+) -> Any:
+    """Some fields of a block, as a batch of these types. Text is left as it is spelt."""
+    layout, names, ragged = span.layout, [str(field) for field in fields], []
+
+    def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
+        if not row.text.replace(layout.separator, "").strip():
+            return "skip"
+        ragged.append(row)
+        return "error"
+
+    if layout.padded:
+        block = block.replace(f'{layout.separator} "'.encode(), f'{layout.separator}"'.encode())
+    if layout.width == 1:
+        block = block.replace(b"\r\r\n", b"\n")
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(block or b"\n"),
+            pyarrow.csv.ReadOptions(
+                use_threads=False,
+                block_size=len(block) + 1,
+                column_names=[str(field) for field in range(layout.width)],
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=layout.separator,
+                newlines_in_values=True,
+                ignore_empty_lines=layout.width > 1 or not block,
+                invalid_row_handler=on_ragged,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict(zip(names, fields.values(), strict=True)),
+                include_columns=names,
+                null_values=["", " "] if blank_is_null else list(GAPS),
+                strings_can_be_null=blank_is_null,
+            ),
+        )
+    except pa.ArrowInvalid as error:
+        if ragged:
+            raise InputError(
+                f"A row of {span.file.shown} has {ragged[0].actual_columns} fields, not "
+                f"{layout.width}: {ragged[0].text[:80]!r}. Correct or delete it. A cell that "
+                f"holds {layout.separator!r} needs quotes."
+            ) from None
+        raise not_utf8(span.file.shown) if "UTF8" in str(error) else error from None
+    columns = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
+    return pa.record_batch(columns, names=names)
+
+
+def _empty_rows(block: bytes, span: _Range) -> NDArray[np.bool_]:
+    """For each row of a block, whether it has nothing in any field."""
+    if b'"' not in block:
+        # Without quotes, each line is a row. One that starts with a value is not empty.
+        octets = np.frombuffer(block, np.uint8)
+        ends = np.flatnonzero(octets == ord("\n"))
+        firsts = octets[np.append(0, ends[:-1] + 1)] if block else octets
+        returns = np.count_nonzero(octets == ord("\r")) if b"\r" in block else 0
+        filled = (firsts > ord(" ")) & (firsts != ord(span.layout.separator))
+        if filled.all() and returns == np.count_nonzero(octets[ends - 1] == ord("\r")):
+            return np.zeros(len(ends), bool)
+    first = _parse_block(block, span, {0: pa.string()}, blank_is_null=True)[0]
+    empty: Any = _all_cells(block, span)[1].all(axis=0) if first.null_count else first.is_null()
+    return np.asarray(empty)
+
+
+def _all_cells(block: bytes, span: _Range) -> tuple[Any, NDArray[np.bool_]]:
+    """Every field of a block, and which cells are empty, by field and row."""
+    fields = dict.fromkeys(range(span.layout.width), pa.string())
+    batch = _parse_block(block, span, fields, blank_is_null=True)
+    return batch, np.array([np.asarray(column.is_null()) for column in batch.columns])

@@ -14,6 +14,7 @@ from dkt.errors import InputError
 
 # In a tie the comma comes last, as it also turns up in numbers and in names.
 _SEPARATORS = "\t;|,"
+_QUOTED_WORDS = re.compile(r'("[^"]*"\r?\n)?"[^"]*" [^\s,;|]')
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|\.\d+)(e[-+]?\d+)?|nan", re.IGNORECASE)
 
 
@@ -79,10 +80,14 @@ def find_layout(shown: str, head: bytes) -> Layout:
     )
     if not any(record.filled for record in records):
         raise InputError(f"{shown} is empty. Check that it was saved whole.")
-    if _usual_width(records)[0] == 1 and _are_spaced_numbers(records):
+    if _QUOTED_WORDS.match(text) or (_usual_width(records)[0] == 1 and _are_spaced(shown, records)):
         separator, records = " ", _records(text, " ")
     width = _usual_width(records)[0]
     at = next((i for i in range(len(records)) if not _is_preamble(records, i, width)), 0)
+    # R's write.table quotes its row names, and gives them no field in the header.
+    is_short = len(records[0].cells) == width - 1 and (at == 0 or separator == " ")
+    if is_short and re.match(r'".*"\r?\n"', text):
+        at, records[0] = 0, records[0]._replace(cells=["", *records[0].cells])
     header = records[at].cells
     rows = [r.cells for r in records[at + 1 :] if r.filled and len(r.cells) == width]
     if len(header) != width and any(any(row[len(header) :]) for row in rows):
@@ -105,7 +110,7 @@ def find_layout(shown: str, head: bytes) -> Layout:
         width,
         dict(zip(distinct_names(shown, (header[i] for i in named)), named, strict=True)),
         start=len(head) - len(text.encode()) + skipped,
-        padded=_records(text, separator, padded=False) != records,
+        padded=_records(text, separator, padded=False) != _records(text, separator),
         row_labels=not header[0] and any(row[0] for row in rows),
         measured=frozenset(i for i in range(width) if _is_measured([row[i] for row in rows])),
     )
@@ -139,12 +144,20 @@ def _evidence(separator: str, records: list[_Record]) -> tuple[bool, int]:
     return width > 1, count
 
 
-def _are_spaced_numbers(records: list[_Record]) -> bool:
+def _are_spaced(shown: str, records: list[_Record]) -> bool:
     """Whether lines hold several numbers between spaces, and not one number such as 1 234."""
-    lines = [record.cells[0].split(" ") for record in records if record.filled][1:]
+    header, *lines = [record.cells[0].split(" ") for record in records if record.filled]
     numeric = all(
         len(line) > 1 and all(map(_NUMBER.fullmatch, filter(None, line))) for line in lines
     )
+    if not numeric and len(header) > 1 and len(set(map(len, lines))) == 1:
+        fields = list(zip(*lines, strict=True))
+        has_numbers = any(all(map(_NUMBER.fullmatch, cells)) for cells in fields)
+        if has_numbers and len(fields) - len(header) in (0, 1):
+            raise InputError(
+                f"{shown} seems to have spaces between fields, and text without quotes. Save it "
+                "with commas (write.csv in R), or if it is one column, pass it as a DataFrame."
+            )
     return numeric and not all(re.fullmatch(r"\d{3}([.,]\d+)?", line[-1]) for line in lines)
 
 

@@ -9,12 +9,21 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from dkt.data.source import Precision, Rows, Source, Variable
+from dkt.data.source import Coding, Precision, Rows, Source, Variable
 from dkt.data.tables.columns import not_a_number
 from dkt.data.tables.levels import MISSING, SPAN, hash_levels, write_signs
-from dkt.data.tables.spelling import MisspeltError, parse
+from dkt.data.tables.spelling import AMONG_NUMBERS, GAPS, MisspeltError, parse
 from dkt.data.tables.table import Batch, Selection, Table
-from dkt.data.tables.values import decoded, family, to_hashes, to_numbers, to_text
+from dkt.data.tables.values import (
+    Missing,
+    by_level,
+    family,
+    is_unset,
+    to_hashes,
+    to_numbers,
+    to_text,
+    without,
+)
 from dkt.errors import InputError
 from dkt.kernels.compiled import compiled
 
@@ -23,10 +32,11 @@ _NARROW = {pa.float16(): Precision(2), pa.float32(): Precision(4)}
 
 
 class Field(NamedTuple):
-    """How one column is encoded: as ``"levels"``, or as numbers in some spelling."""
+    """How one column is encoded: as ``"levels"``, as marks of its ``"gaps"``, or as numbers."""
 
     name: str
     spelling: str
+    coding: Coding = Coding()
     repetitive: bool = False
 
     @property
@@ -47,6 +57,10 @@ class Encoder:
 
     table: str
     fields: tuple[Field, ...]
+    missing: Missing = ()
+    is_csv: bool = False
+    older: bool = False
+    """Whether to read as a sketch of 0.2.0 did."""
     public: bool = False
     gaps_are_levels: bool = True
     itemsize: int = 8
@@ -57,9 +71,9 @@ class Encoder:
         numbers, levels = {}, []
         for field, array, start in zip(self.fields, batch, starts, strict=False):
             if field.spelling == "levels":
-                levels.append((start, self._hashes(field, array)))
+                levels.append((start, self.convert(field, array)))
             else:
-                numbers[start] = self._numbers(field, array)
+                numbers[start] = self.convert(field, array)
         n_rows, width, dtype = len(batch[0]), starts[-1], f"f{self.itemsize}"
         size = min(n_rows, max(1024, _BLOCK_BYTES // (self.itemsize * width)))
         # The padding keeps the staged columns out of each other's cache sets.
@@ -76,11 +90,27 @@ class Encoder:
                     block[hashes[rows] == MISSING, start : start + SPAN] = np.nan
             yield block
 
+    def convert(self, field: Field, array: pa.Array) -> NDArray[Any]:
+        """One column's hashes, marks or numbers."""
+        if field.repetitive and array.type in (pa.string(), pa.large_string()):
+            array = array.dictionary_encode()
+        return by_level(partial(self._convert, field), array)
+
+    def _convert(self, field: Field, array: pa.Array) -> NDArray[Any]:
+        array = without(array, self.missing, nat=not self.older)
+        if field.spelling == "gaps":
+            return is_unset(array, self._gaps(field), field.coding.dated)
+        return (self._hashes if field.spelling == "levels" else self._numbers)(field, array)
+
+    def _gaps(self, field: Field) -> list[str]:
+        spelt = self.is_csv or field.coding.spelt_gaps
+        return [word for word in GAPS if spelt and word not in field.coding.literal]
+
     def _numbers(self, field: Field, array: pa.Array) -> NDArray[Any]:
-        if array.type == pa.float32():
+        if array.type == pa.float32() and not field.coding.origin:
             return np.asarray(array)
         try:
-            return to_numbers(array, field.spelling)
+            return to_numbers(array, field.spelling, field.coding.origin)
         except MisspeltError as error:
             value = None if self.public else error.args[0]
         if field.spelling == "date":
@@ -91,10 +121,10 @@ class Encoder:
         raise not_a_number(self.table, field.name, value)
 
     def _hashes(self, field: Field, array: pa.Array) -> NDArray[np.uint64]:
-        if family(array.type) == "text":
-            is_plain = array.type in (pa.string(), pa.large_string())
-            return to_hashes(array.dictionary_encode() if field.repetitive and is_plain else array)
-        if decoded(array).is_null(nan_is_null=True).false_count:
+        is_key = field.coding.keys and not pa.types.is_floating(array.type)
+        if family(array.type) == "text" or is_key:
+            return to_hashes(array, self._gaps(field))
+        if array.is_null(nan_is_null=True).false_count:
             raise InputError(
                 f"Column {field.name!r} of {self.table} holds {family(array.type)} in some "
                 "rows, where text was expected. Give it one type, or exclude it."
@@ -106,10 +136,15 @@ class Labeller(Encoder):
     """Encodes one column of group labels, as the top 52 bits of their hashes."""
 
     def blocks(self, batch: Batch) -> Iterator[NDArray[np.float64]]:
-        (field,), labels = self.fields, decoded(batch[0])
+        hashes = self.convert(self.fields[0], batch[0])
+        yield (hashes >> np.uint64(12)).astype(np.float64)[:, None]
+
+    def _convert(self, field: Field, array: pa.Array) -> NDArray[Any]:
+        labels = without(array, self.missing)
         if family(labels.type) == "text":
-            labels = self._as_typed(field, to_text(labels))
-        yield (hash_levels(labels) >> np.uint64(12)).astype(np.float64)[:, None]
+            gaps = self._gaps(field) if field.spelling == "text" else AMONG_NUMBERS
+            labels = self._as_typed(field, to_text(labels, gaps))
+        return hash_levels(labels)
 
     def _as_typed(self, field: Field, text: pa.Array) -> Any:
         """Labels as a typed table would hold them, so that they match across containers."""
@@ -137,19 +172,20 @@ class TableSource(Source):
         self.name, self.n_rows, self.in_memory = table.name, table.edges[-1], table.in_memory
         types = table.types([field.name for field in encoder.fields])
         self.variables = tuple(
-            Variable(name, span=field.span, precision=_NARROW.get(dtype, Precision()))
-            for name, field, dtype in zip(names, encoder.fields, types, strict=True)
+            Variable(name, span=f.span, precision=_NARROW.get(dtype, Precision()), coding=f.coding)
+            for name, f, dtype in zip(names, encoder.fields, types, strict=True)
         )
 
     @cached_property
     def _selection(self) -> Selection:
-        # A long integer label would not survive as a float.
+        # A long integer would not survive as a float.
         fields, exact = self._encoder.fields, isinstance(self._encoder, Labeller)
+        plain = [f for f in fields if f.spelling == "point" and not (exact or f.coding.origin)]
         return Selection(
             tuple(field.name for field in fields),
             text=frozenset(f.name for f in fields if f.spelling in ("levels", "text")),
             repetitive=frozenset(f.name for f in fields if f.repetitive),
-            plain=frozenset(f.name for f in fields if f.spelling == "point" and not exact),
+            plain=frozenset(f.name for f in plain),
         )
 
     def cuts(self) -> Sequence[int]:

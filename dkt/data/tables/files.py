@@ -1,23 +1,45 @@
-"""Find the files of a table, and open them without letting a credential into a message."""
+"""Find the files of a table, and read them as they were when they were found."""
 
+import glob
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from glob import has_magic
-from typing import Any
+from functools import partial
+from itertools import accumulate, product
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote
 
 import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.fs
 from fsspec import AbstractFileSystem
 from fsspec.core import url_to_fs
+from fsspec.implementations.local import LocalFileSystem
 
-from dkt.data.failures import Secrets, redact, require
+from dkt.data.failures import Secrets, attempt, redact, require
 from dkt.data.locations import in_natural_order, is_url
-from dkt.data.tables.formats import file_format, is_hidden
-from dkt.data.tables.table import Batch
+from dkt.data.stamps import VERSIONS
+from dkt.data.tables.formats import file_format, is_hidden, is_part
+from dkt.data.tables.table import Batch, Table
 from dkt.errors import InputError
+
+T = TypeVar("T")
+
+_DOCUMENT = re.compile(
+    r"(^|/)(readme|licen[cs]e|manifest)[^/]*$"
+    r"|\.(txt|md|rst|html|pdf|png|json|ya?ml|toml|xml|log|crc|md5|sha256|py|ipynb|sql)$",
+    re.IGNORECASE,
+)
+_LAKES = {
+    "_delta_log": ("a Delta", "deltalake.DeltaTable(path).to_pandas()"),
+    ".hoodie": ("a Hudi", "the rows that Hudi's own reader gives, as a DataFrame"),
+    "metadata": ("an Iceberg", "table.scan().to_pandas(), from pyiceberg"),
+}
+_LOG = re.compile(r"/(_delta_log|\.hoodie|metadata(?=/[^/]*\.metadata\.json))(/|$)")
+_WEB = ("http://", "https://")
+_TAIL_BYTES = 1024
 
 
 @dataclass(frozen=True)
@@ -29,130 +51,204 @@ class File:
     fs: AbstractFileSystem = field(repr=False)
     path: str = field(repr=False)
     secrets: Secrets
-    size: int | None
-    keys: Mapping[str, int | str | None]
+    keys: Mapping[str, str | None]
     """The columns that its folders spell out, as in ``month=7/``."""
+    size: int | None = None
+    version: str = ""
+    tail: bytes = field(default=b"", repr=False)
+    """Its last bytes, if it may be appended to while it is read."""
 
     @property
     def is_local(self) -> bool:
-        return "file" in self.fs.protocol
+        return isinstance(self.fs, LocalFileSystem)
 
-    @property
-    def format(self) -> str:
-        return file_format(self.path) or (
-            "csv" if self.path.lower().endswith(".zip") else "parquet"
-        )
+    def attempt(self, read: Callable[[], T]) -> T:
+        return attempt(read, self.shown, self.secrets, remote=not self.is_local)
+
+    def stamped(self, *, may_grow: bool = False) -> "File":
+        """The file with its present size and version, to which every later read is held."""
+        self.fs.invalidate_cache(self.path)
+        info = self.fs.info(os.path.realpath(self.path) if self.is_local else self.path)
+        version = next((str(info[key]) for key in VERSIONS if key in info), "")
+        file = replace(self, size=info.get("size"), version=version)
+        return replace(file, tail=file._tail()) if may_grow and file.size else file
+
+    def _tail(self) -> bytes:
+        start = max((self.size or 0) - _TAIL_BYTES, 0)
+        return self.fs.cat_file(self.path, start=start, end=self.size)
+
+    def require_unchanged(self) -> None:
+        now = self.stamped()
+        if (now.size, now.version) == (self.size, self.version):
+            return
+        if not (self.tail and (now.size or 0) > (self.size or 0) and self._tail() == self.tail):
+            raise InputError(
+                f"{self.shown} changed while it was being read. Run again once it is written."
+            )
 
     def with_keys(self, batch: pa.RecordBatch, names: Sequence[str]) -> Batch:
         """These columns, from the file's own batch or else from its folders."""
         own = dict(zip(batch.schema.names, batch.columns, strict=True))
-        return [own[n] if n in own else pa.repeat(self.keys[n], len(batch)) for n in names]
+        return [own[n] if n in own else _constant(self.keys[n], len(batch)) for n in names]
 
 
-@contextmanager
-def reading(shown: str, secrets: Secrets, *, explain: bool = True) -> Iterator[None]:
-    """Turn a reader's failure into an InputError.
+def _constant(key: str | None, n_rows: int) -> pa.Array:
+    zeros = pa.repeat(pa.scalar(0, pa.int8()), n_rows)
+    return pa.DictionaryArray.from_arrays(zeros, pa.array([key], pa.string()))
 
-    Only with ``explain`` are the reader's own words passed on, as they may quote a value.
-    """
+
+class FileTable(Table):
+    """A table in files, each of which has the columns ``own`` and those of its folders."""
+
+    def __init__(self, name: str, files: Sequence[File], own: Sequence[Iterable[str]]) -> None:
+        self.name, self._files, self._own = name, files, [dict.fromkeys(names) for names in own]
+        inside = dict.fromkeys(name for names in self._own for name in names)
+        keys = dict.fromkeys(key for file in files for key in file.keys if key not in inside)
+        self.columns = (*inside, *keys)
+        self.keys = {k: pa.array([f.keys.get(k) for f in files], pa.string()) for k in keys}
+
+    def measure(self, names: Sequence[str]) -> None:
+        for file, own in zip(self._files, self._own, strict=True):
+            for name in names:
+                if name not in own and name not in file.keys:
+                    raise InputError(
+                        f"{file.shown} has no column {name!r}, which other files of the table "
+                        f"have. Add it, or pass exclude={name!r}."
+                    )
+
+
+class Piece(NamedTuple):
+    """Rows ``start`` to ``stop`` of the batches that ``decode`` reads from a file."""
+
+    file: File
+    decode: Callable[[], Iterator[Batch]]
+    start: int
+    stop: int
+
+
+def read_pieces(pieces: Sequence[Piece]) -> Iterator[Batch]:
+    for piece in pieces:
+        under_way: list[Iterator[Batch]] = []
+        while piece.start < piece.stop:
+            batch = piece.file.attempt(partial(_next_batch, piece, under_way))
+            piece = piece._replace(start=piece.start + len(batch[0]))
+            yield batch
+
+
+def _next_batch(piece: Piece, under_way: list[Iterator[Batch]]) -> Batch:
+    """A reader that fails is not put back, so the next try starts another at the same row."""
+    batches = under_way.pop() if under_way else _window(piece)
     try:
-        yield
-    except (InputError, MemoryError):
+        batch = next(batches)
+    except Exception:
+        piece.file.require_unchanged()
         raise
-    except Exception as error:
-        cause = f"{type(error).__name__}: {error}" if explain else type(error).__name__
-        refusal = InputError(
-            f"Cannot read {shown} ({secrets.hide(cause)[:300]}). Check that it is whole, that it "
-            "is what its name says, and that you may read it; credentials go in storage_options."
-        )
-        try:
-            raise refusal from None
-        finally:
-            refusal.__context__ = None  # It could hold a credential.
+    if piece.file.is_local or piece.start + len(batch[0]) == piece.stop:
+        piece.file.require_unchanged()
+    under_way.append(batches)
+    return batch
 
 
-def find_files(name: str, where: Any, storage_options: Mapping[str, Any] | None) -> list[File]:
-    """The files that a path, folder, pattern or list of these stands for, in natural order."""
-    files: list[File] = []
+def _window(piece: Piece) -> Iterator[Batch]:
+    _, decode, start, stop = piece
+    for batch in decode():
+        size = len(batch[0])
+        if start < size > 0:
+            yield [column[max(start, 0) : stop] for column in batch]
+        start, stop = start - size, stop - size
+    raise EOFError("it has fewer rows than when they were counted")
+
+
+def find_files(
+    name: str, where: Any, storage_options: Mapping[str, Any] | None
+) -> tuple[list[File], list[str]]:
+    """The files of a path, folder, pattern or list, in natural order, and the documents skipped."""
+    files, skipped, secrets = [], [], Secrets(storage_options)
     for url in map(os.fspath, where if isinstance(where, list | tuple) else [where]):
-        shown = f"{name} ({redact(url)})"
+        shown, remote = f"{name} ({redact(url)})", is_url(url)
         if url.startswith("s3://"):
             require("s3fs", "s3", f"{shown} is on S3")
-        with reading(shown, Secrets(storage_options)):
-            found = _expand(name, url, storage_options if is_url(url) else None)
-        if not found:
+        listing = partial(_listing, shown, url, storage_options if remote else None)
+        fs, root, sizes = attempt(listing, shown, secrets, remote=remote)
+        if root in sizes:
+            files.append(File(shown, fs, root, secrets, {}))
+            continue
+        inside = {path: path[len(root) :].lstrip("/") for path in in_natural_order(sizes)}
+        paths = [p for p in inside if not is_hidden(inside[p]) and (sizes[p] or file_format(p))]
+        parts = [p for p in paths if is_part(p) or not _DOCUMENT.search(inside[p])]
+        parts = parts or [p for p in paths if file_format(p)]
+        if not parts:
             raise InputError(f"{shown}: there is no Parquet or CSV file here. Check the path.")
-        files += found
-    return _with_whole_keys(files)
+        files += [File(f"{name} ({inside[p]})", fs, p, secrets, _keys(inside[p])) for p in parts]
+        skipped += sorted(inside[p] for p in {*paths} - {*parts})
+    return files, skipped
 
 
-def _expand(name: str, url: str, storage_options: Mapping[str, Any] | None) -> list[File]:
+def _listing(
+    shown: str, url: str, storage_options: Mapping[str, Any] | None
+) -> tuple[AbstractFileSystem, str, dict[str, Any]]:
+    """The file system, the path above any pattern, and the size of each file under the URL."""
     fs, path = url_to_fs(url, **(storage_options or {}))
     fs.invalidate_cache()
-    secrets = Secrets(storage_options)
-    info = {"type": "pattern"}
+    local, web = isinstance(fs, LocalFileSystem), path.startswith(_WEB)
     try:
-        info = fs.info(path)
-    except FileNotFoundError:
-        if url.startswith("http") or not has_magic(path):
-            return []
-    if info["type"] == "file":
-        return [File(f"{name} ({redact(url)})", fs, path, secrets, _size(info), {})]
-    if info["type"] == "pattern":
-        root = re.split(r"[*?[]", path)[0].rpartition("/")[0]
-        entries: dict[str, Any] = {}
-        for match, entry in fs.glob(path, detail=True).items():
-            is_folder = entry["type"] == "directory"
-            entries.update(fs.find(match, detail=True) if is_folder else {match: entry})
-    else:
-        root, entries = path.rstrip("/"), fs.find(path, detail=True)
-    inside = {p: p[len(root) :].lstrip("/") for p in entries if not p.endswith("/")}
-    paths = [p for p in inside if not is_hidden(inside[p])]
-    # Hive names its parts 000000_0, and a README may sit beside parts that have a suffix.
-    paths = (
-        [p for p in paths if file_format(p) and not p.lower().endswith(".txt")]
-        or [p for p in paths if file_format(p)]
-        or paths
-    )
-    return [
-        File(f"{name} ({inside[p]})", fs, p, secrets, _size(entries[p]), _keys(inside[p]))
-        for p in in_natural_order(paths)
-    ]
+        root, matches = path, {path: fs.info(path)}
+    except FileNotFoundError as error:
+        # fsspec says so of any failure on the web.
+        if web and error.__cause__ and getattr(error.__cause__, "status", None) != 404:
+            raise error.__cause__ from None
+        root, matches = re.split(r"[*?[]", path)[0].rpartition("/")[0], {}
+        if glob.has_magic(path) and local:  # fsspec's own follows no link to a folder
+            matches = {match: fs.info(match) for match in glob.glob(path, recursive=True)}
+        elif glob.has_magic(path) and not web:
+            matches = fs.glob(path, detail=True)
+    sizes: dict[str, Any] = {}
+    for match, info in matches.items():
+        is_folder = os.path.isdir(match) if local else info["type"] == "directory"
+        sizes |= _under(fs, match.rstrip("/")) if is_folder else {match: info.get("size")}
+    if root not in sizes and not web:
+        _refuse_lakes(shown, fs, [os.path.realpath(m) if local else m for m in matches], sizes)
+    return fs, root, sizes
 
 
-def _size(info: Mapping[str, Any]) -> int | None:
-    # The size that is listed for a link is not that of its target.
-    return None if info.get("islink") else info.get("size")
+def _under(fs: AbstractFileSystem, folder: str) -> dict[str, Any]:
+    if isinstance(fs, LocalFileSystem):
+        found = pa.fs.LocalFileSystem().get_file_info(pa.fs.FileSelector(folder, recursive=True))
+        return {info.path: info.size for info in found if info.type != pa.fs.FileType.Directory}
+    # Object stores list in one request. Elsewhere fsspec walks, and would pass over a failure.
+    walks = folder.startswith(_WEB) or type(fs).find is AbstractFileSystem.find
+    found = fs.find(folder, detail=True, **({"on_error": "raise"} if walks else {}))
+    return {path: info.get("size") for path, info in found.items() if not path.endswith("/")}
 
 
-def _keys(relative_path: str) -> dict[str, int | str | None]:
-    pairs = [step.split("=", 1) for step in relative_path.split("/")[:-1] if "=" in step]
-    return {unquote(k): None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for k, v in pairs}
-
-
-def _with_whole_keys(files: list[File]) -> list[File]:
-    """Make integers of the keys that are integers in every folder."""
-    text = {
-        k for f in files for k, v in f.keys.items() if not re.fullmatch(r"-?\d{1,18}", f"{v or 0}")
+def _refuse_lakes(
+    shown: str, fs: AbstractFileSystem, matches: Sequence[str], below: Iterable[str]
+) -> None:
+    """Refuse files that lie beside or under a log, which alone tells which of them are live."""
+    above = {
+        folder
+        for match in matches
+        for folder in accumulate(match.split("/")[:-1], lambda a, b: f"{a}/{b}")
     }
-    return [
-        replace(f, keys={k: v if v is None or k in text else int(v) for k, v in f.keys.items()})
-        for f in files
-    ]
-
-
-def all_columns(files: Sequence[File], own: Sequence[Sequence[str]]) -> tuple[str, ...]:
-    """Every column that any file has, with those of the folders last."""
-    in_files = [name for names in own for name in names]
-    return tuple(dict.fromkeys([*in_files, *(key for file in files for key in file.keys)]))
-
-
-def require_columns(file: File, own: Sequence[str], names: Sequence[str]) -> None:
-    """Refuse a file that lacks one of its table's columns."""
-    present = {*own, *file.keys}
-    for name in names:
-        if name not in present:
+    logs = []
+    for folder, name in product(sorted(above), _LAKES):
+        # Credentials may reach no further than the table. Asking of each partition would be slow.
+        with suppress(PermissionError):
+            is_cheap = isinstance(fs, LocalFileSystem) or "=" not in os.path.basename(folder)
+            if is_cheap and fs.exists(log := f"{folder}/{name}"):
+                logs += [log, *fs.glob(f"{glob.escape(log)}/*.metadata.json*")]
+    for path in (*below, *logs):
+        if found := _LOG.search(path):
+            kind, remedy = _LAKES[found[1]]
             raise InputError(
-                f"{file.shown} has no column {name!r}, which other files of the table have. "
-                f"Add it, or pass exclude={name!r}."
+                f"{shown} has files of {kind} table, {redact(path[: found.start()])}, which may "
+                f"hold rows that were deleted or overwritten. Pass {remedy}."
             )
+
+
+def _keys(relative_path: str) -> dict[str, str | None]:
+    """Keys stay text, to be judged as a column of CSV is. DuckDB writes a gap as ``NULL``."""
+    names = [unquote(name) for name in re.findall(r"([^/=]*)=[^/]*/", relative_path)]
+    hive = ds.HivePartitioning(pa.schema(dict.fromkeys(names, pa.string())))
+    keys = ds.get_partition_keys(hive.parse(relative_path))
+    return {name: None if keys[name] in ("", "NULL") else keys[name] for name in names}

@@ -1,5 +1,6 @@
-"""pandas and Dask DataFrames and Series."""
+"""pandas and Dask DataFrames and Series, and tables in Arrow's memory."""
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import accumulate
@@ -21,6 +22,31 @@ from dkt.data.tables.table import (
     distinct_names,
 )
 from dkt.errors import InputError
+
+
+def from_arrow(name: str, data: Any) -> pd.DataFrame:
+    """A pandas view of an Arrow or Polars table."""
+    in_memory = (pa.Table, pa.RecordBatch, getattr(sys.modules.get("polars"), "DataFrame", ()))
+    if not isinstance(data, in_memory):
+        raise InputError(
+            f"{name} is a {type(data).__name__}, whose rows dkt cannot read by number. Save it as "
+            "Parquet, or if it fits in memory, pass a pandas, Polars or Arrow table of its rows."
+        )
+    table = pa.table(data)
+    distinct_names(name, table.column_names)
+    plain = pa.schema(
+        [f.with_type(_without_views(f.type)) for f in table.schema], table.schema.metadata
+    )
+    return table.cast(plain).to_pandas(types_mapper=pd.ArrowDtype)
+
+
+def _without_views(dtype: pa.DataType) -> pa.DataType:
+    """A slice of views would take all of its column's text along to a worker."""
+    if pa.types.is_dictionary(dtype):
+        return pa.dictionary(pa.int32(), _without_views(dtype.value_type))
+    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(
+        dtype, dtype
+    )
 
 
 class _Frame(Table):
@@ -122,8 +148,11 @@ def _cut(partition: pd.DataFrame, cut: _Cut) -> pd.DataFrame:
 
 
 def _read(selection: Selection, *frames: pd.DataFrame) -> Iterator[Batch]:
-    size = batch_rows(len(selection.names))
     for frame in frames:
+        # Arrow copies a Python string for each row that refers to it.
+        objects = [s for _, s in frame.iloc[:64].items() if s.dtype.kind == "O"]
+        text_bytes = sum(len(v) / len(s) for s in objects for v in s if isinstance(v, str | bytes))
+        size = batch_rows(len(selection.names), text_bytes)
         for start in range(0, len(frame), size):
             columns = zip(selection.names, frame.iloc[start : start + size].items(), strict=True)
             yield [_to_arrow(s, as_text=name in selection.text) for name, (_, s) in columns]

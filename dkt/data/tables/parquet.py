@@ -1,44 +1,27 @@
 """Parquet files, whose row groups are read inside the task."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import suppress
 from functools import partial
 from itertools import accumulate, groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dkt.data.tables.files import File, all_columns, reading, require_columns
-from dkt.data.tables.table import (
-    Batch,
-    Batches,
-    Selection,
-    Table,
-    batch_rows,
-    distinct_names,
-    in_parallel,
-    window,
-)
-from dkt.data.tables.values import family
+from dkt.data.tables.files import File, FileTable, Piece, read_pieces
+from dkt.data.tables.table import Batch, Batches, Selection, batch_rows, distinct_names, in_parallel
+from dkt.data.tables.values import family, joined
 from dkt.errors import InputError
 
 
 class _Footer(NamedTuple):
+    file: File
     fields: dict[str, pa.Field]
     counts: list[int]
 
 
-class _Piece(NamedTuple):
-    """Rows ``start`` to ``stop`` of some consecutive row groups."""
-
-    file: File
-    row_groups: list[int]
-    start: int
-    stop: int
-
-
-class ParquetTable(Table):
+class ParquetTable(FileTable):
     """One or more Parquet files. Each row group is a part."""
 
     def __init__(self, name: str, files: Sequence[File], *, public: bool) -> None:
@@ -47,15 +30,13 @@ class ParquetTable(Table):
                 f"{name} is partitioned by a column, so the order of its rows depends on their "
                 "values, which a private test cannot allow. Save it without partitions."
             )
-        self.name, self._files, self._public = name, files, public
-        self._footers = in_parallel(_read_footer, files)
-        self.columns = all_columns(files, [footer.fields for footer in self._footers])
+        self._public, self._footers = public, in_parallel(partial(_ask, _footer), files)
+        super().__init__(name, [f.file for f in self._footers], [f.fields for f in self._footers])
         self._parts = [(i, g) for i, f in enumerate(self._footers) for g in range(len(f.counts))]
         self.edges = [0, *accumulate(n for footer in self._footers for n in footer.counts)]
 
     def measure(self, names: Sequence[str]) -> None:
-        for file, footer in zip(self._files, self._footers, strict=True):
-            require_columns(file, footer.fields, names)
+        super().measure(names)
         for name in names:
             self._require_one_family(name)
 
@@ -67,22 +48,29 @@ class ParquetTable(Table):
         pieces = []
         for i, group in groupby(self.overlaps(start, stop), lambda o: self._parts[o[0]][0]):
             parts, starts, stops = zip(*group, strict=True)
-            row_groups = [self._parts[part][1] for part in parts]
-            pieces.append(_Piece(self._files[i], row_groups, starts[0], sum(stops)))
-        return Batches(partial(_read, pieces, selection, explain=not self._public))
+            file, row_groups = self._files[i], [self._parts[part][1] for part in parts]
+            decode = partial(_decode, file, row_groups, selection, sum(stops))
+            pieces.append(Piece(file, decode, starts[0], sum(stops)))
+        return Batches(partial(read_pieces, pieces))
+
+    def extremes(self, names: Sequence[str]) -> dict[str, pa.Array]:
+        found = in_parallel(partial(_ask, partial(_extremes, names)), self._files)
+        known = [name for name in names if all(name in each for each in found)]
+        return super().extremes(names) | {n: joined([each[n] for each in found]) for n in known}
 
     def _require_one_family(self, name: str) -> None:
         holders: dict[str, list[File]] = {}
-        for file, footer in zip(self._files, self._footers, strict=True):
-            if name in footer.fields and (kind := family(footer.fields[name].type)) != "gaps":
+        for file, fields, _ in self._footers:
+            if name in fields and (kind := family(fields[name].type)) != "gaps":
                 holders.setdefault(kind, []).append(file)
         if len(holders) < 2:
             return
         # Writers give an arbitrary type to a column that holds only gaps.
+        has_values = partial(_ask, partial(_has_values, name))
         witnesses = [
             f"{kind} in {first.shown}"
             for kind, files in holders.items()
-            if (first := next((f for f in files if self._public or _has_values(f, name)), None))
+            if (first := next((f for f in files if self._public or has_values(f)), None))
         ]
         if len(witnesses) > 1:
             raise InputError(
@@ -97,57 +85,93 @@ def _common(types: set[pa.DataType]) -> pa.DataType:
     return pa.float64() if others and family(first) == "numbers" else first
 
 
-@contextmanager
-def _opened(file: File, *, explain: bool = True) -> Iterator[pa.NativeFile]:
-    with (
-        reading(file.shown, file.secrets, explain=explain),
-        pa.OSFile(file.path) if file.is_local else file.fs.open(file.path) as stream,
-    ):
-        yield stream
+def _open(file: File) -> Any:
+    return pa.OSFile(file.path) if file.is_local else file.fs.open(file.path)
 
 
-def _fields(file: File, schema: pa.Schema) -> dict[str, pa.Field]:
+def _ask(question: Any, file: File) -> Any:
+    """The answer of a function of the file and its reader."""
+
+    def answer() -> Any:
+        stamped = file if file.size else file.stamped()
+        with _open(stamped) as stream:
+            return question(stamped, pq.ParquetFile(stream))
+
+    return file.attempt(answer)
+
+
+def _fields(file: File, reader: pq.ParquetFile) -> dict[str, pa.Field]:
     """The file's columns. A saved pandas index is left out, as a DataFrame's is."""
-    index = (schema.pandas_metadata or {}).get("index_columns", [])
-    fields = [field for field in schema if field.name not in index]
+    index = (reader.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+    fields = [field for field in reader.schema_arrow if field.name not in index]
     return dict(zip(distinct_names(file.shown, (f.name for f in fields)), fields, strict=True))
 
 
-def _read_footer(file: File) -> _Footer:
-    with _opened(file) as stream:
-        reader = pq.ParquetFile(stream)
-        counts = [reader.metadata.row_group(g).num_rows for g in range(reader.num_row_groups)]
-        return _Footer(_fields(file, reader.schema_arrow), counts)
+def _chunks(reader: pq.ParquetFile, field: pa.Field, row_groups: Sequence[int]) -> list[Any]:
+    """The metadata of a column in these row groups. A nested column has none of its own."""
+    at = [i for i, path in enumerate(reader.reader.column_paths) if path == [field.name]]
+    return [reader.metadata.row_group(group).column(i) for i in at for group in row_groups]
 
 
-def _has_values(file: File, name: str) -> bool:
-    with _opened(file) as stream:
-        reader = pq.ParquetFile(stream)
-        batches = reader.iter_batches(columns=[_fields(file, reader.schema_arrow)[name].name])
-        return any(batch[0].null_count < len(batch) for batch in batches)
+def _footer(file: File, reader: pq.ParquetFile) -> _Footer:
+    counts = [reader.metadata.row_group(g).num_rows for g in range(reader.num_row_groups)]
+    return _Footer(file, _fields(file, reader), counts)
 
 
-def _read(pieces: Sequence[_Piece], selection: Selection, *, explain: bool) -> Iterator[Batch]:
-    for piece in pieces:
-        with _opened(piece.file, explain=explain) as stream:
-            yield from window(_decode(stream, piece, selection), piece.start, piece.stop)
+def _has_values(name: str, file: File, reader: pq.ParquetFile) -> bool:
+    batches = reader.iter_batches(columns=[_fields(file, reader)[name].name])
+    return any(batch[0].null_count < len(batch) for batch in batches)
 
 
-def _decode(stream: pa.NativeFile, piece: _Piece, selection: Selection) -> Iterator[Batch]:
-    footer = pq.ParquetFile(stream)
-    fields = _fields(piece.file, footer.schema_arrow)
-    own = [name for name in selection.names if name in fields]
-    levels = [fields[name] for name in own if name in selection.repetitive]
-    reader = pq.ParquetFile(
-        stream,
-        metadata=footer.metadata,
-        read_dictionary=[f.name for f in levels if f.type in (pa.string(), pa.large_string())],
-        pre_buffer=not piece.file.is_local,
-    )
-    size = min(batch_rows(len(own)), piece.stop)
-    # One row group at a time, or all of them would be buffered at once.
-    for group in piece.row_groups:
+def _extremes(names: Sequence[str], file: File, reader: pq.ParquetFile) -> dict[str, pa.Array]:
+    fields, found = _fields(file, reader), {}
+    for name in fields.keys() & names:
+        chunks = _chunks(reader, fields[name], range(reader.num_row_groups))
+        stats = [chunk.statistics for chunk in chunks if chunk.num_values]
+        # Statistics leave out NaN, and know an extension type only by its storage.
+        dtype = fields[name].type
+        plain = not pa.types.is_floating(dtype) and not isinstance(dtype, pa.BaseExtensionType)
+        if plain and all(s is not None and s.has_min_max and s.has_null_count for s in stats):
+            with suppress(OverflowError, ValueError):  # a year that Python does not have
+                ends = [end for s in stats for end in (s.min, s.max)]
+                found[name] = pa.array(ends + [None for s in stats if s.null_count])
+    return found
+
+
+def _decode(file: File, row_groups: list[int], selection: Selection, stop: int) -> Iterator[Batch]:
+    with _open(file) as stream:
+        footer = pq.ParquetFile(stream)
+        fields = _fields(file, footer)
+        own = [name for name in selection.names if name in fields]
         stored = [fields[name].name for name in own]
-        for batch in reader.iter_batches(size, [group], stored, use_threads=False):
-            named = batch.select(stored).rename_columns(own) if own else batch
-            yield piece.file.with_keys(named, selection.names)
+        text = [name for name in own if family(fields[name].type) == "text"]
+        # One row group at a time, or all of them would be buffered at once.
+        for group in row_groups:
+            chunks = {name: c for name in text for c in _chunks(footer, fields[name], [group])}
+            levels = [n for n in chunks if n in selection.repetitive and _is_indexed(chunks[n])]
+            reader = pq.ParquetFile(
+                stream,
+                metadata=footer.metadata,
+                read_dictionary=[fields[name].name for name in levels],
+                pre_buffer=not file.is_local,
+            )
+            text_bytes = sum(_row_bytes(reader, group, chunk) for chunk in chunks.values())
+            size = min(batch_rows(len(own), text_bytes), stop)
+            for batch in reader.iter_batches(size, [group], stored, use_threads=False):
+                named = batch.select(stored).rename_columns(own) if own else batch
+                yield file.with_keys(named, selection.names)
+
+
+def _is_indexed(chunk: Any) -> bool:
+    """Whether text is stored as positions in a dictionary, and Arrow can keep it so."""
+    encodings = " ".join(chunk.encodings)
+    is_text = chunk.physical_type == "BYTE_ARRAY"
+    return is_text and "DICTIONARY" in encodings and "DELTA" not in encodings
+
+
+def _row_bytes(reader: pq.ParquetFile, group: int, chunk: Any) -> float:
+    """The mean size of a column's text. Where a prefix is stored once, only reading tells."""
+    if "DELTA_BYTE_ARRAY" in chunk.encodings:
+        first = next(reader.iter_batches(64, [group], [chunk.path_in_schema], use_threads=False))
+        return max(first.nbytes / len(first), chunk.total_uncompressed_size / chunk.num_values)
+    return chunk.total_uncompressed_size / chunk.num_values

@@ -1,73 +1,109 @@
-"""Fetch the first rows of a table, from which its columns are judged."""
+"""Fetch the values by which a table's columns are judged."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from dkt.data.tables.table import Batch, Selection, Table, compute
-from dkt.data.tables.values import decoded, family, to_numbers, to_text
+from dkt.data.tables.table import Selection, Table, compute
+from dkt.data.tables.values import Missing, family, joined, to_hashes, to_text, without
 
 HEAD_ROWS = 4096
 """Counted from the table's first row, so that neither container nor partitioning matters."""
+_LONGEST = 256
 
 
-def sample_columns(table: Table, names: Sequence[str]) -> dict[str, pa.Array]:
-    """Each column's first rows. Text that starts with only gaps is followed to its first values."""
+def sample_columns(
+    table: Table,
+    names: Sequence[str],
+    missing: Missing,
+    is_settled: Callable[[str, pa.Array], bool],
+) -> dict[str, pa.Array]:
+    """Each column's first rows and, until these settle what it holds, its later values."""
     n_rows = table.edges[-1]
     seen = min(HEAD_ROWS, n_rows)
-    samples = dict(zip(names, _fetch(table, names, [0, seen], skip_gaps=False), strict=True))
-    while seen < n_rows and (blank := [n for n in names if _is_blank(samples[n])]):
-        stop = min(n_rows, 16 * seen)
-        edges = [seen, *(edge for edge in table.edges if seen < edge < stop), stop]
-        for name, values in zip(blank, _fetch(table, blank, edges, skip_gaps=True), strict=True):
-            samples[name] = _join([pa.nulls(1), values])
+    head = _scan(table, names, 0, seen, [partial(_short, missing)] * len(names), joined)
+    samples = dict(zip(names, head, strict=True))
+    for name in table.keys.keys() & samples.keys():
+        samples[name] = _condensed([_short(missing, table.keys[name])] * 2)
+    unread = [name for name in names if name not in table.keys]
+    while seen < n_rows and (unread := [n for n in unread if not is_settled(n, samples[n])]):
+        stop, steps = min(n_rows, 16 * seen), [partial(_distinct, missing)] * len(unread)
+        later = _scan(table, unread, seen, stop, steps, _condensed)
+        for name, values in zip(unread, later, strict=True):
+            samples[name] = joined([pa.nulls(1), _condensed([samples[name], values])])
         seen = stop
     return samples
 
 
-def _is_blank(sample: pa.Array) -> bool:
-    return family(sample.type) in ("text", "gaps") and to_text(sample).null_count == len(sample)
+def find_any(table: Table, tests: Mapping[str, Callable[[pa.Array], Any]]) -> set[str]:
+    """The columns in which some value passes a test that only a null or an extreme value can."""
+    if not tests:
+        return set()
+    found = {name: _any(tests[name], ends) for name, ends in table.extremes([*tests]).items()}
+    if unread := [name for name in tests if name not in found]:
+        steps = [partial(_any, tests[name]) for name in unread]
+        found |= zip(unread, _scan(table, unread, 0, table.edges[-1], steps, any), strict=True)
+    return {name for name in tests if found[name]}
 
 
-def _fetch(table: Table, names: Sequence[str], edges: Sequence[int], *, skip_gaps: bool) -> Batch:
-    """Up to `HEAD_ROWS` values of each column, with one task between each two edges."""
-    selection = Selection(tuple(names))
-    recipes = [table.batches(selection, *edges[i : i + 2]) for i in range(len(edges) - 1)]
-    calls = [(partial(_first_values, read, skip_gaps), inputs) for read, inputs in recipes]
+def _any(test: Callable[[pa.Array], Any], array: pa.Array) -> bool:
+    return bool(test(array).any())
+
+
+def _scan(
+    table: Table, names: Sequence[str], start: int, stop: int, steps: Sequence[Any], join: Any
+) -> list[Any]:
+    """For each column, what its step makes of each batch, joined. Each part is a task."""
+    selection = Selection(tuple(names), repetitive=frozenset(names))
+    edges = [start, *(edge for edge in sorted(set(table.edges)) if start < edge < stop), stop]
+    recipes = [table.batches(selection, *ends) for ends in pairwise(edges)]
+    calls = [(partial(_fold, steps, join, read), inputs) for read, inputs in recipes]
     if table.in_memory:
         found = [call() for call, _ in calls]
     else:
         found = compute(calls, table.graph(selection))
-    return [_join(arrays) for arrays in zip(*found, strict=True)]
+    return [join(parts) for parts in zip(*found, strict=True)]
 
 
-def _first_values(read: Any, skip_gaps: bool, *inputs: Any) -> Batch:
-    kept = []
+def _fold(steps: Sequence[Any], join: Any, read: Any, *inputs: Any) -> list[Any]:
+    total: list[Any] = []
     for batch in read(*inputs):
-        arrays = [decoded(array) for array in batch]
-        if skip_gaps:
-            arrays = [(to_text(a) if family(a.type) == "text" else a).drop_null() for a in arrays]
-        kept.append([_join([array]) for array in arrays])
-    return [_join(arrays) for arrays in zip(*kept, strict=True)]
+        found = [step(array) for step, array in zip(steps, batch, strict=True)]
+        total = list(map(join, zip(*filter(None, (total, found)), strict=True)))
+    return total
 
 
-def _join(arrays: Sequence[pa.Array]) -> pa.Array:
-    """A copy of the first values of several arrays, in a type that holds them all."""
-    if len({array.type for array in arrays}) > 1:
-        arrays = _in_one_type(arrays)
-    return pa.concat_arrays([pa.chunked_array(arrays)[:HEAD_ROWS].combine_chunks()])
+def _short(missing: Missing, array: pa.Array) -> pa.Array:
+    """The values, with the end of any long text replaced by its hash."""
+    if pa.types.is_dictionary(array.type):
+        return _short(missing, array.dictionary).take(array.indices)
+    array = without(array, missing)
+    if family(array.type) != "text":
+        return array
+    text = to_text(array, ())
+    is_long = pc.greater(pc.binary_length(text), _LONGEST)
+    if not is_long.true_count:
+        return text
+    start, hashes = pc.utf8_slice_codeunits(text, 0, 64), pa.array(to_hashes(text)).cast(text.type)
+    marked = pc.binary_join_element_wise(start, hashes, pa.scalar("#", text.type))
+    return pc.if_else(is_long, marked, text)
 
 
-def _in_one_type(arrays: Sequence[pa.Array]) -> list[pa.Array]:
-    filled = [array for array in arrays if array.null_count < len(array)] or arrays[:1]
-    families = {family(array.type) for array in filled}
-    if len({array.type for array in filled}) == 1:
-        dtype = filled[0].type
-        return [a if a.type == dtype else pa.nulls(len(a), dtype) for a in arrays]
-    if families == {"numbers"}:
-        return [pa.array(to_numbers(array)) for array in arrays]
-    if "compound values" in families:
-        return [next(array for array in filled if family(array.type) == "compound values")]
-    return [to_text(array).cast(pa.string()) for array in arrays]
+def _distinct(missing: Missing, array: pa.Array) -> pa.Array:
+    return _short(missing, _condensed([array]))
+
+
+def _condensed(arrays: Sequence[pa.Array]) -> pa.Array:
+    """The first distinct values, each twice if it repeats."""
+    array = arrays[0] if len(arrays) == 1 else joined(arrays)
+    array = array.filter(pc.invert(array.is_null(nan_is_null=True)))
+    with suppress(pa.ArrowNotImplementedError):  # a type that Arrow does not hash
+        values, counts = array.value_counts()[:HEAD_ROWS].flatten()
+        array = values.take(np.repeat(np.arange(len(values)), np.minimum(counts, 2)))
+    return array[: 2 * HEAD_ROWS]

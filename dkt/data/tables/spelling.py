@@ -1,6 +1,6 @@
 """How gaps, numbers, booleans, durations and dates are spelled in text."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +8,17 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 GAPS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "-nan", "NaT", "NULL", "null", r"\N")
-"""Text that stands for a gap, in every container, so that saving a table cannot change it."""
+"""How text files spell a gap."""
+AMONG_NUMBERS = (*GAPS, "None")
+"""Text that can only be a gap in a column of numbers or dates, in any container."""
+
+PLACEHOLDER = (
+    r"^(?:\D*|0(?:\.0*)?|-[\d.]+|1970-0[12]-\d\d.\d\d:\d\d:\d\d\.\d*[1-9].*"
+    r"|(?:(?:1970|1900|0001)\D?01\D?01|1899-12-30|9999\D?12\D?31|0000-00-00"
+    r"|0?1\D0?1\D(?:1970|1900))(?:\D.*)?)$"
+)
+"""What stands in for a date: the first or last day of a calendar, or a time read in too small a
+unit, which falls in early 1970 and has a fraction of a second."""
 
 
 def _number(mark: str, thousands: str) -> str:
@@ -52,12 +62,12 @@ def fits(text: pa.Array, spelling: str) -> pa.BooleanArray:
     return pc.match_substring_regex(text, f"(?i)^(?:{PATTERNS[spelling]})$")
 
 
-def tidy(text: pa.Array) -> pa.Array:
-    """Trim text, spell its accents and spaces in one way, and turn `GAPS` into nulls."""
+def tidy(text: pa.Array, gaps: Sequence[str]) -> pa.Array:
+    """Trim text, spell its accents and spaces in one way, and turn ``gaps`` into nulls."""
     if pc.all(pc.string_is_ascii(text)).as_py() is False:
         text = pc.utf8_normalize(pc.replace_substring_regex(text, r"\p{Zs}", " "), "NFD")
     text = pc.ascii_trim_whitespace(text)
-    return pc.if_else(pc.is_in(text, pa.array(GAPS, text.type)), None, text)
+    return pc.if_else(pc.is_in(text, pa.array(gaps, text.type)), None, text) if gaps else text
 
 
 def parse(text: pa.Array, spelling: str) -> pa.Array:
@@ -67,7 +77,7 @@ def parse(text: pa.Array, spelling: str) -> pa.Array:
             return text.cast(pa.float64())
         except pa.ArrowInvalid:
             pass
-    text = tidy(text)
+    text = tidy(text, AMONG_NUMBERS)
     strays = text.filter(pc.invert(fits(text, spelling)))
     if len(strays):
         raise MisspeltError(strays[0].as_py())

@@ -48,6 +48,9 @@ class Table(ABC):
     """Set for delimited text, whose columns have no types of their own."""
     unnamed: tuple[str, ...] = ()
     """Columns that are not offered, as they hold the row labels of whoever saved the table."""
+    keys: Mapping[str, pa.Array] = {}
+    """For each column that folders spell out, its text for each file. These have no types."""
+    notes: tuple[str, ...] = ()
 
     @abstractmethod
     def measure(self, names: Sequence[str]) -> None:
@@ -65,6 +68,14 @@ class Table(ABC):
         """The Dask tasks on which the inputs of `batches` depend."""
         return {}
 
+    def extremes(self, names: Sequence[str]) -> dict[str, pa.Array]:
+        """The least and greatest values and any null, of those columns whose metadata tell."""
+        return {name: self.keys[name] for name in names if name in self.keys}
+
+    def is_untyped(self, name: str) -> bool:
+        """Whether a column is text only because its container holds nothing else."""
+        return self.separator is not None or name in self.keys
+
     def overlaps(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
         """Each part that holds some of these rows, and where in it they start and stop."""
         for part in range(bisect_right(self.edges, start) - 1, len(self.edges) - 1):
@@ -75,21 +86,10 @@ class Table(ABC):
                 yield part, max(start, first) - first, min(stop, last) - first
 
 
-def batch_rows(n_columns: int) -> int:
+def batch_rows(n_columns: int, text_bytes: float = 0) -> int:
     """How many rows to decode at once: enough to hide overheads, in some tens of megabytes."""
-    return max(1024, min(2**17, 2**22 // max(n_columns, 1)))
-
-
-def window(batches: Iterable[Batch], start: int, stop: int) -> Iterator[Batch]:
-    """Rows ``start`` to ``stop`` of a stream, which is read no further than that."""
-    for batch in batches:
-        size = len(batch[0])
-        if start < size > 0:
-            yield [column[max(start, 0) : stop] for column in batch]
-        start, stop = start - size, stop - size
-        if stop <= 0:
-            return
-    raise EOFError("it has fewer rows than when they were counted")
+    rows = max(1024, min(2**17, 2**22 // max(n_columns, 1)))
+    return max(1, min(rows, int(2**25 / (text_bytes + 1))))
 
 
 def distinct_names(where: str, labels: Iterable[Any]) -> tuple[str, ...]:

@@ -1,12 +1,25 @@
-"""Turn an Arrow array of any type into numbers or into text."""
+"""Turn an Arrow array of any type into numbers, text, hashes or marks of its gaps."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dkt.data.tables.levels import MISSING, hash_bytes
-from dkt.data.tables.spelling import parse, tidy
+from dkt.data.tables.spelling import AMONG_NUMBERS, PLACEHOLDER, parse, tidy
 
+Missing = Sequence[int | float | str]
+"""The values that the user says are gaps."""
+
+WHOLE = pa.decimal128(36, 0)
+_NOT_A_TIME = -(2**63)
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
@@ -37,17 +50,26 @@ def decoded(array: pa.Array) -> pa.Array:
     return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
 
 
-def to_text(array: pa.Array) -> pa.Array:
+def by_level(convert: Callable[[pa.Array], Any], array: pa.Array) -> NDArray[Any]:
+    """Convert each value. A dictionary's values are converted once, and never written out."""
+    if not pa.types.is_dictionary(array.type):
+        return np.asarray(convert(array))
+    levels, positions = array.dictionary, array.indices
+    if len(levels) > len(array):
+        used = positions.dictionary_encode()
+        levels, positions = levels.take(used.dictionary), used.indices
+    converted = np.asarray(convert(pa.concat_arrays([levels, pa.nulls(1, levels.type)])))
+    return converted[np.asarray(positions.cast(pa.int64()).fill_null(-1))]
+
+
+def to_text(array: pa.Array, gaps: Sequence[str] = AMONG_NUMBERS) -> pa.Array:
     """Tidy text, with a null for each gap."""
-    return tidy(_strings(decoded(array)))
+    return tidy(_strings(decoded(array)), gaps)
 
 
-def to_hashes(array: pa.Array) -> NDArray[np.uint64]:
-    """The hash of each value's tidy text. A short dictionary is hashed in place of its rows."""
-    if pa.types.is_dictionary(array.type) and len(array.dictionary) < len(array):
-        hashes = np.append(to_hashes(array.dictionary), MISSING)
-        return hashes[np.asarray(array.indices.cast(pa.int64()).fill_null(-1))]
-    text = to_text(array).cast(pa.large_string())
+def to_hashes(array: pa.Array, gaps: Sequence[str] = ()) -> NDArray[np.uint64]:
+    """The hash of each value's tidy text."""
+    text = to_text(array, gaps).cast(pa.large_string())
     _, offsets, data = text.buffers()
     hashes = hash_bytes(
         data or b"", np.frombuffer(offsets, np.int64, len(text) + 1, 8 * text.offset)
@@ -56,9 +78,22 @@ def to_hashes(array: pa.Array) -> NDArray[np.uint64]:
     return hashes
 
 
-def to_numbers(array: pa.Array, spelling: str = "point") -> NDArray[np.float64]:
-    """Numbers, with NaN for a gap. Times are in seconds, and text is read by ``spelling``."""
+def to_whole(array: pa.Array) -> pa.Array | None:
+    """Every digit of an array of integers, however they are stored. A float has lost some."""
+    is_text = family(array.type) == "text"
+    if is_text or pa.types.is_integer(array.type) or pa.types.is_decimal(array.type):
+        with suppress(pa.ArrowInvalid):
+            return (to_text(array) if is_text else array).cast(WHOLE)
+    return None
+
+
+def to_numbers(array: pa.Array, spelling: str = "point", origin: int = 0) -> NDArray[np.float64]:
+    """Numbers from ``origin``, with NaN for a gap. Times are in seconds."""
     array = decoded(array)
+    if origin:
+        if (whole := to_whole(array)) is None:
+            return to_numbers(array, spelling) - float(origin)
+        return np.asarray(pc.subtract(whole, pa.scalar(Decimal(origin), WHOLE)).cast(pa.float64()))
     if family(array.type) == "text":
         array = parse(_strings(array), spelling)
     if isinstance(array, pa.ExtensionArray):
@@ -75,6 +110,68 @@ def to_numbers(array: pa.Array, spelling: str = "point") -> NDArray[np.float64]:
         # The direct cast can miss the nearest float, which the same digits in a CSV would give.
         array = array.cast(pa.string())
     return np.asarray(array.cast(pa.float64(), safe=False))
+
+
+def without(array: pa.Array, missing: Missing, *, nat: bool = True) -> pa.Array:
+    """The array with a null for each missing value, and for NumPy's ``nat`` among times."""
+    if nat and (pa.types.is_duration(array.type) or pa.types.is_timestamp(array.type)):
+        array = pc.if_else(pc.equal(array.view(pa.int64()), _NOT_A_TIME), None, array)
+    if not missing or family(array.type) in ("gaps", "compound values"):
+        return array
+    gaps = by_level(partial(_is_missing, missing), array)
+    return array.take(pa.array(np.arange(len(array)), mask=gaps)) if gaps.any() else array
+
+
+def _is_missing(missing: Missing, array: pa.Array) -> NDArray[np.bool_]:
+    words = [str(mark).strip() for mark in missing]
+    numbers = [
+        Decimal(word) for word in words if re.fullmatch(r"[-+]?(inf|\d*\.?\d+(e[-+]?\d+)?)", word)
+    ]
+    if pa.types.is_floating(array.type):
+        values = np.asarray(array)
+        with np.errstate(over="ignore"):
+            return np.isin(values, np.array(numbers, float).astype(values.dtype))
+    if pa.types.is_integer(array.type):
+        bounds = np.iinfo(array.type.to_pandas_dtype())
+        whole = [int(n) for n in numbers if bounds.min <= n <= bounds.max and n == int(n)]
+        return np.asarray(pc.is_in(array, pa.array(whole, array.type)))
+    # A number may be written with further zeros, and with either decimal mark.
+    digits = (format(number.normalize(), "f").partition(".") for number in numbers)
+    spelt = [rf"{a}[.,]{b}0*" if b else rf"{a}([.,]0*)?" for a, _, b in digits]
+    pattern = "|".join([*spelt, *(rf"\Q{w}\E" for w in tidy(pa.array(words), ()).to_pylist())])
+    found = pc.match_substring_regex(to_text(array, ()), f"^({pattern})$")
+    return np.asarray(found.fill_null(False))
+
+
+def is_unset(array: pa.Array, gaps: Sequence[str], dated: bool) -> NDArray[np.bool_]:
+    """Which values are gaps or, if ``dated``, what programs write where they have no date."""
+    kind = family(array.type)
+    if kind == "text":
+        array = to_text(array, gaps)
+    unset = np.array(array.is_null(nan_is_null=True))
+    if dated and kind == "numbers":
+        numbers = to_numbers(array)
+        unset |= (numbers <= 0) | np.isin(numbers, (19000101, 19700101, 99991231))
+    elif dated and kind in ("dates", "text"):
+        # Spelling a date is slow, so those from 1971 to 9000 are spared it.
+        odd = ~unset if kind == "text" else abs(to_numbers(array) - 1.11e11) > 1.11e11 - 3e7
+        text = to_text(array.filter(odd), ())
+        unset[odd] = np.asarray(pc.match_substring_regex(text, PLACEHOLDER))
+    return unset
+
+
+def joined(arrays: Sequence[pa.Array]) -> pa.Array:
+    """A copy of several arrays, end to end, in a type that holds them all."""
+    filled = [array for array in arrays if array.null_count < len(array)] or arrays[:1]
+    families = {family(array.type) for array in filled}
+    if len({array.type for array in filled}) == 1:
+        dtype = filled[0].type
+        return pa.concat_arrays([a if a.type == dtype else pa.nulls(len(a), dtype) for a in arrays])
+    if families == {"numbers"}:
+        return pa.array(np.concatenate([to_numbers(array) for array in arrays]))
+    if "compound values" in families:
+        return next(array for array in filled if family(array.type) == "compound values")
+    return pa.concat_arrays([to_text(array, ()).cast(pa.string()) for array in arrays])
 
 
 def _strings(array: pa.Array) -> pa.Array:

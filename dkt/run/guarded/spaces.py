@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dkt.data.source import Source
+from dkt.data.source import Source, Variable
 from dkt.errors import InputError
 from dkt.kernels.catalogue import Family, Kernel, family_named
 from dkt.kernels.distances import SQUARED, Floats
@@ -64,8 +64,8 @@ def _for_each_cell(option: str, given: Any, count: int, owner: str) -> Floats:
 
 
 def _by_column(option: str, given: Any, default: float, source: Source) -> Floats:
-    """A setting for each column. The code of a category keeps the default."""
-    numeric = [variable for variable in source.variables if variable.span == 1]
+    """A setting for each column. The code of a category, or a mark of gaps, keeps the default."""
+    numeric = [variable for variable in source.variables if _is_numeric(variable)]
     if _is_named(given):
         parts = [
             _for_each_cell(option, given.get(v.name, default), v.width, v.name) for v in numeric
@@ -74,8 +74,12 @@ def _by_column(option: str, given: Any, default: float, source: Source) -> Float
     else:
         cells = _for_each_cell(option, given, sum(v.width for v in numeric), source.name)
     values = np.full(source.width, default)
-    values[np.concatenate([np.full(v.width, v.span == 1) for v in source.variables])] = cells
+    values[np.concatenate([np.full(v.width, _is_numeric(v)) for v in source.variables])] = cells
     return values
+
+
+def _is_numeric(variable: Variable) -> bool:
+    return variable.span == 1 and not variable.gaps_of
 
 
 def _is_named(given: Any) -> bool:
@@ -85,7 +89,7 @@ def _is_named(given: Any) -> bool:
 
 
 def _check_names(option: str, given: Any, sources: tuple[Source, ...]) -> None:
-    known = [v.name for source in sources for v in source.variables if v.span == 1]
+    known = [v.name for source in sources for v in source.variables if _is_numeric(v)]
     for name in given.keys() if _is_named(given) else ():
         if name not in known:
             raise InputError(
@@ -98,7 +102,7 @@ def _space(
     source: Source, dtype: Any, kernel: Any, bandwidth: Any, center: Any, scale: Any
 ) -> Space:
     names = kernel if isinstance(kernel, list | tuple) and kernel else [kernel or "gaussian"]
-    n_cells = sum(variable.width // variable.span for variable in source.variables)
+    n_cells = sum(v.width // v.span for v in source.variables if not v.gaps_of)
     kernels = [
         Kernel(family, value)
         for family in dict.fromkeys(map(_family, names))

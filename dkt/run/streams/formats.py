@@ -1,4 +1,4 @@
-"""Version 1 of the files of sketches and monitors, field by field. docs/formats.md describes it."""
+"""The files of sketches and monitors, field by field. docs/formats.md describes it."""
 
 from dataclasses import asdict, fields
 from typing import Any
