@@ -58,7 +58,9 @@ def count_from_origins(
     """
     rests = [rest for index in team if (rest := remainders[index])]
     if earlier:
-        for index in team if any(variable.origin for variable in earlier) else ():
+        # A table takes its own origins away as it is read.
+        uncounted = [i for i in team if not any(v.origin for v in sources[i].variables)]
+        for index in uncounted if any(variable.origin for variable in earlier) else ():
             origins = _known_origins(sources[index], earlier)
             sources[index] = _counted(origins, sources[index], remainders[index])
         return []

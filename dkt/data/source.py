@@ -45,10 +45,8 @@ class Coding(NamedTuple):
     """Whether text such as NA is a gap in every container, and not only in CSV."""
     literal: Sequence[str] = ()
     """Such text that is a level all the same."""
-    origin: int = 0
-    """What is taken from integers that are too long for a float."""
     keys: bool = False
-    """Whether such integers are levels instead."""
+    """Whether integers that are too long for a float are levels."""
     gaps_of: str | None = None
     """The column, itself set aside, whose gaps this variable marks with a 1."""
     dated: bool = False
@@ -69,7 +67,7 @@ class Variable:
     coords: Mapping[str, tuple[tuple[str, ...], NDArray[Any]]] = field(default_factory=dict)
     span: int = 1
     origin: tuple[float, ...] | None = field(default=None, kw_only=True)
-    """What was taken from each of an array's columns, if they hold integers beyond 2**53."""
+    """What was taken from each of its columns, if they hold integers beyond 2**53."""
     units: str | None = None
     precision: Precision = field(default=Precision())
     coding: Coding | None = None

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.data.source import Precision, Variable
+from dkt.data.source import Coding, Precision, Variable
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -25,6 +25,7 @@ def variables_entries(given: Sequence[Variable]) -> tuple[dict[str, Any], Arrays
         | ({"origin": v.origin} if v.origin else {})
         | ({"units": v.units} if v.units else {})
         | {"precision": v.precision._asdict()}
+        | ({"coding": v.coding._asdict()} if v.coding else {})
         for v in given
     ]
     return {"columns": variables, "grid": grid}, arrays
@@ -44,6 +45,7 @@ def variables_from(held: Mapping[str, Any], arrays: Arrays) -> tuple[Variable, .
             v["span"],
             v.get("units"),
             Precision(**v.get("precision", {})),
+            Coding(**v["coding"]) if "coding" in v else None,
             origin=tuple(v.get("origin", ())) or None,
         )
         for v in held["columns"]

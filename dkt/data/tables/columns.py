@@ -126,7 +126,7 @@ def origin_of(columns: Sequence[Column]) -> int:
     if any(whole is None for whole in wholes):
         return 0
     values = pa.concat_arrays(wholes).drop_null().sort()
-    return int(values[len(values) // 2].as_py()) or 1
+    return int(float(values[len(values) // 2].as_py())) or 1
 
 
 def are_long_keys(columns: Sequence[Column], origin: int) -> bool:

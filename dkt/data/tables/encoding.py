@@ -38,6 +38,7 @@ class Field(NamedTuple):
     spelling: str
     coding: Coding = Coding()
     repetitive: bool = False
+    origin: int = 0
 
     @property
     def span(self) -> int:
@@ -107,10 +108,10 @@ class Encoder:
         return [word for word in GAPS if spelt and word not in field.coding.literal]
 
     def _numbers(self, field: Field, array: pa.Array) -> NDArray[Any]:
-        if array.type == pa.float32() and not field.coding.origin:
+        if array.type == pa.float32() and not field.origin:
             return np.asarray(array)
         try:
-            return to_numbers(array, field.spelling, field.coding.origin)
+            return to_numbers(array, field.spelling, field.origin)
         except MisspeltError as error:
             value = None if self.public else error.args[0]
         if field.spelling == "date":
@@ -172,7 +173,13 @@ class TableSource(Source):
         self.name, self.n_rows, self.in_memory = table.name, table.edges[-1], table.in_memory
         types = table.types([field.name for field in encoder.fields])
         self.variables = tuple(
-            Variable(name, span=f.span, precision=_NARROW.get(dtype, Precision()), coding=f.coding)
+            Variable(
+                name,
+                span=f.span,
+                origin=(float(f.origin),) if f.origin else None,
+                precision=_NARROW.get(dtype, Precision()),
+                coding=f.coding,
+            )
             for name, f, dtype in zip(names, encoder.fields, types, strict=True)
         )
 
@@ -180,7 +187,7 @@ class TableSource(Source):
     def _selection(self) -> Selection:
         # A long integer would not survive as a float.
         fields, exact = self._encoder.fields, isinstance(self._encoder, Labeller)
-        plain = [f for f in fields if f.spelling == "point" and not (exact or f.coding.origin)]
+        plain = [f for f in fields if f.spelling == "point" and not (exact or f.origin)]
         return Selection(
             tuple(field.name for field in fields),
             text=frozenset(f.name for f in fields if f.spelling in ("levels", "text")),

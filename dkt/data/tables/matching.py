@@ -218,8 +218,7 @@ def _sources(
                 else _reason(tables, alike, purpose.public)
             )
         if not reason:
-            coding = _coding(tables, alike, known, purpose)
-            kept[name] = _fields(tables, alike, known, coding)
+            kept[name] = _fields(tables, alike, known, *_coding(tables, alike, known, purpose))
             continue
         set_aside.append((name, reason))
         dated = reason == "dates" and (guarded or not any(map(has_real_epoch, alike)))
@@ -283,11 +282,13 @@ def _has_csv(tables: Sequence[Table]) -> bool:
 
 def _coding(
     tables: Sequence[Table], alike: Sequence[Column], known: Variable | None, purpose: Purpose
-) -> Coding:
+) -> tuple[Coding, int]:
+    """A column's coding and origin: those of a ``known`` variable, or as the samples suggest."""
     if known:
-        return known.coding or Coding(spelt_gaps=purpose.precedent.older)
+        coding = known.coding or Coding(spelt_gaps=purpose.precedent.older)
+        return coding, int(known.origin[0]) if known.coding and known.origin else 0
     if purpose.public or purpose.robust:
-        return Coding(spelt_gaps=_has_csv(tables))
+        return Coding(spelt_gaps=_has_csv(tables)), 0
     # CSV cannot tell the text NA from a gap. Nor does a table beside it, unless it holds that text.
     literal = {
         word
@@ -297,7 +298,7 @@ def _coding(
     }
     origin = origin_of(alike) if purpose.match == "rows" or _are_compared(tables, purpose) else 0
     keys = bool(origin) and are_long_keys(alike, origin)
-    return Coding(_has_csv(tables), tuple(sorted(literal)), origin, keys)
+    return Coding(_has_csv(tables), tuple(sorted(literal)), keys), origin
 
 
 def _are_compared(tables: Sequence[Table], purpose: Purpose) -> bool:
@@ -306,7 +307,11 @@ def _are_compared(tables: Sequence[Table], purpose: Purpose) -> bool:
 
 
 def _fields(
-    tables: Sequence[Table], alike: Sequence[Column], known: Variable | None, coding: Coding
+    tables: Sequence[Table],
+    alike: Sequence[Column],
+    known: Variable | None,
+    coding: Coding,
+    origin: int,
 ) -> list[Field]:
     """How each table encodes a column."""
     if all(column.holds == "gaps" for column in alike):
@@ -318,7 +323,12 @@ def _fields(
         texts = [to_text(column.sample) for column in alike]
         repeats = [len(text.unique()) <= len(text) / 2 for text in texts]
         return [Field(c.name, "levels", coding, r) for c, r in zip(alike, repeats, strict=True)]
-    return [Field(column.name, column.spelling, coding) for column in alike]
+    if known and known.span > 1:
+        raise InputError(
+            f"Column {known.name!r} holds {alike[-1].holds} in {tables[-1].name}, but was tested "
+            "as text. Give it the same type."
+        )
+    return [Field(column.name, column.spelling, coding, origin=origin) for column in alike]
 
 
 def _reason(tables: Sequence[Table], alike: Sequence[Column], public: bool) -> str | None:
