@@ -54,6 +54,10 @@ class Series(NamedTuple):
     counts: Floats
 
 
+def _lagged_products(series: Floats) -> Floats:
+    return np.einsum("...g,...g->...", series[..., 1:], series[..., :-1])
+
+
 class LagOne(NamedTuple):
     """The sums behind the lag-one autocorrelation of centred series."""
 
@@ -64,8 +68,7 @@ class LagOne(NamedTuple):
     @classmethod
     def of(cls, series: Floats) -> "LagOne":
         """Of each series along the last axis."""
-        pairs = (series[..., 1:], series[..., :-1]), (series, series)
-        return cls(*(np.einsum("...g,...g->...", *pair) for pair in pairs))
+        return cls(_lagged_products(series), np.einsum("...g,...g->...", series, series))
 
     @classmethod
     def of_gram(cls, gram: Floats) -> "LagOne":
@@ -145,7 +148,7 @@ def neighbour_correlation(gram: Floats, null: Floats) -> tuple[float, float]:
 
 def neighbour_scores(series: Floats) -> Floats:
     """The same z-score for each centred column on its own. A few large values cannot raise it."""
-    return LagOne.of(series.T).products / np.sqrt(LagOne.of(series.T**2).products + 1e-30)
+    return _lagged_products(series.T) / np.sqrt(_lagged_products(np.square(series.T)) + 1e-30)
 
 
 def check_order(series: list[Series], most_runs: int) -> Order:
