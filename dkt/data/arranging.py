@@ -166,7 +166,8 @@ def other_units(ours: Sequence[Variable], theirs: Sequence[Variable], both: str)
     """A sentence for each of the matched variables whose units are not the same."""
     pairs = zip(ours, theirs, strict=True) if len(ours) == len(theirs) else ()
     return [
-        f"{a.name} has different units in {both}: {a.units!r} and {b.units!r}."
+        f"{both} have different units, {a.units!r} and {b.units!r}"
+        + ("." if both.startswith(f"{a.name} ") else f", for {a.name}.")
         for a, b in pairs
         if a.units and b.units and a.units != b.units
     ]

@@ -134,7 +134,9 @@ def _expand(pattern: str, options: Mapping[str, Any] | None) -> list[str]:
         import fsspec
 
         filesystem, path = fsspec.url_to_fs(pattern, **(options or {}))
-        return in_natural_order(map(filesystem.unstrip_protocol, filesystem.glob(path)))
+        caches = re.match(r"(\w*cache::)*", pattern)[0]  # type: ignore[index]
+        inner = filesystem.fs if caches else filesystem
+        return in_natural_order(caches + inner.unstrip_protocol(p) for p in inner.glob(path))
     files, inside = pattern, ""
     if not glob.has_magic(os.path.basename(pattern)) and not glob.glob(pattern):
         files, inside = os.path.split(pattern)

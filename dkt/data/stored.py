@@ -120,10 +120,10 @@ class Mapped(Stored):
 
     def _read(self, box: Box, axis: int) -> Iterator[NDArray[Any]]:
         in_turn = abs(self._strides[axis]) == max(map(abs, self._strides))
+        # Columns that lie a power of two apart evict each other from the cache when transposed.
+        target = BLOCK_BYTES if in_turn else 15_000_000
         with attempt(partial(open, self._path, "rb"), self._path) as file:
-            for part in slab_boxes(
-                box, axis, 1, self.dtype.itemsize, BLOCK_BYTES * (1 if in_turn else 16)
-            ):
+            for part in slab_boxes(box, axis, 1, self.dtype.itemsize, target):
                 start = self._offset + sum(map(mul, (s.start for s in part), self._strides))
                 yield attempt(partial(self._gather, file, start, extents(part)), self._path)
 
@@ -147,7 +147,8 @@ class Mapped(Stored):
             )
             for low, high in steps(0, shape[axis], step)
         ]
-        return np.concatenate(parts, axis)
+        out = np.empty(shape, self.dtype, "F" if axis == len(shape) - 1 else "C")
+        return np.concatenate(parts, axis, out=out)
 
 
 def from_numpy(values: NDArray[Any]) -> Stored:

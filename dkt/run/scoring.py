@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dkt.data.combining import Transformed, take_columns
 from dkt.data.containers import open_container
+from dkt.data.grids import cell_order
 from dkt.data.opening import open_inputs
 from dkt.data.scanning import scan, stretches
 from dkt.data.source import DataOptions, Precedent, Source, Variable
@@ -96,13 +96,10 @@ def _same_cells(a: Variable, b: Variable) -> bool:
         return False
     if set(a.dims) & set(b.dims) and (a.dims, a.shape) != (b.dims, b.shape):
         return False
-    shared = a.coords.keys() & b.coords.keys() & set(a.dims)
-    pairs = ((a.coords[name][1], b.coords[name][1]) for name in shared)
-    return all(np.array_equal(_as_saved(ours), _as_saved(theirs)) for ours, theirs in pairs)
-
-
-def _as_saved(labels: NDArray[Any]) -> NDArray[Any]:
-    return labels if labels.dtype.kind in "biufmM" else labels.astype(str)
+    try:
+        return cell_order(a, b, "") is None
+    except InputError:
+        return False
 
 
 @dataclass(frozen=True, eq=False)

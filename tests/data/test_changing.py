@@ -132,6 +132,9 @@ def test_cached_urls(tmp_path, server, cache):
         for name in ("x.zarr", "x.zarr/a", "x.nc", "x.npy"):
             source = source_of(f"{cache}::{place}/{name}", storage_options=options)
             assert_array_equal(read_pickled(source), X)
+    source = source_of(f"{cache}::file://{tmp_path}/*.npy", storage_options=options)
+    assert f"{cache}::" in source.name
+    assert_array_equal(read(source), X)
     assert any((tmp_path / "cache").iterdir())
 
 
