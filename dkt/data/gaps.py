@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -33,15 +34,17 @@ def require_values(
         )
 
 
-def _spans(source: Source) -> list[tuple[int, int]]:
-    return [(variable.width, variable.span) for variable in source.variables]
+def _spans(source: Source) -> list[tuple[int, int, int]]:
+    """The start, width and span of each variable, but for those that only mark gaps."""
+    starts = accumulate((variable.width for variable in source.variables), initial=0)
+    pairs = zip(starts, source.variables, strict=False)
+    return [(start, v.width, v.span) for start, v in pairs if not v.gaps_of]
 
 
-def _holds_value(spans: list[tuple[int, int]], blocks: Iterable[NDArray[Any]]) -> bool:
+def _holds_value(spans: list[tuple[int, int, int]], blocks: Iterable[NDArray[Any]]) -> bool:
     for block in blocks:
-        start = 0
-        for width, span in spans:
-            cells, start = block[:, start : start + width], start + width
+        for start, width, span in spans:
+            cells = block[:, start : start + width]
             gaps = np.isnan(cells)
             if span > 1:
                 gaps |= cells == np.tile(signs(np.array([MISSING])), width // span)

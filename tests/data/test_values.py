@@ -35,6 +35,12 @@ def test_nothing_but_gaps_is_refused(call, data):
         call(data, data)
 
 
+def test_the_marks_of_a_column_set_aside_are_no_values():
+    frame = pd.DataFrame({"a": GAPS[:, 0], "day": pd.date_range("2001", periods=200)})
+    with pytest.raises(InputError, match="nothing but gaps in"):
+        dkt.mmd_test(frame, frame)
+
+
 def test_one_value_anywhere_is_enough():
     sparse, words = GAPS.copy(), np.full(200, None)
     with pytest.raises(InputError, match="nothing but gaps in x and y"):
