@@ -1,7 +1,7 @@
 """Passes over a source that must end before the test can be planned."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.data.combining import Blocks
-from dkt.data.source import Source
+from dkt.data.source import Rows, Source
 from dkt.data.stored import BLOCK_BYTES
 
 T = TypeVar("T")
@@ -40,14 +40,25 @@ def scan(
 ) -> list[T]:
     """Summarise each span of rows, on the current client if there is one, or else on threads."""
     recipes = [source.rows(*span) for span in spans]
-    if source.in_memory and not any(recipe.inputs for recipe in recipes):
+    return follow(recipes, summarise, source.graph(), here=source.in_memory)
+
+
+def follow(
+    recipes: Sequence[Rows],
+    summarise: Callable[[Any], T],
+    graph: Mapping[Any, Any],
+    *,
+    here: bool = False,
+) -> list[T]:
+    """Summarise what each recipe reads, in a task of its own unless the data are ``here``."""
+    if here and not any(recipe.inputs for recipe in recipes):
         return [summarise(recipe.read()) for recipe in recipes]
 
     import dask.threaded
     from dask.base import get_scheduler
     from dask.task_spec import Task, TaskRef
 
-    graph, name = dict(source.graph()), f"scan-{uuid4().hex}"
+    graph, name = dict(graph), f"scan-{uuid4().hex}"
     for index, recipe in enumerate(recipes):
         graph.update({task.key: task for task in recipe.inputs})
         inputs = (TaskRef(task.key) for task in recipe.inputs)

@@ -22,7 +22,7 @@ class Rows(NamedTuple):
     depend on the source's ``graph()``. A source that reads for itself has no inputs.
     """
 
-    read: Callable[..., Iterator[NDArray[Any]]]
+    read: Callable[..., Iterator[Any]]
     inputs: tuple[Any, ...] = ()
 
 

@@ -1,13 +1,21 @@
-"""Open DataFrames, Parquet and CSV as sources. Importing this needs neither pandas nor Arrow."""
+"""Tell a table from other inputs, and open it. Importing this needs neither pandas nor Arrow."""
 
+import os
+import re
+import sys
+import zipfile
 from collections.abc import Mapping
+from functools import partial
+from glob import has_magic
 from typing import Any, Literal, NamedTuple
 
-from dkt.data.failures import require
+from dkt.data.failures import ReadError, attempt, require
 from dkt.data.source import DataOptions, Precedent, Source
-from dkt.data.tables.formats import is_table
 
-__all__ = ["OpenedTables", "is_table", "open_tables"]
+_PARQUET = re.compile(r"\.(parquet|parq|pq)(\.(gzip|gz|snappy|zstd?|lz4|br))?$", re.IGNORECASE)
+_CSV = re.compile(r"\.(csv|tsv|tab|txt)(\.(gz|bz2|xz|zst|zip))?$", re.IGNORECASE)
+_ARRAYS = re.compile(r"\.(zarr(\.zip)?|nc4?|h5|npy|icechunk)(/|$)", re.IGNORECASE)
+_ZARR_METADATA = {"zarr.json", ".zarray", ".zgroup"}
 
 
 class OpenedTables(NamedTuple):
@@ -43,3 +51,90 @@ def open_tables(
 
     purpose = Purpose(match, public, robust, alone, lasting, precedent or Precedent())
     return OpenedTables(*match_tables(inputs, options, purpose))
+
+
+def file_format(path: str) -> str | None:
+    """``"parquet"`` or ``"csv"``, if the name says so."""
+    name = (path.partition("?")[0] if path.startswith("http") else path).rstrip("/")
+    return "parquet" if _PARQUET.search(name) else "csv" if _CSV.search(name) else None
+
+
+def is_part(path: str) -> bool:
+    """Whether its name alone makes a file in a folder part of a table. Text may be a note."""
+    return file_format(path) is not None and not path.lower().endswith(".txt")
+
+
+def is_hidden(relative_path: str) -> bool:
+    """Whether this is a writer's own file, such as ``_SUCCESS`` or ``.part.crc``."""
+    return any(step.startswith((".", "_")) and "=" not in step for step in relative_path.split("/"))
+
+
+def is_frame(obj: Any) -> bool:
+    """Whether this is a pandas or Dask DataFrame or Series."""
+    # An object of a library that nobody has imported cannot exist.
+    modules = filter(None, map(sys.modules.get, ("pandas", "dask.dataframe")))
+    return any(isinstance(obj, module.DataFrame | module.Series) for module in modules)
+
+
+def _has_columns(obj: Any) -> bool:
+    """Whether this is another library's table, or a query or stream that gives one."""
+    has = partial(hasattr, type(obj))
+    is_arrow = has("__arrow_c_stream__") and (has("columns") or has("schema"))
+    return is_arrow or any(map(has, ("__dataframe__", "collect_schema", "to_batches")))
+
+
+def is_table(obj: Any, storage_options: Mapping[str, Any] | None = None) -> bool:
+    """Whether this is a DataFrame or Series, or names Parquet or CSV files.
+
+    A folder or archive whose name does not tell is looked into. A remote one is looked into only
+    if ``storage_options`` is given, even as an empty mapping.
+    """
+    if isinstance(obj, list | tuple):
+        return bool(obj) and all(
+            isinstance(path, str | os.PathLike) and is_table(path, storage_options) for path in obj
+        )
+    if not isinstance(obj, str | os.PathLike):
+        return is_frame(obj) or _has_columns(obj)
+    url = os.fspath(obj)
+    if file_format(url):
+        return True
+    is_remote = "://" in url and not url.startswith("file://")
+    if _ARRAYS.search(url) or (is_remote and storage_options is None):
+        return False
+    try:
+        look = partial(_holds_table, url, storage_options if is_remote else None)
+        return attempt(look, "the input", remote=is_remote)
+    except ReadError:
+        # Whoever opens the path next meets the same failure, and reports it.
+        return False
+
+
+def _holds_table(url: str, storage_options: Mapping[str, Any] | None) -> bool:
+    from fsspec.core import url_to_fs
+
+    fs, path = url_to_fs(url, **(storage_options or {}))
+    if has_magic(path) and not fs.exists(path):
+        matches = [match for match in fs.glob(path) if not is_hidden(os.path.basename(match))]
+        if any(map(is_part, matches)) or not matches:
+            return bool(matches)
+        path = matches[0]
+    if fs.isfile(path):
+        if not path.lower().endswith(".zip"):
+            return file_format(path) is not None or fs.cat_file(path, 0, 4) == b"PAR1"
+        with fs.open(path) as stream, zipfile.ZipFile(stream) as archive:
+            return all(file_format(m) == "csv" for m in archive.namelist() if not is_hidden(m))
+    if any(fs.exists(f"{path}/{name}") for name in _ZARR_METADATA):
+        return False
+    for folder, folders, files in fs.walk(path):
+        names = [name for name in files if not is_hidden(name)]
+        if any(map(_ARRAYS.search, names + folders)) or not _ZARR_METADATA.isdisjoint(files):
+            return False
+        if any(map(is_part, names)):
+            return True
+        # The first may be a link to a folder, or a part with no suffix, as Hive writes them.
+        firsts = (fs.unstrip_protocol(f"{folder}/{name}") for name in sorted(names)[:3])
+        if not is_hidden(folder[len(path) :]) and any(
+            _holds_table(first, storage_options) for first in firsts
+        ):
+            return True
+    return False

@@ -9,9 +9,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from dkt.data.tables.spelling import AMONG_NUMBERS, GAPS, fits
 from dkt.data.tables.table import Table
-from dkt.data.tables.values import family, is_unset, to_numbers, to_text, to_whole
+from dkt.data.tables.values import (
+    AMONG_NUMBERS,
+    GAPS,
+    family,
+    fits,
+    is_unset,
+    to_numbers,
+    to_text,
+    to_whole,
+)
 from dkt.errors import InputError
 
 _KEY_WORDS = {"id", "uid", "uuid", "key", "pk", "idx", "rowid", "unnamed"}
@@ -25,12 +33,20 @@ _FEW_LEVELS = 16
 class Column(NamedTuple):
     """One column of one table."""
 
+    table: Table
     name: str
     holds: str
     """``"numbers"``, ``"text"``, ``"dates"``, or ``"gaps"`` if no value was seen."""
     sample: pa.Array
     spelling: str = "point"
     """How to read it as numbers, if it is stored as text."""
+
+    @property
+    def may_be_codes(self) -> bool:
+        """Codes that happen to be all digits in one CSV are still codes."""
+        if self.holds != "numbers" or not self.table.is_untyped(self.name):
+            return self.holds in ("text", "gaps")
+        return all(map(str.isdigit, to_text(self.sample).drop_null().to_pylist()))
 
     @property
     def is_calendar(self) -> bool:
@@ -50,8 +66,8 @@ def is_settled(table: Table, older: bool, name: str, sample: pa.Array) -> bool:
     checked = _having(levels, r"(?i)^([-+]?[.,]?\d|true$|false$)")
     if 0 < len(checked) == len(levels):
         return len(_having(levels, "^19[07]0-01-01")) < len(levels)
-    # Where text is a type, two words are a category.
-    return len(levels) > _FEW_LEVELS or (not table.separator and len(_having(levels, r"\pL")) > 1)
+    # Where text is a type, two words are a category. CSV may spell its gaps in several ways.
+    return len(_having(levels, r"\pL")) > (3 if table.separator else 1) or len(levels) > _FEW_LEVELS
 
 
 def describe(
@@ -85,11 +101,50 @@ def describe(
                 holds = "gaps"
             elif _are_dates(name, numbers) or _are_parts_of_dates(name, numbers, table.columns):
                 holds = "dates"
-        columns[name] = Column(name, holds, sample, spelling)
+        columns[name] = Column(table, name, holds, sample, spelling)
     return columns
 
 
-def is_identifier(columns: Sequence[Column]) -> bool:
+def common_kind(alike: Sequence[Column]) -> str:
+    """What a column holds in all the tables."""
+    holders = {column.holds: column.table.name for column in alike if column.holds != "gaps"}
+    if len(holders) < 2:
+        return next(iter(holders), "numbers")
+    if holders.keys() == {"dates", "numbers"} and not any(c.is_calendar for c in alike):
+        return "numbers"
+    if all(column.may_be_codes for column in alike):
+        return "text"
+    kinds = " but ".join(f"{holds} in {name}" for holds, name in holders.items())
+    raise InputError(
+        f"Column {alike[0].name!r} holds {kinds}. Give it the same type in both, "
+        f"or pass exclude={alike[0].name!r}."
+    )
+
+
+def why_set_aside(alike: Sequence[Column], *, robust: bool) -> str | None:
+    """The reason, if any. If ``robust``, values can at most get a column refused."""
+    table, name = alike[0].table, alike[0].name
+    if robust and (_words(name)[-1] in _DATE_WORDS or _date_part(name, table.columns)):
+        return "dates"
+    if robust and _is_named_as_key(name):
+        reason = "identifiers"
+    elif common_kind(alike) == "dates":
+        reason = "dates"
+    elif _is_identifier(alike):
+        reason = "identifiers"
+    else:
+        return None
+    if not robust:
+        return reason
+    if any(family(column.table.types([column.name])[0]) == "dates" for column in alike):
+        return "dates"
+    raise InputError(
+        f"Column {name!r} seems to hold {reason}. Corrupted rows must not decide which columns "
+        f"are tested, so pass exclude={name!r}, or name it in variables."
+    )
+
+
+def _is_identifier(columns: Sequence[Column]) -> bool:
     """Whether a column, given once for each input, names its rows instead of measuring them.
 
     No value may repeat within an input, and some input must show more than chance would.
@@ -106,7 +161,7 @@ def is_identifier(columns: Sequence[Column]) -> bool:
     if not all(len(np.unique(n)) == len(n) for n in numbers):
         return False
     for column, values in zip(columns, numbers, strict=True):
-        if is_named_as_key(column.name) or _counts(values):
+        if _is_named_as_key(column.name) or _counts(values):
             return True
         # Sorted measurements increase too, so the name must agree.
         is_serial = _words(column.name)[-1] in _SERIAL_WORDS
@@ -144,13 +199,9 @@ def has_real_epoch(column: Column) -> bool:
     return len(_having(to_text(column.sample.filter(~unset)), r"(^|\D)19[07][01](\D|\d{4}$|$)")) > 0
 
 
-def is_named_as_key(name: str) -> bool:
+def _is_named_as_key(name: str) -> bool:
     words = _words(name)
     return words[0] == "id" or words[-1] in _KEY_WORDS
-
-
-def is_named_as_date(name: str, columns: Sequence[str]) -> bool:
-    return _words(name)[-1] in _DATE_WORDS or _date_part(name, columns) is not None
 
 
 def _is_countable(column: Column) -> bool:

@@ -15,11 +15,12 @@ from fsspec.compression import compr
 from fsspec.utils import infer_compression
 from numpy.typing import NDArray
 
+from dkt.data.source import Rows
+from dkt.data.tables import is_hidden
 from dkt.data.tables.csv_layout import Layout, find_layout, last_record_end, not_utf8
 from dkt.data.tables.files import File, FileTable, Piece, read_pieces
-from dkt.data.tables.formats import is_hidden
-from dkt.data.tables.spelling import GAPS
-from dkt.data.tables.table import Batch, Batches, Selection, in_parallel
+from dkt.data.tables.table import Batch, Selection, in_parallel
+from dkt.data.tables.values import GAPS
 from dkt.errors import InputError
 
 RANGE_BYTES = 2**22
@@ -79,10 +80,10 @@ class CsvTable(FileTable):
     def types(self, names: Sequence[str]) -> list[pa.DataType]:
         return [pa.string()] * len(names)
 
-    def batches(self, selection: Selection, start: int, stop: int) -> Batches:
+    def batches(self, selection: Selection, start: int, stop: int) -> Rows:
         parts = [(self._parts[i], rows) for i, *rows in self.overlaps(start, stop)]
         pieces = [Piece(p.span.file, partial(_decode, p, selection), *rows) for p, rows in parts]
-        return Batches(partial(read_pieces, pieces))
+        return Rows(partial(read_pieces, pieces))
 
 
 def _survey(question: Callable[[_Range], Any], span: _Range) -> Any:

@@ -12,13 +12,16 @@ from numpy.typing import NDArray
 from dkt.data.source import Coding, Precision, Rows, Source, Variable
 from dkt.data.tables.columns import not_a_number
 from dkt.data.tables.levels import MISSING, SPAN, hash_levels, write_signs
-from dkt.data.tables.spelling import AMONG_NUMBERS, GAPS, MisspeltError, parse
 from dkt.data.tables.table import Batch, Selection, Table
 from dkt.data.tables.values import (
+    AMONG_NUMBERS,
+    GAPS,
     Missing,
+    MisspeltError,
     by_level,
     family,
     is_unset,
+    parse,
     to_hashes,
     to_numbers,
     to_text,
@@ -58,13 +61,13 @@ class Encoder:
 
     table: str
     fields: tuple[Field, ...]
-    missing: Missing = ()
-    is_csv: bool = False
-    older: bool = False
+    missing: Missing
+    is_csv: bool
+    gaps_are_levels: bool
+    itemsize: int
+    older: bool
     """Whether to read as a sketch of 0.2.0 did."""
-    public: bool = False
-    gaps_are_levels: bool = True
-    itemsize: int = 8
+    public: bool
 
     def blocks(self, batch: Batch) -> Iterator[NDArray[Any]]:
         """The batch's rows, in blocks that fit the cache and share one buffer."""

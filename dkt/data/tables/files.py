@@ -21,7 +21,7 @@ from fsspec.implementations.local import LocalFileSystem
 from dkt.data.failures import Secrets, attempt, redact, require
 from dkt.data.locations import in_natural_order, is_url
 from dkt.data.stamps import VERSIONS
-from dkt.data.tables.formats import file_format, is_hidden, is_part
+from dkt.data.tables import file_format, is_hidden, is_part
 from dkt.data.tables.table import Batch, Table
 from dkt.errors import InputError
 

@@ -12,13 +12,13 @@ import pandas as pd
 import pyarrow as pa
 from dask.task_spec import DataNode, Task, TaskRef
 
+from dkt.data.scanning import follow
+from dkt.data.source import Rows
 from dkt.data.tables.table import (
     Batch,
-    Batches,
     Selection,
     Table,
     batch_rows,
-    compute,
     distinct_names,
 )
 from dkt.errors import InputError
@@ -76,14 +76,14 @@ class PandasTable(_Frame):
     def measure(self, names: Sequence[str]) -> None:
         self.edges = [0, len(self._frame)]
 
-    def batches(self, selection: Selection, start: int, stop: int) -> Batches:
+    def batches(self, selection: Selection, start: int, stop: int) -> Rows:
         rows = self._select(selection.names, self._frame.iloc[start:stop])
         # A task takes along only the levels that it needs, if there are many.
         for label, dtype in rows.dtypes.items():
             if isinstance(dtype, pd.CategoricalDtype) and len(dtype.categories) > len(rows):
                 rows = rows.copy(deep=False)
                 rows[label] = rows[label].cat.remove_unused_categories()
-        return Batches(partial(_read, selection, rows))
+        return Rows(partial(_read, selection, rows))
 
 
 class DaskTable(_Frame):
@@ -101,10 +101,10 @@ class DaskTable(_Frame):
             Task((f"dkt-length-{token}", i), len, TaskRef(partition.key))
             for i, partition in enumerate(self._partitions(narrow.names))
         ]
-        counts = compute([(int, [length]) for length in lengths], self.graph(narrow))
+        counts = follow([Rows(_itself, (length,)) for length in lengths], sum, self.graph(narrow))
         self.edges = [0, *accumulate(counts)]
 
-    def batches(self, selection: Selection, start: int, stop: int) -> Batches:
+    def batches(self, selection: Selection, start: int, stop: int) -> Rows:
         partitions, token = self._partitions(selection.names), uuid4().hex
         labels, inputs = [self._labels[name] for name in selection.names], []
         for part, first, last in self.overlaps(start, stop):
@@ -113,7 +113,7 @@ class DaskTable(_Frame):
             inputs.append(
                 Task((f"dkt-rows-{token}", part), _cut, TaskRef(partitions[part].key), cut)
             )
-        return Batches(partial(_read, selection), tuple(inputs))
+        return Rows(partial(_read, selection), tuple(inputs))
 
     def graph(self, selection: Selection) -> Mapping[Any, Any]:
         return dict(self._partitions(selection.names)[0].dask)
@@ -129,6 +129,10 @@ class DaskTable(_Frame):
                 frame = self._frame
             self._projections[names] = frame.to_delayed(optimize_graph=False)
         return self._projections[names]
+
+
+def _itself(length: int) -> Iterator[int]:
+    yield length
 
 
 class _Cut(NamedTuple):

@@ -1,8 +1,7 @@
 """Open the tables of one call, choose their columns, and match these to each other."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,28 +11,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dkt.data.choosing import as_names, listed
-from dkt.data.source import Coding, DataOptions, Precedent, Source, Variable
+from dkt.data.source import Coding, DataOptions, Precedent, Source
+from dkt.data.tables import file_format, is_frame
 from dkt.data.tables.columns import (
     Column,
     are_long_keys,
+    common_kind,
     describe,
     has_real_epoch,
-    is_identifier,
-    is_named_as_date,
-    is_named_as_key,
     is_settled,
     origin_of,
+    why_set_aside,
 )
 from dkt.data.tables.csv import CsvTable
 from dkt.data.tables.encoding import Encoder, Field, Labeller, TableSource
 from dkt.data.tables.files import find_files
-from dkt.data.tables.formats import file_format, is_frame
 from dkt.data.tables.frames import DaskTable, PandasTable, from_arrow
 from dkt.data.tables.parquet import ParquetTable
 from dkt.data.tables.sampling import find_any, sample_columns
-from dkt.data.tables.spelling import GAPS
 from dkt.data.tables.table import Table
-from dkt.data.tables.values import family, to_text
+from dkt.data.tables.values import GAPS, family, to_text
 from dkt.errors import InputError
 
 SetAside = tuple[tuple[str, str], ...]
@@ -48,6 +45,10 @@ class Purpose(NamedTuple):
     alone: bool
     lasting: bool
     precedent: Precedent
+
+    @property
+    def guarded(self) -> bool:
+        return self.public or self.robust
 
 
 def match_tables(
@@ -71,13 +72,13 @@ def match_tables(
 
     sources: list[Source] = []
     set_aside = [(name, "row labels") for table in tables for name in table.unnamed]
-    for together in [slice(None)] if by_name else [slice(i, i + 1) for i in range(len(tables))]:
-        made, left_out = _sources(tables[together], columns[together], options, purpose)
+    for together in [columns] if by_name else [[own] for own in columns]:
+        made, left_out = _sources(together, options, purpose)
         sources += made
         set_aside += left_out
     labelled = [
-        _labels(table, found[label], options) if label else None
-        for table, found, label in zip(tables, described, labels, strict=True)
+        _labels(found[label], options, purpose) if label else None
+        for found, label in zip(described, labels, strict=True)
     ]
     # Inputs that share their rows share their labels, so one of them may hold the column.
     shared = next(filter(None, labelled), None)
@@ -111,7 +112,7 @@ def _open(name: str, data: Any, options: DataOptions, public: bool) -> Table:
     return table
 
 
-def _find(name: str, columns: Sequence[str]) -> str | None:
+def _find(name: str, columns: Collection[str]) -> str | None:
     """The column of this name, or else the only one that differs from it in letter case alone."""
     if name in columns:
         return name
@@ -174,7 +175,8 @@ def _unshared(name: str, holder: Table, other: Table) -> InputError:
 def _describe(
     table: Table, names: list[str], options: DataOptions, purpose: Purpose
 ) -> dict[str, Column]:
-    table.measure([*names, *(_marked(table, v) for v in purpose.precedent.variables if v.gaps_of)])
+    codings = [v.coding for v in purpose.precedent.variables if v.coding and v.gaps_of]
+    table.measure([*names, *(_mark(table, coding).name for coding in codings)])
     if table.edges[-1] == 0:
         raise InputError(f"{table.name} has no rows. Check that it was saved whole.")
     if purpose.public:
@@ -185,207 +187,130 @@ def _describe(
     return describe(table, samples, older=purpose.precedent.older)
 
 
-def _marked(table: Table, variable: Variable) -> str:
-    """The column whose gaps a variable marks."""
-    if (found := _find(name := str(variable.gaps_of), table.columns)) is None:
-        raise InputError(
-            f"{table.name} has no column {name!r}, which is set aside, but has its gaps tested. "
-            f"Add it, or make the sketch or test again with exclude={name!r}."
-        )
-    return found
-
-
 def _sources(
-    tables: Sequence[Table], columns: Sequence[list[Column]], options: DataOptions, purpose: Purpose
+    columns: Sequence[list[Column]], options: DataOptions, purpose: Purpose
 ) -> tuple[list[Source], SetAside]:
     """Sources for tables whose columns correspond, and the columns set aside from all of them."""
-    named, earlier = set(_found(options.variables, tables[0])), purpose.precedent.variables
-    like = {variable.name: variable for variable in earlier}
+    tables = [own[0].table for own in columns]
+    named, like = set(_found(options.variables, tables[0])), purpose.precedent.variables
+    earlier = {variable.name: variable for variable in like}
     are_series = all(table.is_series for table in tables)
-    guarded = purpose.public or purpose.robust
+    # An array or a model beside the tables would know nothing of an origin or a further column.
+    compared = purpose.alone and purpose.match == "features" and len(tables) + purpose.lasting > 1
+    older = purpose.precedent.older
+    spelt = Coding(spelt_gaps=older or any(table.separator for table in tables))
     kept, set_aside, marks = {}, [], {}
     for alike in zip(*columns, strict=True):
-        name, reason = alike[0].name, None
-        known = (
-            earlier[0]
-            if len(like) == len(columns[0]) == 1
-            else like.get(_find(name, [*like]) or "")
-        )
-        if name not in named and not are_series and not known:
-            reason = (
-                _robust_reason(tables, alike)
-                if purpose.robust
-                else _reason(tables, alike, purpose.public)
-            )
-        if not reason:
-            kept[name] = _fields(tables, alike, known, *_coding(tables, alike, known, purpose))
-            continue
-        set_aside.append((name, reason))
-        dated = reason == "dates" and (guarded or not any(map(has_real_epoch, alike)))
-        coding = Coding(spelt_gaps=_has_csv(tables), gaps_of=name, dated=dated)
-        marks[f"{name} (gaps)"] = [Field(c.name, "gaps", coding, dated) for c in alike]
+        name = alike[0].name
+        is_alone = len(like) == len(columns[0]) == 1
+        if known := like[0] if is_alone else earlier.get(_find(name, earlier) or ""):
+            coding = known.coding or Coding(spelt_gaps=older)
+            origin = int(known.origin[0]) if known.coding and known.origin else 0
+            kept[name] = _fields(alike, coding, origin, was_text=known.span > 1)
+        elif not (name in named or are_series) and (
+            reason := why_set_aside(alike, robust=purpose.robust)
+        ):
+            set_aside.append((name, reason))
+            dated = reason == "dates" and (purpose.guarded or not any(map(has_real_epoch, alike)))
+            marks[f"{name} (gaps)"] = spelt._replace(gaps_of=name, dated=dated)
+        elif purpose.guarded or older:
+            kept[name] = _fields(alike, spelt, 0)
+        else:
+            origin = origin_of(alike) if compared or purpose.match == "rows" else 0
+            keys = bool(origin) and are_long_keys(alike, origin)
+            kept[name] = _fields(alike, spelt._replace(literal=_literal(alike), keys=keys), origin)
     if not kept:
         listing = ", ".join(f"{name!r} ({reason})" for name, reason in set_aside[:20])
         raise InputError(
             f"Every column of {tables[0].name} was set aside: {listing}. "
             "Name those that you want tested in variables."
         )
-    encoders = [
-        Encoder(
-            t.name,
-            (),
-            options.missing or (),
-            bool(t.separator),
-            purpose.precedent.older,
-            purpose.public,
-        )
-        for t in tables
-    ]
-    if like:
-        for v in earlier:
-            if v.coding and v.gaps_of:
-                kept[v.name] = [
-                    Field(_marked(t, v), "gaps", v.coding, v.coding.dated) for t in tables
-                ]
-    elif marks and _are_compared(tables, purpose):
-        kept |= marks if purpose.lasting or guarded else _with_gaps(tables, encoders, marks)
+    if like or older or not compared:
+        marks = {v.name: v.coding for v in like if v.coding and v.gaps_of}
+    elif not (purpose.lasting or purpose.guarded):
+        gappy = {name for t in tables for name in _with_gaps(t, marks, options, purpose)}
+        marks = {name: coding for name, coding in marks.items() if name in gappy}
     sources: list[Source] = []
-    for table, encoder, fields in zip(
-        tables, encoders, zip(*kept.values(), strict=True), strict=True
-    ):
-        types = table.types([f.name for f in fields if f.spelling not in ("levels", "gaps")])
-        encoder = replace(
-            encoder,
-            fields=fields,
-            gaps_are_levels=options.nan_policy == "auto",
-            itemsize=4 if all(dtype == pa.float32() for dtype in types) else 8,
-        )
-        sources.append(TableSource(table, encoder, list(kept)))
+    for table, fields in zip(tables, zip(*kept.values(), strict=True), strict=True):
+        fields += tuple(_mark(table, coding) for coding in marks.values())
+        encoder = _encoder(Encoder, table, fields, options, purpose)
+        sources.append(TableSource(table, encoder, [*kept, *marks]))
     return sources, tuple(set_aside)
 
 
+def _mark(table: Table, coding: Coding) -> Field:
+    """The field that marks the gaps of a column that is set aside."""
+    if (found := _find(name := str(coding.gaps_of), table.columns)) is None:
+        raise InputError(
+            f"{table.name} has no column {name!r}, which is set aside, but has its gaps tested. "
+            f"Add it, or make the sketch or test again with exclude={name!r}."
+        )
+    return Field(found, "gaps", coding, repetitive=coding.dated)
+
+
 def _with_gaps(
-    tables: Sequence[Table], encoders: Sequence[Encoder], marks: Mapping[str, list[Field]]
-) -> dict[str, list[Field]]:
-    """Those marks of gaps that are not zero throughout every table."""
-    found: set[str] = set()
-    for i, (table, encoder) in enumerate(zip(tables, encoders, strict=True)):
-        fields = {name: marks[name][i] for name in marks if name not in found}
-        gappy = find_any(table, {f.name: partial(encoder.convert, f) for f in fields.values()})
-        found |= {name for name, field in fields.items() if field.name in gappy}
-    return {name: fields for name, fields in marks.items() if name in found}
+    table: Table, marks: Mapping[str, Coding], options: DataOptions, purpose: Purpose
+) -> list[str]:
+    """Those marks that are not zero throughout a table."""
+    fields = {name: _mark(table, coding) for name, coding in marks.items()}
+    convert = _encoder(Encoder, table, (), options, purpose).convert
+    gappy = find_any(table, {field.name: partial(convert, field) for field in fields.values()})
+    return [name for name, field in fields.items() if field.name in gappy]
 
 
-def _has_csv(tables: Sequence[Table]) -> bool:
-    return any(table.separator for table in tables)
-
-
-def _coding(
-    tables: Sequence[Table], alike: Sequence[Column], known: Variable | None, purpose: Purpose
-) -> tuple[Coding, int]:
-    """A column's coding and origin: those of a ``known`` variable, or as the samples suggest."""
-    if known:
-        coding = known.coding or Coding(spelt_gaps=purpose.precedent.older)
-        return coding, int(known.origin[0]) if known.coding and known.origin else 0
-    if purpose.public or purpose.robust:
-        return Coding(spelt_gaps=_has_csv(tables)), 0
-    # CSV cannot tell the text NA from a gap. Nor does a table beside it, unless it holds that text.
-    literal = {
-        word
-        for table, column in zip(tables, alike, strict=True)
-        if family(column.sample.type) == "text" and not table.separator
-        for word in column.sample.filter(pc.is_in(column.sample, pa.array(GAPS[1:]))).to_pylist()
-    }
-    origin = origin_of(alike) if purpose.match == "rows" or _are_compared(tables, purpose) else 0
-    keys = bool(origin) and are_long_keys(alike, origin)
-    return Coding(_has_csv(tables), tuple(sorted(literal)), keys), origin
-
-
-def _are_compared(tables: Sequence[Table], purpose: Purpose) -> bool:
-    """Whether only tables meet these. An array or a model knows of no origin or further column."""
-    return purpose.alone and purpose.match == "features" and (len(tables) > 1 or purpose.lasting)
+def _literal(alike: Sequence[Column]) -> list[str]:
+    """CSV cannot tell the text NA from a gap. Nor does a table beside it, unless it holds that."""
+    texts = [c.sample for c in alike if family(c.sample.type) == "text" and not c.table.separator]
+    words = pa.array(GAPS[1:])
+    return sorted({word for t in texts for word in t.filter(pc.is_in(t, words)).to_pylist()})
 
 
 def _fields(
-    tables: Sequence[Table],
-    alike: Sequence[Column],
-    known: Variable | None,
-    coding: Coding,
-    origin: int,
+    alike: Sequence[Column], coding: Coding, origin: int, was_text: bool | None = None
 ) -> list[Field]:
     """How each table encodes a column."""
-    if all(column.holds == "gaps" for column in alike):
-        is_text = known.span > 1 if known else any(map(_has_words, tables, alike))
+    if was_text and all(column.may_be_codes for column in alike):
+        is_text = True
+    elif was_text is None and all(column.holds == "gaps" for column in alike):
+        # Some signs for gaps count as levels.
+        spelt = [column for column in alike if family(column.sample.type) == "text"]
+        texts = [to_text(c.sample, GAPS if c.table.separator else ()) for c in spelt]
+        is_text = any(text.null_count < len(text) for text in texts)
     else:
-        are_codes = known and known.span > 1 and all(map(_may_be_codes, tables, alike))
-        is_text = coding.keys or bool(are_codes) or _common_kind(tables, alike) == "text"
+        is_text = coding.keys or common_kind(alike) == "text"
     if is_text:
-        texts = [to_text(column.sample) for column in alike]
-        repeats = [len(text.unique()) <= len(text) / 2 for text in texts]
+        repeats = [len(to_text(c.sample).unique()) <= len(c.sample) / 2 for c in alike]
         return [Field(c.name, "levels", coding, r) for c, r in zip(alike, repeats, strict=True)]
-    if known and known.span > 1:
+    if was_text:
+        table, name, holds, *_ = alike[-1]
         raise InputError(
-            f"Column {known.name!r} holds {alike[-1].holds} in {tables[-1].name}, but was tested "
-            "as text. Give it the same type."
+            f"Column {name!r} holds {holds} in {table.name}, but was tested as text. "
+            "Give it the same type."
         )
     return [Field(column.name, column.spelling, coding, origin=origin) for column in alike]
 
 
-def _reason(tables: Sequence[Table], alike: Sequence[Column], public: bool) -> str | None:
-    """Why a column is set aside, if it is."""
-    if _common_kind(tables, alike) == "dates":
-        return "dates"
-    return "identifiers" if not public and is_identifier(alike) else None
-
-
-def _robust_reason(tables: Sequence[Table], alike: Sequence[Column]) -> str | None:
-    """Only a name or a stored type sets a column aside. Values can at most get it refused."""
-    name = alike[0].name
-    if is_named_as_date(name, tables[0].columns):
-        return "dates"
-    reason = "identifiers" if is_named_as_key(name) else _reason(tables, alike, public=False)
-    if reason is None:
-        return None
-    stored = (table.types([column.name])[0] for table, column in zip(tables, alike, strict=True))
-    if "dates" in map(family, stored):
-        return "dates"
-    raise InputError(
-        f"Column {name!r} seems to hold {reason}. Corrupted rows must not decide which columns "
-        f"are tested, so pass exclude={name!r}, or name it in variables."
+def _encoder(
+    kind: type[Encoder],
+    table: Table,
+    fields: tuple[Field, ...],
+    options: DataOptions,
+    purpose: Purpose,
+) -> Encoder:
+    types = table.types([f.name for f in fields if f.spelling not in ("levels", "gaps")])
+    return kind(
+        table.name,
+        fields,
+        options.missing or (),
+        is_csv=bool(table.separator),
+        gaps_are_levels=options.nan_policy == "auto",
+        itemsize=4 if kind is Encoder and all(dtype == pa.float32() for dtype in types) else 8,
+        older=purpose.precedent.older,
+        public=purpose.public,
     )
 
 
-def _has_words(table: Table, column: Column) -> bool:
-    """Whether a column with nothing but signs for gaps has some that count as levels."""
-    text = to_text(column.sample, GAPS if table.separator else ())
-    return family(column.sample.type) == "text" and text.null_count < len(text)
-
-
-def _common_kind(tables: Sequence[Table], alike: Sequence[Column]) -> str:
-    """What a column holds in all the tables."""
-    pairs = list(zip(tables, alike, strict=True))
-    holders = {column.holds: table.name for table, column in pairs if column.holds != "gaps"}
-    if len(holders) < 2:
-        return next(iter(holders), "numbers")
-    if holders.keys() == {"dates", "numbers"} and not any(c.is_calendar for c in alike):
-        return "numbers"
-    if holders.keys() == {"text", "numbers"} and all(map(_may_be_codes, tables, alike)):
-        return "text"
-    kinds = " but ".join(f"{holds} in {name}" for holds, name in holders.items())
-    raise InputError(
-        f"Column {alike[0].name!r} holds {kinds}. Give it the same type in both, "
-        f"or pass exclude={alike[0].name!r}."
-    )
-
-
-def _may_be_codes(table: Table, column: Column) -> bool:
-    """Codes that happen to be all digits in one CSV are still codes."""
-    if column.holds != "numbers" or not table.is_untyped(column.name):
-        return column.holds in ("text", "gaps")
-    return all(map(str.isdigit, to_text(column.sample).drop_null().to_pylist()))
-
-
-def _labels(table: Table, column: Column, options: DataOptions) -> Source:
+def _labels(column: Column, options: DataOptions, purpose: Purpose) -> Source:
     field = Field(column.name, "text" if column.holds in ("text", "gaps") else column.spelling)
-    labeller = Labeller(table.name, (field,), options.missing or (), bool(table.separator))
-    return TableSource(table, labeller, [column.name])
+    labeller = _encoder(Labeller, column.table, (field,), options, purpose)
+    return TableSource(column.table, labeller, [column.name])

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from dkt.data.source import Rows
 from dkt.data.tables.files import File, FileTable, Piece, read_pieces
-from dkt.data.tables.table import Batch, Batches, Selection, batch_rows, distinct_names, in_parallel
+from dkt.data.tables.table import Batch, Selection, batch_rows, distinct_names, in_parallel
 from dkt.data.tables.values import family, joined
 from dkt.errors import InputError
 
@@ -44,14 +45,14 @@ class ParquetTable(FileTable):
         fields = [footer.fields for footer in self._footers]
         return [_common({own[name].type for own in fields if name in own}) for name in names]
 
-    def batches(self, selection: Selection, start: int, stop: int) -> Batches:
+    def batches(self, selection: Selection, start: int, stop: int) -> Rows:
         pieces = []
         for i, group in groupby(self.overlaps(start, stop), lambda o: self._parts[o[0]][0]):
             parts, starts, stops = zip(*group, strict=True)
             file, row_groups = self._files[i], [self._parts[part][1] for part in parts]
             decode = partial(_decode, file, row_groups, selection, sum(stops))
             pieces.append(Piece(file, decode, starts[0], sum(stops)))
-        return Batches(partial(read_pieces, pieces))
+        return Rows(partial(read_pieces, pieces))
 
     def extremes(self, names: Sequence[str]) -> dict[str, pa.Array]:
         found = in_parallel(partial(_ask, partial(_extremes, names)), self._files)
@@ -102,8 +103,9 @@ def _ask(question: Any, file: File) -> Any:
 
 def _fields(file: File, reader: pq.ParquetFile) -> dict[str, pa.Field]:
     """The file's columns. A saved pandas index is left out, as a DataFrame's is."""
-    index = (reader.schema_arrow.pandas_metadata or {}).get("index_columns", [])
-    fields = [field for field in reader.schema_arrow if field.name not in index]
+    schema = reader.schema_arrow
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    fields = [field for field in schema if field.name not in index]
     return dict(zip(distinct_names(file.shown, (f.name for f in fields)), fields, strict=True))
 
 
@@ -140,7 +142,8 @@ def _extremes(names: Sequence[str], file: File, reader: pq.ParquetFile) -> dict[
 
 def _decode(file: File, row_groups: list[int], selection: Selection, stop: int) -> Iterator[Batch]:
     with _open(file) as stream:
-        footer = pq.ParquetFile(stream)
+        reopen = partial(pq.ParquetFile, stream, pre_buffer=not file.is_local)
+        footer = reopen()
         fields = _fields(file, footer)
         own = [name for name in selection.names if name in fields]
         stored = [fields[name].name for name in own]
@@ -149,12 +152,8 @@ def _decode(file: File, row_groups: list[int], selection: Selection, stop: int) 
         for group in row_groups:
             chunks = {name: c for name in text for c in _chunks(footer, fields[name], [group])}
             levels = [n for n in chunks if n in selection.repetitive and _is_indexed(chunks[n])]
-            reader = pq.ParquetFile(
-                stream,
-                metadata=footer.metadata,
-                read_dictionary=[fields[name].name for name in levels],
-                pre_buffer=not file.is_local,
-            )
+            indexed = [fields[name].name for name in levels]
+            reader = reopen(metadata=footer.metadata, read_dictionary=indexed) if levels else footer
             text_bytes = sum(_row_bytes(reader, group, chunk) for chunk in chunks.values())
             size = min(batch_rows(len(own), text_bytes), stop)
             for batch in reader.iter_batches(size, [group], stored, use_threads=False):

@@ -1,6 +1,6 @@
 """Fetch the values by which a table's columns are judged."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import pairwise
@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dkt.data.tables.table import Selection, Table, compute
+from dkt.data.scanning import follow
+from dkt.data.tables.table import Batch, Selection, Table
 from dkt.data.tables.values import Missing, family, joined, to_hashes, to_text, without
 
 HEAD_ROWS = 4096
@@ -63,17 +64,15 @@ def _scan(
     selection = Selection(tuple(names), repetitive=frozenset(names))
     edges = [start, *(edge for edge in sorted(set(table.edges)) if start < edge < stop), stop]
     recipes = [table.batches(selection, *ends) for ends in pairwise(edges)]
-    calls = [(partial(_fold, steps, join, read), inputs) for read, inputs in recipes]
-    if table.in_memory:
-        found = [call() for call, _ in calls]
-    else:
-        found = compute(calls, table.graph(selection))
+    found = follow(
+        recipes, partial(_fold, steps, join), table.graph(selection), here=table.in_memory
+    )
     return [join(parts) for parts in zip(*found, strict=True)]
 
 
-def _fold(steps: Sequence[Any], join: Any, read: Any, *inputs: Any) -> list[Any]:
+def _fold(steps: Sequence[Any], join: Any, batches: Iterable[Batch]) -> list[Any]:
     total: list[Any] = []
-    for batch in read(*inputs):
+    for batch in batches:
         found = [step(array) for step, array in zip(steps, batch, strict=True)]
         total = list(map(join, zip(*filter(None, (total, found)), strict=True)))
     return total

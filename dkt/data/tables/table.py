@@ -5,23 +5,15 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
-from uuid import uuid4
 
 import pyarrow as pa
-from dask.delayed import Delayed
-from dask.task_spec import List, Task, TaskRef
 
+from dkt.data.scanning import follow
+from dkt.data.source import Rows
 from dkt.errors import InputError
 
 Batch = list[pa.Array]
 """Consecutive rows, as one array for each column asked for."""
-
-
-class Batches(NamedTuple):
-    """As `Rows`, but ``read`` yields batches that are yet to be encoded."""
-
-    read: Callable[..., Iterator[Batch]]
-    inputs: tuple[Any, ...] = ()
 
 
 class Selection(NamedTuple):
@@ -61,8 +53,8 @@ class Table(ABC):
         """The columns' declared types, found without looking at a value."""
 
     @abstractmethod
-    def batches(self, selection: Selection, start: int, stop: int) -> Batches:
-        """The recipe for rows ``start`` to ``stop``."""
+    def batches(self, selection: Selection, start: int, stop: int) -> Rows:
+        """The recipe for rows ``start`` to ``stop``, as batches that are yet to be encoded."""
 
     def graph(self, selection: Selection) -> Mapping[Any, Any]:
         """The Dask tasks on which the inputs of `batches` depend."""
@@ -102,25 +94,10 @@ def distinct_names(where: str, labels: Iterable[Any]) -> tuple[str, ...]:
     return tuple(names)
 
 
-def compute(calls: Sequence[tuple[Any, Sequence[Any]]], graph: Mapping[Any, Any]) -> Any:
-    """Call each function on the results of its keyed tasks, which may depend on ``graph``.
-
-    The calls run on the current client if there is one, and else on threads.
-    """
-    name, tasks = f"dkt-open-{uuid4().hex}", dict(graph)
-    for i, (function, inputs) in enumerate(calls):
-        tasks.update({task.key: task for task in inputs})
-        tasks[name, i] = Task((name, i), function, *(TaskRef(task.key) for task in inputs))
-    tasks[name] = Task(name, list, List(*(TaskRef((name, i)) for i in range(len(calls)))))
-    return Delayed(name, tasks).compute()
-
-
 def in_parallel(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     """Map a function over the items, in at most a thousand tasks."""
     step = len(items) // 1000 + 1
-    calls = [(partial(_map, function, items[i : i + step]), ()) for i in range(0, len(items), step)]
-    return [result for results in compute(calls, {}) for result in results]
-
-
-def _map(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    return [function(item) for item in items]
+    recipes = [
+        Rows(partial(map, function, items[i : i + step])) for i in range(0, len(items), step)
+    ]
+    return [result for results in follow(recipes, list, {}) for result in results]
