@@ -67,8 +67,12 @@ class File:
 
     def stamped(self, *, may_grow: bool = False) -> "File":
         """The file with its present size and version, to which every later read is held."""
-        self.fs.invalidate_cache(self.path)
-        info = self.fs.info(os.path.realpath(self.path) if self.is_local else self.path)
+        if self.is_local:
+            stat = os.stat(self.path)
+            info = {"size": stat.st_size, "mtime": stat.st_mtime_ns}
+        else:
+            self.fs.invalidate_cache(self.path)
+            info = self.fs.info(self.path)
         version = next((str(info[key]) for key in VERSIONS if key in info), "")
         file = replace(self, size=info.get("size"), version=version)
         return replace(file, tail=file._tail()) if may_grow and file.size else file

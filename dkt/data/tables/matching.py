@@ -245,7 +245,7 @@ def _mark(table: Table, coding: Coding) -> Field:
             f"{table.name} has no column {name!r}, which is set aside, but has its gaps tested. "
             f"Add it, or make the sketch or test again with exclude={name!r}."
         )
-    return Field(found, "gaps", coding, repetitive=coding.dated)
+    return Field(found, "gaps", coding)
 
 
 def _with_gaps(
