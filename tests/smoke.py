@@ -29,11 +29,15 @@ def field(rows):
 
 
 def table(rows):
-    return pd.DataFrame(rows, columns=list("abc")).assign(kind=np.where(rows[:, 0] > 0, "p", "n"))
+    kind, at = np.where(rows[:, 0] > 0, "p", "n"), pd.date_range("2020", periods=len(rows))
+    return pd.DataFrame(rows, columns=list("abc")).assign(kind=kind, at=at)
 
 
 WRITERS = {
     "array.zarr": lambda rows, path: zarr.create_array(path, data=rows, chunks=(500, 3)),
+    "shards.zarr": lambda rows, path: zarr.create_array(
+        path, data=rows, chunks=(100, 3), shards=(400, 3)
+    ),
     "field.zarr": lambda rows, path: field(rows).to_zarr(path),
     "version2.zarr": lambda rows, path: field(rows).to_zarr(path, zarr_format=2),
     "netcdf4.nc": lambda rows, path: field(rows).to_netcdf(path, engine="netcdf4"),
@@ -56,7 +60,7 @@ def test_each_format(tmp_path, name):
 
 def test_icechunk_and_s3fs():
     session = icechunk.Repository.create(icechunk.in_memory_storage()).writable_session("main")
-    zarr.create_array(session.store, data=X)
+    zarr.create_array(session.store, data=X, chunks=(100, 3))
     session.commit("Add the rows")
     assert dkt.mmd_test(session, SHIFTED, rng=0).reject
     assert s3fs.S3FileSystem is fsspec.get_filesystem_class("s3")
@@ -76,8 +80,9 @@ def test_a_sketch_and_a_monitor_are_saved_and_loaded(tmp_path):
     assert dkt.load(tmp_path / "state").update(table(Y + 3)).alarm
 
 
-def test_plots_and_pages(tmp_path):
-    result = dkt.mmd_test(X, SHIFTED, rng=0)
+def test_a_saved_result_has_plots_and_pages(tmp_path):
+    dkt.mmd_test(X, SHIFTED, rng=0).save(tmp_path / "result")
+    result = dkt.load(tmp_path / "result")
     assert len(plot_result(result, Figure()).axes) == 3
     for found in (result, dkt.locate(X, SHIFTED, rng=0)):
         write_report(found, tmp_path / "page.html")
