@@ -157,7 +157,9 @@ def _window(piece: Piece) -> Iterator[Batch]:
     _, decode, start, stop = piece
     for batch in decode():
         size = len(batch[0])
-        if start < size > 0:
+        if start <= 0 < size <= stop:
+            yield batch
+        elif start < size > 0:
             yield [column[max(start, 0) : stop] for column in batch]
         start, stop = start - size, stop - size
     raise EOFError("it has fewer rows than when they were counted")

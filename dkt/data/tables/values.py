@@ -77,6 +77,8 @@ class MisspeltError(ValueError):
 def family(dtype: pa.DataType) -> str:
     """What a type holds, in the words that messages use."""
     types = pa.types
+    if types.is_floating(dtype) or types.is_integer(dtype):
+        return "numbers"
     if types.is_dictionary(dtype):
         return family(dtype.value_type)
     if isinstance(dtype, pa.BaseExtensionType):
@@ -87,8 +89,8 @@ def family(dtype: pa.DataType) -> str:
         return "dates"
     if dtype in _TEXT or dtype in _BYTES or types.is_fixed_size_binary(dtype):
         return "text"
-    numeric = (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean)
-    if any(test(dtype) for test in (*numeric, types.is_duration, types.is_time)):
+    numeric = (types.is_decimal, types.is_boolean, types.is_duration, types.is_time)
+    if any(test(dtype) for test in numeric):
         return "numbers"
     return "compound values"
 
