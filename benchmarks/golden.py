@@ -142,7 +142,7 @@ def same(name, old, new):
     except (ValueError, TypeError):
         return old == new
     # A resample that ties with the statistic may fall on either side of it after rounding.
-    slack = 0.0045 if "pvalue" in name else 2e-3 * np.nanmax(np.abs(old), initial=0)
+    slack = 0.0045 if "pvalue" in name else 2e-3 * np.abs(np.nan_to_num(old)).max(initial=0)
     return old.shape == new.shape and np.allclose(old, new, rtol=0, atol=slack, equal_nan=True)
 
 

@@ -13,14 +13,14 @@ from itertools import combinations, product
 from typing import NamedTuple
 
 import numpy as np
+from dkt.run.guarded.options import PrivateOptions
+from dkt.run.guarded.testing import prepare
 from scipy.stats import binomtest
 
 import dkt
 from benchmarks.common import header, row
 from dkt.inference.privacy import noise_scale, private_decision
-from dkt.run.guarded.options import PrivateOptions
-from dkt.run.guarded.testing import prepare
-from dkt.run.rules import GUARDED
+from dkt.rules import GUARDED
 
 ROWS = 64
 EPSILON = 1.0

@@ -29,7 +29,8 @@ import dkt
 from benchmarks.common import header, machine, median_times, row
 from dkt.data.opening import open_inputs
 from dkt.data.scanning import scan, stretches
-from dkt.data.source import DataOptions, Source
+from dkt.data.source import Source
+from dkt.options import DataOptions
 
 WIDTH = 64
 CHUNK_ROWS = 1 << 17

@@ -13,20 +13,20 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.signal import lfilter
-from scipy.stats import chi2
-
-import dkt
-from benchmarks.common import header, machine, median_times, row
-from dkt.inference.effect import Effect
 from dkt.run.effects import measure
-from dkt.run.execute import serial_blas
 from dkt.run.layout import lay_out_test
 from dkt.run.options import TestOptions, generator
 from dkt.run.problem import pose
 from dkt.run.share import choose_share, share_size
 from dkt.run.stated import statements
 from dkt.run.study import Study
+from scipy.signal import lfilter
+from scipy.stats import chi2
+
+import dkt
+from benchmarks.common import header, machine, median_times, row
+from dkt.execute.blas import serial_blas
+from dkt.inference.effect import Effect
 
 
 def mean_kernel(mean: Any, cov: Any) -> float:

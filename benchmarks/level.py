@@ -20,8 +20,8 @@ from benchmarks.cases import (
     verdicts,
 )
 from benchmarks.common import header, row
-from dkt.run.options import DESIGNS
-from dkt.run.rules import RULES
+from dkt.designs import DESIGNS
+from dkt.rules import RULES
 
 TESTS = {
     "mmd": dkt.mmd_test,

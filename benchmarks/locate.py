@@ -19,7 +19,7 @@ import dkt
 from benchmarks.common import header, machine, row
 from benchmarks.real_data import flights_table
 from dkt.data.opening import open_inputs
-from dkt.run.cells import LocateOptions, Search
+from dkt.questions.cell_search import LocateOptions, Search
 
 SIDE = 16
 CELLS = SIDE * SIDE

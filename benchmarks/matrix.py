@@ -27,7 +27,7 @@ import zarr
 
 import dkt
 from benchmarks.common import header, machine, median_times, row
-from dkt.run.rules import RULES
+from dkt.rules import RULES
 
 TESTS = {"mmd": dkt.mmd_test, "hsic": dkt.hsic_test, "ksd": dkt.ksd_test}
 # pip leaves bytecode behind it. Without that, imports take three times as long.

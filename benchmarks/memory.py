@@ -17,7 +17,7 @@ from zarr.codecs import BloscCodec
 import dkt
 from benchmarks.common import header, machine, row
 from benchmarks.processes import cluster
-from dkt.run.memory import in_units
+from dkt.execute.memory import in_units
 
 THREADS = 2
 

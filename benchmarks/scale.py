@@ -24,20 +24,20 @@ import numpy as np
 import psutil
 import xarray as xr
 import zarr
+from dkt.run.graph import build_graph
+from dkt.run.layout import lay_out_test
+from dkt.run.options import TestOptions
+from dkt.run.problem import pose
 from xarray.core import indexing
 
 import dkt
 from benchmarks.common import header, machine, median_times, row
 from benchmarks.memory import stores
 from benchmarks.processes import cluster
+from dkt.execute import execute
+from dkt.execute.memory import in_units
+from dkt.execute.work import Call, Work, calls_of
 from dkt.kernels.hashing import mix
-from dkt.run.execute import execute
-from dkt.run.graph import build_graph
-from dkt.run.layout import lay_out_test
-from dkt.run.memory import in_units
-from dkt.run.options import TestOptions
-from dkt.run.problem import pose
-from dkt.run.tasks import Call, Work, calls_of
 
 SHIFT = 0.05 / 12**0.5
 

@@ -8,18 +8,18 @@ The limits are measured in the same run: a large float32 matrix product, and a c
 from functools import partial
 
 import numpy as np
-from threadpoolctl import threadpool_limits
-
-from benchmarks.common import header, machine, median_times, row
 from dkt.designs.feature_sums import FeatureAdder
-from dkt.designs.groups import Batch
-from dkt.designs.pair_sums import Grouped, Totals, add_blocks
-from dkt.kernels.scaling import standardise
-from dkt.kernels.space import read_only
 from dkt.run.layout import lay_out_test
 from dkt.run.options import TestOptions
 from dkt.run.problem import pose
 from dkt.run.study import Study
+from threadpoolctl import threadpool_limits
+
+from benchmarks.common import header, machine, median_times, row
+from dkt.kernels.scaling import standardise
+from dkt.kernels.space import read_only
+from dkt.pairs.loops import Grouped, Totals, add_blocks
+from dkt.summaries.grouping import Batch
 
 
 def seconds(function, *arguments):

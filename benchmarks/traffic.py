@@ -23,7 +23,7 @@ import zarr
 import dkt
 from benchmarks.common import header, machine, row
 from benchmarks.processes import cluster, process
-from dkt.run.memory import in_units
+from dkt.execute.memory import in_units
 
 WORKERS = 2
 NETWORKS = {"dask": "10.1.0", "store": "10.2.0"}

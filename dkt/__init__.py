@@ -6,24 +6,22 @@ Names are imported on first use, so that ``import dkt`` and ``dkt --help`` are i
 import importlib
 from typing import Any
 
+from dkt.designs import DESIGNS
 from dkt.errors import InputError
 from dkt.version import __version__
 
 _MODULES = {
     "api": ("mmd_test", "hsic_test", "ksd_test", "mmd", "hsic", "ksd", "plan"),
     "presets": ("mmdagg", "mmdfuse", "ksdagg", "mmdagginc", "hsicagginc", "ksdagginc"),
-    "guarded": ("dpmmd", "dphsic", "dcmmd", "dchsic"),
-    "locating": ("locate",),
-    "streams": ("sketch", "Sketch", "Monitor"),
+    "questions.bounded.api": ("dpmmd", "dphsic", "dcmmd", "dchsic"),
+    "questions.locating": ("locate",),
+    "questions.sketches.api": ("sketch", "Sketch"),
+    "questions.monitoring": ("Monitor",),
     "loading": ("load",),
-    "designs.features": ("Nystrom", "Fourier"),
-    "designs.hybrid": ("Hybrid",),
-    "designs.local": ("Block", "Random", "Diagonal", "Linear"),
-    "designs.quadratic": ("Complete", "Cross"),
-    "designs.thinned": ("Thinned",),
-    "discrepancies.models": ("Gaussian",),
+    "designs": tuple(kind.__name__ for kind in DESIGNS.values()),
+    "discrepancies.model": ("Gaussian",),
     "report.result": ("Result", "PrivateResult", "RobustResult"),
-    "run.planning": ("Plan",),
+    "engine.cost": ("Plan",),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 

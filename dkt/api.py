@@ -1,76 +1,59 @@
 """The tests and estimates that users call."""
 
-import inspect
-from collections.abc import Callable
-from dataclasses import fields
-from typing import Any, TypeVar
+from typing import Any
 
-from dkt.discrepancies.models import Model
-from dkt.errors import InputError
+from dkt.discrepancies.base import Discrepancy
+from dkt.discrepancies.hsic import HSIC
+from dkt.discrepancies.ksd import KSD
+from dkt.discrepancies.mmd import MMD
+from dkt.discrepancies.model import Model, OneSampleMMD
+from dkt.engine.cost import Plan, plan_of
+from dkt.engine.problem import Problem
+from dkt.options import Options, check_choice, takes
+from dkt.questions.defaults import choose_design, lay_out_test
+from dkt.questions.estimating import run_estimate
+from dkt.questions.sketches.api import reference_or_rows, require_rows
+from dkt.questions.sketches.comparing import Comparison
+from dkt.questions.sketches.reference import Reference
+from dkt.questions.testing import run_test
 from dkt.report.result import Result
-from dkt.run.checkpoints import resumable
-from dkt.run.estimating import run_estimate
-from dkt.run.layout import lay_out_test
-from dkt.run.options import EstimateOptions, Options, TestOptions, parse
-from dkt.run.planning import Plan, plan_of
-from dkt.run.problem import Problem, pose
-from dkt.run.streams.comparing import compare, plan_against
-from dkt.run.streams.digests import Digest
-from dkt.run.testing import run_test
-from dkt.run.verdict import result_of
-from dkt.streams import digest_or_rows
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def takes(kind: Any, **defaults: Any) -> Callable[[Function], Function]:
-    """Spell out ``**options`` in a function's signature, for ``help`` and for completion."""
-
-    def decorate(function: Function) -> Function:
-        signature = inspect.signature(function)
-        *named, _ = signature.parameters.values()
-        options = [
-            inspect.Parameter(
-                f.name, inspect.Parameter.KEYWORD_ONLY, default=defaults.get(f.name, f.default)
-            )
-            for f in fields(kind)
-        ]
-        function.__signature__ = signature.replace(parameters=named + options)  # type: ignore[attr-defined]
-        return function
-
-    return decorate
+def discrepancy_for(name: str, other: Any) -> Discrepancy:
+    """``other`` is a second sample or variable, a model, or the score."""
+    named = {
+        "mmd": OneSampleMMD(other) if isinstance(other, Model) else MMD(),
+        "hsic": HSIC(),
+        "ksd": KSD(other if callable(other) else None),
+    }
+    return named[check_choice("The discrepancy", name, named)]
 
 
-def _pose_rows(discrepancy: str, x: Any, other: Any, options: Options) -> Problem:
-    if any(isinstance(digest_or_rows(data), Digest) for data in (x, other)):
-        raise InputError(
-            "A sketch holds no rows, and stands for them only in mmd_test against rows or another "
-            "sketch. That result has an effect_size. Here, give the rows themselves."
-        )
-    return pose(discrepancy, x, other, options)
+def _comparison(discrepancy: Discrepancy, x: Any, y: Any, options: Options) -> Comparison | None:
+    """None if both inputs are rows."""
+    if discrepancy.n_samples == 1:
+        require_rows(x=x, y=y)
+        return None
+    x, y = reference_or_rows(x), reference_or_rows(y)
+    sketched = isinstance(x, Reference) or isinstance(y, Reference)
+    return Comparison(x, y, options) if sketched else None
 
 
-def _against_sketch(discrepancy: str, x: Any, other: Any) -> bool:
-    sketched = isinstance(x, Digest) or isinstance(other, Digest)
-    return sketched and discrepancy == "mmd" and not isinstance(other, Model)
+def _test(name: str, x: Any, other: Any, given: dict[str, Any]) -> Result:
+    discrepancy, options = discrepancy_for(name, other), Options.of("test", given)
+    if comparison := _comparison(discrepancy, x, other, options):
+        return comparison.result()
+    return run_test(discrepancy, x, other, options)
 
 
-def _test(discrepancy: str, x: Any, other: Any, given: dict[str, Any]) -> Result:
-    options = parse(TestOptions, given)
-    x, other = digest_or_rows(x), digest_or_rows(other)
-    if _against_sketch(discrepancy, x, other):
-        return result_of(compare(x, other, options))
-    options, run = resumable(options, x, other)
-    return result_of(run_test(_pose_rows(discrepancy, x, other, options), options, run))
-
-
-def _estimate(discrepancy: str, x: Any, other: Any, given: dict[str, Any]) -> Any:
-    options = parse(EstimateOptions, given)
-    values = run_estimate(_pose_rows(discrepancy, x, other, options), options)
+def _estimate(name: str, x: Any, other: Any, given: dict[str, Any]) -> Any:
+    options = Options.of("estimate", given)
+    require_rows(x=x, y=other)
+    values = run_estimate(discrepancy_for(name, other), x, other, options)
     return float(values[0]) if len(values) == 1 else values
 
 
-@takes(TestOptions)
+@takes("test")
 def mmd_test(x: Any, y: Any, **options: Any) -> Result:
     """Test whether two samples come from the same distribution.
 
@@ -85,7 +68,7 @@ def mmd_test(x: Any, y: Any, **options: Any) -> Result:
         or both may be a `Sketch`, or the local path of a saved one.
     design : "auto" or a design
         Which pairs or features are used. "auto" is `Hybrid`, or `Nystrom` if you choose the
-        kernels or give ``groups``.
+        kernels.
     kernel, bandwidth, standardize
         One or several kernels, each at every bandwidth. By default a ladder of Gaussian kernels,
         on columns scaled to unit spread.
@@ -116,7 +99,7 @@ def mmd_test(x: Any, y: Any, **options: Any) -> Result:
     return _test("mmd", x, y, options)
 
 
-@takes(TestOptions)
+@takes("test")
 def hsic_test(x: Any, y: Any, **options: Any) -> Result:
     """Test whether two variables, observed together, are independent.
 
@@ -139,7 +122,7 @@ def hsic_test(x: Any, y: Any, **options: Any) -> Result:
     return _test("hsic", x, y, options)
 
 
-@takes(TestOptions)
+@takes("test")
 def ksd_test(x: Any, score: Any, **options: Any) -> Result:
     """Test whether a sample, or a Markov chain, comes from a model known by its score.
 
@@ -168,7 +151,7 @@ def ksd_test(x: Any, score: Any, **options: Any) -> Result:
     return _test("ksd", x, score, options)
 
 
-@takes(EstimateOptions)
+@takes("estimate")
 def mmd(x: Any, y: Any, **options: Any) -> Any:
     """Estimate the squared maximum mean discrepancy, in float64.
 
@@ -196,7 +179,7 @@ def mmd(x: Any, y: Any, **options: Any) -> Any:
     return _estimate("mmd", x, y, options)
 
 
-@takes(EstimateOptions)
+@takes("estimate")
 def hsic(x: Any, y: Any, **options: Any) -> Any:
     """Estimate the squared Hilbert-Schmidt independence criterion, in float64.
 
@@ -212,7 +195,7 @@ def hsic(x: Any, y: Any, **options: Any) -> Any:
     return _estimate("hsic", x, y, options)
 
 
-@takes(EstimateOptions)
+@takes("estimate")
 def ksd(x: Any, score: Any, **options: Any) -> Any:
     """Estimate the squared kernel Stein discrepancy, in float64.
 
@@ -225,7 +208,7 @@ def ksd(x: Any, score: Any, **options: Any) -> Any:
     return _estimate("ksd", x, score, options)
 
 
-@takes(TestOptions)
+@takes("test")
 def plan(test: str, x: Any, y: Any, **options: Any) -> Plan:
     """What a test would read, compute and hold in memory. For arrays it reads metadata only.
 
@@ -241,8 +224,9 @@ def plan(test: str, x: Any, y: Any, **options: Any) -> Plan:
     >>> dkt.plan("mmd", np.zeros((1000, 4)), np.zeros((3000, 4))).bytes
     128000
     """
-    parsed = parse(TestOptions, options)
-    x, y = digest_or_rows(x), digest_or_rows(y)
-    if _against_sketch(test, x, y):
-        return plan_against(x, y, parsed)
-    return plan_of(lay_out_test(_pose_rows(test, x, y, parsed), parsed, seed=0))
+    discrepancy, parsed = discrepancy_for(test, y), Options.of("test", options)
+    if comparison := _comparison(discrepancy, x, y, parsed):
+        return comparison.plan()
+    problem = Problem.pose(discrepancy, x, y, parsed)
+    problem.require_shapes()
+    return plan_of(lay_out_test(problem, choose_design(problem), seed=0))

@@ -3,14 +3,16 @@
 import os
 from typing import Any
 
-from dkt.inference.witness import Drift
+from dkt.engine.scoring import Scorer
+from dkt.inference.drift import Drift
+from dkt.questions.monitoring import Monitor
+from dkt.questions.sketches.api import Sketch
+from dkt.questions.sketches.formats import SKETCH, sketch_from
+from dkt.questions.watcher import MONITOR, monitor_from
 from dkt.report.fields import KernelResult
 from dkt.report.result import PooledKernel, PrivateResult, Remote, Result, RobustResult, Status
-from dkt.run.scoring import Scorer
-from dkt.run.streams import formats
 from dkt.store import results
 from dkt.store.container import Place, Record
-from dkt.streams import Monitor, Sketch
 
 _PLAIN = {"private": PrivateResult, "robust": RobustResult, "status": Status}
 
@@ -46,7 +48,7 @@ def load(path: str | os.PathLike[str], *, storage_options: Remote = None) -> Any
     return place.read(
         {
             results.RESULT: _result,
-            formats.SKETCH: lambda record: Sketch(formats.sketch_from(record)),
-            formats.MONITOR: lambda record: Monitor._of(formats.monitor_from(record), place),
+            SKETCH: lambda record: Sketch(sketch_from(record)),
+            MONITOR: lambda record: Monitor._of(monitor_from(record), place),
         }
     )

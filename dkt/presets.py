@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from dkt.api import hsic_test, ksd_test, mmd_test
-from dkt.designs.local import Diagonal
-from dkt.designs.quadratic import Complete
+from dkt.designs import Complete, Diagonal
 from dkt.kernels.bandwidths import Distances
 from dkt.kernels.distances import Floats
 from dkt.report.result import Result

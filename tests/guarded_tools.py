@@ -1,11 +1,11 @@
 """What the tests of privacy and of robustness share."""
 
 import numpy as np
-
-import dkt
 from dkt.run.guarded.options import RobustOptions
 from dkt.run.guarded.testing import prepare
-from dkt.run.rules import GUARDED
+
+import dkt
+from dkt.rules import GUARDED
 
 DESIGNS = {"complete": dkt.Complete(), "fourier": dkt.Fourier(32)}
 PATHS = [(test, DESIGNS[design]) for test, design in GUARDED]

@@ -69,7 +69,7 @@ def _run(context, *arguments):
 def killed_and_resumed(folder, count):
     """Every other kill comes during a save."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "dkt.api", "dkt.run.schedulers"])
+    context.set_forkserver_preload([__name__, "dkt.api", "dkt.execute.schedulers"])
     whole = dkt.mmd_test(folder / "x.zarr", folder / "y.zarr", **OPTIONS)
     rng, total = np.random.default_rng(0), 2 * ROWS // CHUNK
     for trial in range(count):

@@ -15,9 +15,9 @@ from matplotlib.figure import Figure
 
 import dkt
 from dkt.cli import main
+from dkt.cli.cluster import local_cluster
 from dkt.report.html import write_report
 from dkt.report.plots import plot_result
-from dkt.run.cluster import local_cluster
 
 X, Y = np.random.default_rng(0).standard_normal((2, 1200, 3), np.float32)
 SHIFTED = Y + np.float32([0, 1, 0])

@@ -14,12 +14,12 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
+from dkt.streams import FeedOptions, SketchOptions
 
 import dkt
 from dkt.cli import demo, main, values
 from dkt.cli.flags import SECTIONS
 from dkt.cli.parser import COMMANDS
-from dkt.streams import FeedOptions, SketchOptions
 from tests.cluster_tools import DKT, ROOT, output, started
 
 X, Y = np.random.default_rng(0).standard_normal((2, 3000, 3), np.float32)

@@ -17,7 +17,7 @@ import zarr
 from distributed import Client, LocalCluster
 
 import dkt
-from dkt.run.cluster import local_cluster
+from dkt.cli.cluster import local_cluster
 from tests.cluster_tools import DKT, assert_same, output, started, until, write_samples
 
 
@@ -193,7 +193,7 @@ def version_on_a_worker(client, module):
         sys.modules[module].__version__ = version
 
     address = min(client.nthreads())
-    client.run(__import__, "dkt.run.submitting")
+    client.run(__import__, "dkt.execute.cluster")
     client.run(pretend, "0.0.1", workers=[address])
     try:
         yield address
@@ -202,7 +202,7 @@ def version_on_a_worker(client, module):
 
 
 # Only a task sees the second module's version, as with a worker that joins after the first check.
-@pytest.mark.parametrize("module", ["dkt.version", "dkt.run.submitting"])
+@pytest.mark.parametrize("module", ["dkt.version", "dkt.execute.cluster"])
 def test_another_version_on_a_worker_is_refused(client, stores, module):
     with version_on_a_worker(client, module) as address:
         message = f"Worker {address} has dkt 0.0.1, and the client has dkt {dkt.__version__}"

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import dkt
-from dkt.run.rules import RULES
+from dkt.rules import RULES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -6,18 +6,18 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+from dkt.run.options import TestOptions
+from dkt.run.problem import pose
+from dkt.run.share import share_size
+from dkt.run.testing import run_test
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dkt
 from benchmarks.intervals import true_hsic, true_ksd, true_mmd
+from dkt.execute import execute
 from dkt.inference.effect import Effect, Noise
-from dkt.run.execute import execute
-from dkt.run.options import TestOptions
-from dkt.run.problem import pose
-from dkt.run.share import share_size
-from dkt.run.testing import run_test
 from tests import naive
 
 ALL_PAIRS = {"order": "independent", "rng": 0}  # with a run for each row, no pair is left out

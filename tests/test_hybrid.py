@@ -10,12 +10,12 @@ from scipy.stats import binom
 import dkt
 from benchmarks import problems
 from benchmarks.cases import against, normal, series, sparse, standard_score, two, verdicts
-from dkt.designs.columns import REACH, Crossed, Powers, SteinPowers
-from dkt.designs.groups import Batch
+from dkt.channels.column_features import REACH, Crossed, Powers, SteinPowers
 from dkt.inference.combining import Combination, combine
 from dkt.inference.peaks import SHARPNESS, Peak, with_peaks
 from dkt.inference.pilot_order import look_independent
 from dkt.inference.resampling import Resampled
+from dkt.summaries.grouping import Batch
 
 BOUNDS = np.array([0, 7, 130, 131])
 

@@ -11,6 +11,7 @@ import pytest
 import xarray as xr
 import zarr
 from distributed import Client
+from dkt.run import cells
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -18,8 +19,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dkt
 from dkt.data.bands import bands
 from dkt.data.opening import open_inputs
-from dkt.data.source import DataOptions
-from dkt.run import cells
+from dkt.options import DataOptions
 
 
 def grid(values):
@@ -35,9 +35,9 @@ def assert_same(found, expected):
 @pytest.fixture
 def small_parts(monkeypatch):
     """Many bands, strips and stretches, even on small inputs."""
-    monkeypatch.setattr("dkt.run.cells.STRIP_CELLS", 16)
-    monkeypatch.setattr("dkt.run.cells.BAND_COLUMNS", 40)
-    monkeypatch.setattr("dkt.run.cells._MOST_PIECES", 3)
+    monkeypatch.setattr("dkt.questions.cell_search.STRIP_CELLS", 16)
+    monkeypatch.setattr("dkt.questions.cell_search.BAND_COLUMNS", 40)
+    monkeypatch.setattr("dkt.questions.cell_search._MOST_PIECES", 3)
     monkeypatch.setattr("dkt.data.scanning.STRETCH_BYTES", 6000)
 
 

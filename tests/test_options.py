@@ -5,13 +5,13 @@ import itertools
 
 import numpy as np
 import pytest
+from dkt.run.layout import lay_out_test
+from dkt.run.problem import pose
+from dkt.run.study import Study
 
 import dkt
-from dkt.run.layout import lay_out_test
-from dkt.run.options import DESIGNS, TestOptions
-from dkt.run.problem import pose
-from dkt.run.rules import RULES
-from dkt.run.study import Study
+from dkt.designs import DESIGNS, TestOptions
+from dkt.rules import RULES
 
 X, NOISE = np.random.default_rng(0).normal(size=(2, 300, 2))
 CALLS = {
@@ -157,7 +157,7 @@ def test_hsic_has_as_many_fourier_features_as_were_asked_for():
 
 
 def test_wide_rows_get_as_many_landmarks_as_were_asked_for(monkeypatch):
-    monkeypatch.setattr("dkt.run.pilot._NUMBERS", 2)
+    monkeypatch.setattr("dkt.engine.pilot._NUMBERS", 2)
     options = TestOptions(design=dkt.Nystrom(300), bandwidth=1.0)
     layout = lay_out_test(pose("mmd", X, NOISE, options), options, seed=0)
     assert len(Study.begin(layout, np.random.default_rng(0)).tools.maps[0].points) == 300

@@ -10,14 +10,14 @@ import dask.array as da
 import numpy as np
 import pytest
 import zarr
+from dkt.run import schedulers, tasks
 from zarr.codecs import BloscCodec
 
 import dkt
 from benchmarks.scale import graph_of
-from dkt.run import schedulers, tasks
-from dkt.run.execute import execute
-from dkt.run.memory import process_memory
-from dkt.run.tasks import Call, Work
+from dkt.execute import execute
+from dkt.execute.memory import process_memory
+from dkt.execute.work import Call, Work
 from tests.cluster_tools import assert_same, write_samples
 
 

@@ -12,10 +12,10 @@ from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
 import dkt
+from dkt.execute import execute
 from dkt.inference import norms
 from dkt.inference.permutations import draw_orders
 from dkt.kernels.space import as_items
-from dkt.run.execute import execute
 from tests.guarded_tools import PATHS, differing_rows, prepared
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference"

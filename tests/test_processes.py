@@ -51,8 +51,8 @@ def test_products_from_several_threads_equal_the_serial_run(name):
 BLAS = """
 import numpy
 from threadpoolctl import threadpool_info
-from dkt.run.execute import execute
-from dkt.run.tasks import Call, Work
+from dkt.execute import execute
+from dkt.execute.work import Call, Work
 
 def threads(*_):
     return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]

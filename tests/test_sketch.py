@@ -8,6 +8,9 @@ import pandas as pd
 import pytest
 import xarray as xr
 import zarr
+from dkt.run.streams.building import key_for
+from dkt.summaries.blocks import next_starts
+from dkt.summaries.tally import BLOCK, RUNS, Tally
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -15,9 +18,6 @@ from scipy.signal import lfilter
 from scipy.spatial.distance import cdist
 
 import dkt
-from dkt.run.streams.building import key_for
-from dkt.summaries.blocks import next_starts
-from dkt.summaries.tally import BLOCK, RUNS, Tally
 
 SMALL = {"design": dkt.Nystrom(16), "rng": 0}
 
@@ -32,7 +32,7 @@ def reference():
 
 
 def naive_features(sketch, rows):
-    basis = sketch._digest.basis
+    basis = sketch._reference.basis
     scaled = (rows - basis.space.scaling.centre) * basis.space.scaling.factor
     squares = cdist(scaled, basis.points[:, :-1], "sqeuclidean")
     return np.hstack([np.exp(-squares / k.bandwidth**2) for k in basis.space.kernels])
@@ -41,12 +41,12 @@ def naive_features(sketch, rows):
 def test_runs_and_blocks_hold_the_sums_of_the_kernel_at_the_landmarks(reference):
     rows = normal(1, 1280)
     tally, features = (
-        dkt.sketch(rows, like=reference)._digest.tally,
+        dkt.sketch(rows, like=reference)._reference.tally,
         naive_features(reference, rows),
     )
     assert_allclose(tally.sums, features.reshape(128, 10, -1).sum(axis=1), atol=1e-3)
-    centre, matrix = reference._digest.basis.axes
-    starts = next_starts(key_for(reference._digest.seed, "skips after row 6000"), 0, 1280)
+    centre, matrix = reference._reference.basis.axes
+    starts = next_starts(key_for(reference._reference.seed, "skips after row 6000"), 0, 1280)
     assert set(np.diff(starts)) == {8, 9}
     blocks = np.array([(features - centre)[s : s + 8].sum(axis=0) for s in starts]) @ matrix
     assert_allclose(tally.blocks, blocks, atol=2e-2)
@@ -55,12 +55,12 @@ def test_runs_and_blocks_hold_the_sums_of_the_kernel_at_the_landmarks(reference)
 def test_exactly_the_pilot_rows_are_left_out():
     rows = normal(2, 1200)
     made = dkt.sketch(rows, design=dkt.Nystrom(100), real_landmarks=True, rng=0)
-    basis = made._digest.basis  # whose landmarks are the whole pilot
+    basis = made._reference.basis  # whose landmarks are the whole pilot
     pilot = basis.points[:, :-1] / basis.space.scaling.factor + basis.space.scaling.centre
     left_out = cdist(pilot, rows).argmin(axis=1)
     assert len(set(left_out % 12)) > 6
     expected = naive_features(made, np.delete(rows, left_out, axis=0)).sum(axis=0)
-    assert_allclose(made._digest.tally.sums.sum(axis=0), expected, atol=1e-2)
+    assert_allclose(made._reference.tally.sums.sum(axis=0), expected, atol=1e-2)
     assert dkt.mmd_test(made, rows, rng=0).n_used == (1100, 1200)
 
 
@@ -68,7 +68,7 @@ def test_exactly_the_pilot_rows_are_left_out():
 def test_chunking_changes_nothing(order):
     x, y = normal(3, 70_000), normal(4, 500)
     whole, chunked = (dkt.sketch(d, order=order, **SMALL) for d in (x, da.from_array(x, (3001, 2))))
-    assert_allclose(chunked._digest.tally.sums, whole._digest.tally.sums, rtol=1e-12)
+    assert_allclose(chunked._reference.tally.sums, whole._reference.tally.sums, rtol=1e-12)
     assert dkt.mmd_test(whole, y, rng=1).pvalue == dkt.mmd_test(chunked, y, rng=1).pvalue
 
 
@@ -127,7 +127,9 @@ def test_extending_leaves_rows_that_are_not_written_yet(chunk, tmp_path):
         with pytest.raises(dkt.InputError, match="no chunk stored"):
             early.extended(store)
     store[2000:] = rows[2000:]
-    assert_allclose(*(s._digest.tally.sums for s in (early.extended(store), before.extended(rows))))
+    assert_allclose(
+        *(s._reference.tally.sums for s in (early.extended(store), before.extended(rows)))
+    )
 
 
 def test_fourier_sketches_work_and_survive_a_save(tmp_path):
@@ -147,7 +149,7 @@ def test_an_iterator_may_reuse_its_buffer_and_yield_empty_batches(reference):
 
     streamed, whole = (dkt.sketch(data, like=reference) for data in (batches(), rows))
     assert streamed.n_rows == len(rows)
-    assert_allclose(*(s._digest.tally.sums.sum(axis=0) for s in (streamed, whole)), rtol=1e-5)
+    assert_allclose(*(s._reference.tally.sums.sum(axis=0) for s in (streamed, whole)), rtol=1e-5)
     first = dkt.sketch(batches(), **SMALL)
     assert first.extended(rows).n_rows == len(rows)
     assert not dkt.mmd_test(first, normal(10, 2000), rng=0).reject
@@ -161,7 +163,7 @@ def test_extending_reads_only_the_end_of_a_store(tmp_path):
     for chunk in range(7):
         (tmp_path / f"x.zarr/c/{chunk}/0").write_bytes(b"would fail if it were read")
     after, added = before.extended(store), sum([before, dkt.sketch(rows[4000:], like=before)])
-    assert_allclose(after._digest.tally.sums, added._digest.tally.sums)
+    assert_allclose(after._reference.tally.sums, added._reference.tally.sums)
     assert after.extended(store).n_rows == 5000
     with pytest.raises(dkt.InputError, match="does not start with the 5,000 rows"):
         after.extended(normal(12, 6000))

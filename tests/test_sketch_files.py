@@ -5,10 +5,10 @@ import fsspec
 import numpy as np
 import pytest
 import zarr
+from dkt.run.checkpoints import Saved
 from scipy.spatial.distance import cdist
 
 import dkt
-from dkt.run.checkpoints import Saved
 from dkt.store import container
 from tests.formats import calls
 
@@ -108,7 +108,7 @@ def test_every_saved_sum_has_twice_as_many_unknowns_as_numbers(width, constant, 
     assert 8 * width >= 2 * arrays["blocks"].shape[1]
     per_run = arrays["sums"].shape[1] + arrays["waves"].shape[1]
     assert arrays["counts"].min() * width >= 2 * per_run
-    assert arrays["counts"].sum() == made._digest.tally.counts.sum()
+    assert arrays["counts"].sum() == made._reference.tally.counts.sum()
     pvalues = [dkt.mmd_test(tmp_path, draw(seed, 2000), rng=0).pvalue for seed in range(2, 7)]
     assert np.median(pvalues) > 0.05
     assert dkt.mmd_test(tmp_path, 1.2 * draw(2, 2000), rng=0).reject
@@ -182,10 +182,10 @@ def test_credentials_are_not_saved(tmp_path):
 
 def test_the_version_1_sketch_still_loads_and_adds_up():
     old = dkt.load(calls.FOLDER / "sketch-1.zarr")
-    again = dkt.sketch(calls.table(0, 240), like=old)._digest.tally
+    again = dkt.sketch(calls.table(0, 240), like=old)._reference.tally
     for name in ("sums", "waves", "blocks"):
         np.testing.assert_allclose(
-            getattr(again, name), getattr(old._digest.tally, name), atol=1e-2
+            getattr(again, name), getattr(old._reference.tally, name), atol=1e-2
         )
     assert not dkt.mmd_test(old, calls.table(4, 300), rng=0).reject
     assert dkt.mmd_test(old, calls.table(4, 300, shift=1.0), rng=0).reject

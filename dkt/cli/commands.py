@@ -27,7 +27,7 @@ def _cluster(scheduler: str) -> Iterator[None]:
     from distributed import KilledWorker
     from distributed.comm import CommClosedError
 
-    from dkt.run.cluster import connect
+    from dkt.cli.cluster import connect
 
     # The client logs a traceback for each failure that it then raises.
     logging.getLogger("distributed.client").addFilter(lambda entry: not entry.exc_info)
@@ -120,7 +120,7 @@ def kernel_test(name: str, given: Given) -> int:
     return EXIT_CODES[result.verdict]
 
 
-def guarded_test(name: str, given: Given) -> int:
+def bounded_test(name: str, given: Given) -> int:
     x, y, as_json = given.pop("x"), given.pop("y"), given.pop("json", False)
     tests = {"dpmmd": dkt.dpmmd, "dphsic": dkt.dphsic, "dcmmd": dkt.dcmmd, "dchsic": dkt.dchsic}
     with running(given):

@@ -25,8 +25,8 @@ def _write_stores(folder: Path) -> list[Path]:
 
 
 def demo(_: dict[str, Any]) -> int:
-    from dkt.run.cluster import local_cluster
-    from dkt.run.memory import in_units
+    from dkt.cli.cluster import local_cluster
+    from dkt.execute.memory import in_units
 
     size = 2 * _ROWS * _COLUMNS * 4
     with tempfile.TemporaryDirectory(prefix="dkt-demo-") as folder:

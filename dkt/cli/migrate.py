@@ -8,7 +8,7 @@ from dkt.errors import InputError
 def migrate(given: Given) -> int:
     from dkt.report.fields import to_json
     from dkt.store.container import Place
-    from dkt.store.migrations import from_pickle
+    from dkt.store.pickles import from_pickle
 
     record, remote = from_pickle(given["old"]), given.get("storage_options")
     if not (place := Place(given["new"], remote)).is_vacant():

@@ -7,23 +7,33 @@ from typing import Any, NamedTuple, NoReturn
 
 from dkt.cli import commands, streams
 from dkt.cli.demo import demo
-from dkt.cli.flags import READING, SECTIONS
+from dkt.cli.flags import SECTIONS, spelt
 from dkt.cli.locate import locate
 from dkt.cli.migrate import migrate
 from dkt.errors import InputError
+from dkt.options import taken_by
 from dkt.version import __version__
 
 _EXITS = "Exit codes: 0 no difference found, 1 a difference, 2 an error, 3 inconclusive."
 _INPUT = "a path or URL of Zarr, NetCDF, Parquet, CSV or .npy"
 _TWO = {"x": _INPUT, "y": "likewise"}
-_ANY = (*READING, "scheduler", "progress", "json")
-_PASS = (*_ANY, "order", "seed", "checkpoint")
-_KERNELS = (*_PASS, "design", "kernel", "bandwidth", "standardize")
-_POOLED = (*_KERNELS, "alpha", "n_resamples", "combine", "weights", "nu")
-_TEST = (*_POOLED, "resampling", "normalize", "tolerance", "scales", "dry_run", "report")
-_GUARDED = (*_POOLED, "center", "scale", "runs")
-_PRIVATE = (*_GUARDED, "epsilon", "delta", "unprotected_checkpoint")
-_ROBUST = (*_GUARDED, "corrupted")
+
+
+def _flags(question: str, *own: str, without: tuple[str, ...] = ()) -> list[str]:
+    """The question's options, those that every command has, and its ``own``."""
+    return [
+        *(name for name in taken_by(question) if name not in without),
+        "scheduler",
+        "json",
+        *own,
+    ]
+
+
+def _test_flags(*without: str) -> list[str]:
+    return _flags("test", "dry_run", "report", without=without)
+
+
+_PRIVATE, _ROBUST = _flags("private"), _flags("robust")
 
 
 class Command(NamedTuple):
@@ -33,8 +43,8 @@ class Command(NamedTuple):
     flags: Sequence[str]
 
 
-def _guarded(name: str) -> Callable[[dict[str, Any]], int]:
-    return partial(commands.guarded_test, name)
+def _bounded(name: str) -> Callable[[dict[str, Any]], int]:
+    return partial(commands.bounded_test, name)
 
 
 COMMANDS = {
@@ -43,32 +53,37 @@ COMMANDS = {
         "do X and Y come from one distribution?",
         partial(commands.kernel_test, "mmd"),
         _TWO,
-        (*_TEST, "paired"),
+        _test_flags("sampler"),
     ),
-    "hsic": Command("are X and Y independent?", partial(commands.kernel_test, "hsic"), _TWO, _TEST),
+    "hsic": Command(
+        "are X and Y independent?",
+        partial(commands.kernel_test, "hsic"),
+        _TWO,
+        _test_flags("paired", "sampler"),
+    ),
     "ksd": Command(
         "does X come from the model with this score?",
         partial(commands.kernel_test, "ksd"),
         {"x": _INPUT, "score": "the gradient of the log density: stored like X, or FILE.py:NAME"},
-        (*_TEST, "sampler"),
+        _test_flags("paired"),
     ),
     "locate": Command(
         "in which columns or cells do X and Y differ?",
         locate,
         _TWO,
-        (*_PASS, "correction", "alpha", "n_resamples", "paired", "out", "report"),
+        _flags("locate", "out", "report"),
     ),
     "sketch": Command(
         "save a small summary of X, which mmd and monitor take in its place",
         streams.sketch,
         {"x": _INPUT, "out": "the path or URL of the sketch"},
-        (*_KERNELS, "like", "real_landmarks", "allow_rows", "append"),
+        _flags("sketch", "like", "allow_rows", "append"),
     ),
     "monitor": Command(
         "have the new rows of X drifted from a sketch?",
         streams.monitor,
         {"reference": "a saved sketch", "x": _INPUT},
-        (*_ANY, "alpha", "state", "batch", "watch"),
+        _flags("monitor", "alpha", "state", "batch", "watch"),
     ),
     "migrate": Command(
         "convert what dkt 0.2.0 pickled, so that dkt.load opens it",
@@ -76,10 +91,10 @@ COMMANDS = {
         {"old": "a pickled result, sketch or monitor", "new": "a new path or URL"},
         ("storage_options", "json"),
     ),
-    "dpmmd": Command("mmd, with differential privacy", _guarded("dpmmd"), _TWO, _PRIVATE),
-    "dphsic": Command("hsic, with differential privacy", _guarded("dphsic"), _TWO, _PRIVATE),
-    "dcmmd": Command("mmd, allowing for corrupted rows", _guarded("dcmmd"), _TWO, _ROBUST),
-    "dchsic": Command("hsic, allowing for corrupted rows", _guarded("dchsic"), _TWO, _ROBUST),
+    "dpmmd": Command("mmd, with differential privacy", _bounded("dpmmd"), _TWO, _PRIVATE),
+    "dphsic": Command("hsic, with differential privacy", _bounded("dphsic"), _TWO, _PRIVATE),
+    "dcmmd": Command("mmd, allowing for corrupted rows", _bounded("dcmmd"), _TWO, _ROBUST),
+    "dchsic": Command("hsic, allowing for corrupted rows", _bounded("dchsic"), _TWO, _ROBUST),
 }
 
 
@@ -95,7 +110,7 @@ def _add(parser: argparse.ArgumentParser, command: Command) -> None:
     for title, flags in SECTIONS.items():
         section = parser.add_argument_group(title)
         for name in filter(command.flags.__contains__, flags):
-            section.add_argument(f"--{name.replace('_', '-')}", **flags[name])
+            section.add_argument(spelt(name), **flags[name])
 
 
 def parse(arguments: Sequence[str] | None) -> dict[str, Any]:

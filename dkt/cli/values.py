@@ -72,7 +72,7 @@ def scales(text: str) -> Any:
 
 def design(text: str) -> Any:
     """``block:64`` is ``Block(64)``."""
-    from dkt.run.options import DESIGNS
+    from dkt.designs import DESIGNS
 
     name, colon, size = text.lower().partition(":")
     if name == "auto" and not colon:

@@ -14,9 +14,10 @@ from dkt.data.combining import Transformed, side_by_side, take_columns
 from dkt.data.fields import Field, FieldSource, cells_of, hashes_of
 from dkt.data.grids import cell_order
 from dkt.data.origins import is_long, remainders_of
-from dkt.data.source import DataOptions, Source, Variable
+from dkt.data.source import Source, Variable
 from dkt.data.stored import InMemory
 from dkt.errors import InputError
+from dkt.options import DataOptions
 
 MAX_WIDTH = 1 << 23
 """The most numeric columns in a row: 64 MB of float64."""

@@ -12,10 +12,11 @@ from dkt.data.combining import end_to_end
 from dkt.data.containers import open_container
 from dkt.data.dates import date_part
 from dkt.data.fields import Bundle, Field
-from dkt.data.source import DataOptions, Precedent, Source
+from dkt.data.source import Precedent, Source
 from dkt.data.stored import InMemory
 from dkt.data.unwritten import Stores, fills_of
 from dkt.errors import InputError
+from dkt.options import DataOptions
 
 
 class Opened(NamedTuple):

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from dkt.data.fields import NOT_STRINGS, Bundle, Field, are_strings, is_text
-from dkt.data.source import DataOptions, Precedent
+from dkt.data.source import Precedent
 from dkt.data.stored import InMemory
 from dkt.errors import InputError
+from dkt.options import DataOptions
 
 
 class Choice(NamedTuple):

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.data.source import Rows, Source, Variable
-from dkt.data.stored import BLOCK_BYTES
+from dkt.data.source import BLOCK_BYTES, Rows, Source, Variable
 
 Blocks = Iterator[NDArray[Any]]
 _DTYPES = {1: np.uint8, 4: np.float32, 8: np.float64}
@@ -92,6 +91,9 @@ class Wrapper(Source):
     def graph(self) -> Mapping[Any, Any]:
         return self.inner.graph()
 
+    def buffer_bytes(self) -> int:
+        return self.inner.buffer_bytes()
+
 
 class Transformed(Wrapper):
     """Each block of a source, passed through a picklable function that keeps its rows."""
@@ -141,6 +143,10 @@ class _Several(Source):
 
     def graph(self) -> Mapping[Any, Any]:
         return dict(ChainMap(*(part.graph() for part in self.parts)))  # type: ignore[arg-type]
+
+    def buffer_bytes(self) -> int:
+        abreast = all(part.n_rows == self.n_rows for part in self.parts)
+        return (sum if abreast else max)(part.buffer_bytes() for part in self.parts)
 
     def _overlaps(
         self, edges: list[int], start: int, stop: int

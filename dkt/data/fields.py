@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from dkt.data.combining import chain, trim_columns
 from dkt.data.conventions import Packing, block_dtype, with_gaps
 from dkt.data.precision import packed_precision, precision_of
-from dkt.data.source import DataOptions, Precision, Rows, Source, Variable
-from dkt.data.stored import BLOCK_BYTES, SLAB_BYTES, Box, Stored, narrowed
+from dkt.data.source import BLOCK_BYTES, SLAB_BYTES, Precision, Rows, Source, Variable
+from dkt.data.stored import Box, Stored, narrowed
 from dkt.data.tables.levels import MISSING, SPAN, hash_levels, signs
 from dkt.errors import InputError
+from dkt.options import DataOptions
 
 NOT_STRINGS = "holds Python objects that are not all strings"
 INNER_GROUP = "is an inner group, which is read if the path leads to it"
@@ -169,6 +170,17 @@ class FieldSource(Source):
     @property
     def width(self) -> int:
         return self._width
+
+    def buffer_bytes(self) -> int:
+        if (chunks := getattr(self.stored, "chunks", None)) is None:
+            return super().buffer_bytes()
+        chunk = prod(chunks.shape) * self.stored.dtype.itemsize
+        fetched = 2 * chunks.batch * chunk if chunks.remote else 0
+        whole_rows = self.row_axes[0] == 0 and chunks.shape[1:] == self.stored.shape[1:]
+        streamed = (["bytes"], ["bytes", "zstd"], ["bytes", "gzip"])
+        if whole_rows and [codec["name"] for codec in chunks.codecs] in streamed:
+            return fetched + 2 * BLOCK_BYTES
+        return fetched + super().buffer_bytes() // 2 + 2 * chunk  # as it is stored, and decoded
 
     def cuts(self) -> Sequence[int]:
         cuts = self.stored.cuts(self.row_axes[self._outer])

@@ -12,8 +12,9 @@ from dkt.data.combining import Blocks, Transformed, end_to_end, select_rows
 from dkt.data.containers import open_container
 from dkt.data.fields import FieldSource, hashes_of
 from dkt.data.scanning import scan, stretches
-from dkt.data.source import DataOptions, Groups, Source, Variable
+from dkt.data.source import Groups, Source, Variable
 from dkt.errors import InputError
+from dkt.options import DataOptions
 
 MAX_GROUPS = 256
 

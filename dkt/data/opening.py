@@ -23,9 +23,10 @@ from dkt.data.grouping import check_lengths, encode_groups, open_labels
 from dkt.data.omitting import Mask, complete_rows, keep_rows, rows_where
 from dkt.data.origins import count_from_origins
 from dkt.data.precision import at_one_precision
-from dkt.data.source import POLICIES, DataOptions, Inputs, Precedent, Source, Variable
+from dkt.data.source import Inputs, Precedent, Source, Variable
 from dkt.data.tables import is_table, open_tables
 from dkt.errors import InputError
+from dkt.options import DataOptions
 
 __all__ = ["open_inputs", "select_columns", "select_rows"]
 
@@ -110,11 +111,8 @@ def open_inputs(
 
 
 def _check_policies(options: DataOptions, public: bool) -> None:
-    for option, allowed in POLICIES.items():
-        value = getattr(options, option)
-        if value not in allowed:
-            raise InputError(f"{option} is {value!r}. Choose from: {listed(allowed)}.")
-        if public and value == "omit":
+    for option in ("nan_policy", "absent_chunks"):
+        if public and getattr(options, option) == "omit":
             raise InputError(
                 f'{option}="omit" would let the number of rows depend on the private values. '
                 'Use "auto".'

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from dkt.data.combining import Transformed, side_by_side
 from dkt.data.fields import Cells, Field, cells_of
 from dkt.data.scanning import glance
-from dkt.data.source import DataOptions, Source, Variable
+from dkt.data.source import Source, Variable
+from dkt.options import DataOptions
 
 Floats = NDArray[np.float64]
 

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.data.combining import Blocks
-from dkt.data.source import Rows, Source
-from dkt.data.stored import BLOCK_BYTES
+from dkt.data.source import BLOCK_BYTES, Rows, Source
 
 T = TypeVar("T")
 

@@ -15,9 +15,10 @@ from dkt.data.arranging import require_same_units
 from dkt.data.choosing import as_names, listed
 from dkt.data.opening import open_inputs
 from dkt.data.precision import at_precision_of
-from dkt.data.source import DataOptions, Inputs, Precedent, Variable
+from dkt.data.source import Inputs, Precedent, Variable
 from dkt.data.tables import is_table
 from dkt.errors import InputError
+from dkt.options import DataOptions
 
 NAME = "the sketch"
 _EXCLUDED = "excluded"

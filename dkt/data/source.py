@@ -1,16 +1,18 @@
 """What the rest of dkt sees of an input: numbered rows of numbers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.errors import InputError
+BLOCK_BYTES = 2 << 20
+"""The size of a block where we are free to choose it: small enough to stay in cache."""
 
-POLICIES = {"nan_policy": ("auto", "omit", "raise"), "absent_chunks": ("auto", "fill", "omit")}
+SLAB_BYTES = 256 << 20
+"""The most that is decoded at once. A larger row of chunks is read in several parts."""
 
 
 class Rows(NamedTuple):
@@ -112,6 +114,25 @@ class Source(ABC):
         """The Dask tasks on which the inputs of `rows` depend."""
         return {}
 
+    @property
+    def chunk_rows(self) -> int:
+        return -(-self.n_rows // len(self.cuts()))
+
+    @property
+    def is_fed(self) -> bool:
+        """Whether other tasks compute its rows, so that a task holds all of its own at once."""
+        return bool(self.rows(0, 1).inputs)
+
+    def buffer_bytes(self) -> int:
+        """What it holds as it reads for itself, however many rows it is asked for."""
+        return 2 * min(max(self.chunk_rows * self.width * self.itemsize, BLOCK_BYTES), SLAB_BYTES)
+
+    def memory(self) -> tuple[int, int]:
+        """The bytes that a task needs to read it: so many, and so many more for each row."""
+        if self.is_fed:  # the next chunk is on its way
+            return self.chunk_rows * self.width * self.itemsize, self.width * self.itemsize
+        return 0 if self.in_memory else self.buffer_bytes(), 0
+
 
 class Groups(NamedTuple):
     """The user's labels, as one single-column source of codes below ``count`` for each input.
@@ -146,32 +167,3 @@ class Precedent(NamedTuple):
     @property
     def older(self) -> bool:
         return self.row_dims is None
-
-
-@dataclass(frozen=True, eq=False)
-class DataOptions:
-    """The options that say how to read the inputs."""
-
-    dim: str | Sequence[str] | None = None
-    variables: str | Sequence[str] | None = None
-    exclude: str | Sequence[str] | None = None
-    groups: Any = None
-    nan_policy: str = "auto"
-    absent_chunks: str = "auto"
-    storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
-    missing: Any = None
-    """Further values that mean a gap. They are kept as a tuple of numbers and strings, or None."""
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "missing", _as_marks(self.missing))
-
-
-def _as_marks(missing: Any) -> tuple[int | float | str, ...] | None:
-    if missing is None:
-        return None
-    several = isinstance(missing, Collection) and not isinstance(missing, str | bytes | Mapping)
-    given = list(missing) if several and getattr(missing, "ndim", None) != 0 else [missing]
-    marks = [mark.item() if getattr(mark, "ndim", None) == 0 else mark for mark in given]
-    if not all(type(mark) in (int, float, str) for mark in marks):
-        raise InputError(f"missing={missing!r}: give a number or a string, or a list of them.")
-    return tuple(sorted({mark for mark in marks if mark == mark}, key=repr)) or None

@@ -12,8 +12,8 @@ import numpy as np
 
 from dkt.data.failures import Secrets, attempt, redact
 from dkt.data.locations import enclosing_file, is_url
-from dkt.data.source import Source
-from dkt.data.stored import BLOCK_BYTES, steps
+from dkt.data.source import BLOCK_BYTES, Source
+from dkt.data.stored import steps
 from dkt.data.tables import is_table
 
 _WEB = ("http://", "https://")

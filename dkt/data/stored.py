@@ -13,16 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.data.failures import Secrets, attempt
-from dkt.data.source import Rows
+from dkt.data.source import BLOCK_BYTES, SLAB_BYTES, Rows
 
 Box = tuple[slice, ...]
 """One slice for each axis, with its start and stop given."""
-
-BLOCK_BYTES = 2 << 20
-"""The size of a block where we are free to choose it: small enough to stay in cache."""
-
-SLAB_BYTES = 256 << 20
-"""The most that is decoded at once. A larger row of chunks is read in several parts."""
 
 
 class Stored(ABC):

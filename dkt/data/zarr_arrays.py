@@ -20,8 +20,8 @@ from numcodecs import blosc
 from numpy.typing import NDArray
 
 from dkt.data.failures import Secrets, attempt
-from dkt.data.source import Rows
-from dkt.data.stored import BLOCK_BYTES, Box, Stored, extents, is_fill, narrowed, slab_boxes
+from dkt.data.source import BLOCK_BYTES, Rows
+from dkt.data.stored import Box, Stored, extents, is_fill, narrowed, slab_boxes
 from dkt.data.zarr_chunks import Chunks, Index
 from dkt.errors import InputError
 

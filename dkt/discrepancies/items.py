@@ -20,6 +20,8 @@ class Screen(NamedTuple):
     variables: tuple[tuple[str, int], ...] = ()
     """Each variable's name and width."""
     policy: Literal["gaps", "raise", "meaningless", "replace"] = "gaps"
+    columns: Callable[[], NDArray[np.int64]] | None = None
+    """If it checks only a band of the input's columns: which those are."""
 
     def check(self, block: Floats, rows: Sequence[int] | NDArray[np.int64]) -> None:
         """Refuse the first bad value in a block, whose rows have the given numbers."""
@@ -34,6 +36,7 @@ class Screen(NamedTuple):
             raise InputError(f"{place}. {self._remedy(value)}")
 
     def _column(self, column: int) -> str:
+        column = column if self.columns is None else int(self.columns()[column])
         if len(self.variables) > 1:
             for name, width in self.variables:
                 if column < width:

@@ -1,20 +1,22 @@
 """The kernel Stein discrepancy (Chwialkowski et al. and Liu et al., ICML 2016)."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from dkt.discrepancies.core import Fitted, Form, evaluate
-from dkt.discrepancies.items import Encoder, Screen, Slot, Stream
+from dkt.discrepancies.base import AgainstModel, Encoding
+from dkt.discrepancies.cores import evaluate
+from dkt.discrepancies.items import Encoder, Screen, Slot
 from dkt.errors import InputError
 from dkt.kernels.distances import DOT, TILE_SIZE, Floats, add_notes, measure
 from dkt.kernels.profiles import KernelTable, kernel_values, relative_slopes
 from dkt.kernels.scaling import fixed_scaling
 from dkt.kernels.simd import LANES, fma, load, store
-from dkt.kernels.space import KernelChoice, fit_space
+from dkt.kernels.space import Space
 
 
 class SteinCore(NamedTuple):
@@ -70,21 +72,29 @@ def _scores(score: Callable[[Floats], Any], shape: tuple[int, ...], block: Float
 
 
 @dataclass(frozen=True, eq=False)
-class Stein(Form):
-    """An item is a row with its score, which is a second source or a function of the rows."""
+class KSD(AgainstModel):
+    """An item is a row with its score, which is a second input or a function of the rows."""
+
+    name = "ksd"
+    match = "both"
+    needs_smooth_kernel = True
+    largest = math.inf
+    kernel = "imq"
 
     score: Callable[[Floats], Any] | None = None
     row_shape: tuple[int, ...] = (-1,)
 
-    def streams(self) -> tuple[Stream, ...]:
-        return (self.row_stream(),)
+    def inputs(self, x: Any, other: Any) -> dict[str, Any]:
+        return {"x": x} if self.score is not None else {"x": x, "score": other}
 
-    def fit(
-        self, pilot: Sequence[Floats], choices: Sequence[KernelChoice], rng: np.random.Generator
-    ) -> Fitted:
-        order = rng.permutation(len(pilot[0]))
-        pilot = [rows[order] for rows in pilot]
-        space = fit_space(pilot[0], choices[0], linear=True)
+    def for_rows(self, shape: tuple[int, ...]) -> Self:
+        return replace(self, row_shape=shape)
+
+    def item_width(self, widths: Sequence[int]) -> int:
+        return 2 * (widths[0] + 1)
+
+    def encoding(self, spaces: Sequence[Space]) -> Encoding:
+        (space,) = spaces
         # Dividing a column by its scale multiplies its score by the same scale.
         scaling = fixed_scaling(np.zeros(space.width), 1 / space.scaling.factor)
         score = Slot(1, scaling)
@@ -94,4 +104,4 @@ class Stein(Form):
         note = partial(_score_dot_row, space.width)
         encoder = Encoder((Slot(0, space.scaling), score), space.sample.dtype, note)
         core = SteinCore(space.table(), space.width)
-        return Fitted(encoder, core, (space,), encoder.encode(pilot), ((0, 0),), space.unit**-2)
+        return Encoding(encoder, core, (space,), space.sample[:0], factor=space.unit**-2)

@@ -1,17 +1,19 @@
 """The maximum mean discrepancy between two samples (Gretton et al., JMLR 2012)."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from dkt.discrepancies.core import Fitted, Form, KernelCore, evaluate
-from dkt.discrepancies.items import Encoder, Slot, Stream
+from dkt.designs import Design, Incomplete
+from dkt.discrepancies.base import Discrepancy, Encoded, Encoding
+from dkt.discrepancies.cores import KernelCore, evaluate
+from dkt.discrepancies.items import Encoder, Lane, Slot, Stream
 from dkt.kernels.compiled import inner
 from dkt.kernels.distances import TILE_SIZE, Floats, measure
 from dkt.kernels.profiles import KernelTable, double_differences, kernel_values
 from dkt.kernels.simd import LANES, fma, load, store
-from dkt.kernels.space import KernelChoice, Space, fit_space
+from dkt.kernels.space import Space, as_items
 
 
 class PairedCore(NamedTuple):
@@ -54,40 +56,47 @@ def _paired_core(core: PairedCore, pairs: Any, work: Floats) -> None:
     paired_values(core, pairs, work)
 
 
-def pooled_space(pilot: Sequence[Floats], choice: KernelChoice, rng: np.random.Generator) -> Space:
-    """Fit to both samples' rows, shuffled: the test is exact only if the fit cannot tell them
-    apart."""
-    pooled = np.concatenate(pilot)
-    return fit_space(pooled[rng.permutation(len(pooled))], choice)
+class MMD(Discrepancy):
+    """Each row of either sample is an item, and the core is the kernel.
 
+    At second order an item is a row of each sample, and the larger is thinned to the smaller.
+    """
 
-class TwoSamples(Form):
-    """Each row of either sample is an item, and the core is the kernel."""
+    name = "mmd"
+    n_samples = 2
+    rungs = 8
+    landmarks = 128
+    ridges = (0.1, 0.001)
 
-    def streams(self) -> tuple[Stream, ...]:
-        return tuple(Stream(lane.n_rows, (lane,)) for lane in self.whole_lanes())
+    def arranged(self, design: Design, *, units_known: bool) -> Self:
+        return self.as_second_order(isinstance(design, Incomplete))
 
-    def fit(
-        self, pilot: Sequence[Floats], choices: Sequence[KernelChoice], rng: np.random.Generator
-    ) -> Fitted:
-        return self.bind(pooled_space(pilot, choices[0], rng))
+    def hybrid_landmarks(self, width: int) -> int:
+        return 48 if 4 < width <= 32 else super().hybrid_landmarks(width)
 
-    def bind(self, space: Space) -> Fitted:
-        slots = (Slot(0, space.scaling),)
-        core = KernelCore(space.table(), space.width)
-        return Fitted(Encoder(slots, space.sample.dtype), core, (space,), space.sample, ((0, 0),))
+    def streams(self, lanes: Sequence[Lane], window: int = 0) -> tuple[Stream, ...]:
+        if self.second_order:
+            return super().streams(lanes)
+        return tuple(Stream(lane.n_rows, (lane,)) for lane in lanes)
 
+    def n_used(self, n_items: Sequence[int]) -> tuple[int, ...]:
+        return tuple(n_items) * (2 if self.second_order else 1)
 
-class PairedSamples(Form):
-    """An item is a row of each sample. The larger sample is thinned evenly to the smaller."""
+    def variables(self, rows: Sequence[Floats]) -> list[Floats]:
+        return [np.concatenate(rows)]
 
-    def streams(self) -> tuple[Stream, ...]:
-        return (self.row_stream(),)
+    def encoding(self, spaces: Sequence[Space]) -> Encoding:
+        (space,) = spaces
+        slots = tuple(Slot(lane, space.scaling) for lane in range(1 + self.second_order))
+        encoder, kind = (
+            Encoder(slots, space.sample.dtype),
+            PairedCore if self.second_order else KernelCore,
+        )
+        series = tuple((encoder.column(slot), 0) for slot in range(len(slots)))
+        sample = space.sample[:0] if self.second_order else space.sample
+        return Encoding(encoder, kind(space.table(), space.width), (space,), sample, series)
 
-    def fit(
-        self, pilot: Sequence[Floats], choices: Sequence[KernelChoice], rng: np.random.Generator
-    ) -> Fitted:
-        space = pooled_space(pilot, choices[0], rng)
-        encoder = Encoder((Slot(0, space.scaling), Slot(1, space.scaling)), space.sample.dtype)
-        core = PairedCore(space.table(), space.width)
-        return Fitted(encoder, core, (space,), space.sample[:0], ((0, 0), (encoder.column(1), 0)))
+    def encoded(self, rows: Sequence[Floats], spaces: Sequence[Space]) -> Encoded:
+        (space,), (pooled,) = spaces, self.variables(rows)
+        items = as_items(pooled, space.scaling, np.float32)
+        return Encoded(KernelCore(space.table(), space.width), items)

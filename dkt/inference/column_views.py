@@ -10,20 +10,19 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from dkt.inference.evidence import centre_products
 from dkt.inference.order import neighbour_scores
 from dkt.inference.runs import Runs, centred_sums
 from dkt.kernels.distances import Floats
 
-_NO_VARIANCE = 1e-12  # in a row; features lie between -1 and 1
-_NOTHING_NEW = 1e-6  # of a feature's variance, once the lower powers are taken out
+NO_VARIANCE = 1e-12  # in a row; features lie between -1 and 1
+NOTHING_NEW = 1e-6  # of a feature's variance, once the lower powers are taken out
 _NEAR_THE_TOP = 0.8
 _SLOW = 3.0  # z-score
 _CHANCE = 0.05  # times about a tenth, that independent rows give a suspect
 _ROUNDING = 1e-12  # of a scaled feature's square
 
 
-class View(NamedTuple):
+class ColumnView(NamedTuple):
     blocks: tuple[int, ...]
     kind: Literal["sum", "peak", "common"]
     """It adds up the features' squares; or looks for a few that stand out; or does that among
@@ -52,7 +51,7 @@ def standardised(blocks: Sequence[Floats], nested: int, runs: Runs, *, paired: b
     for index, block in enumerate(blocks):
         block = centred_sums(block, runs.counts) if len(runs.sizes) == 2 else block.copy()
         recipe, own = {index: np.ones(block.shape[1])}, _variation(block, runs, paired)
-        least = _NOTHING_NEW * np.einsum("gf,gf->f", own, own) + _NO_VARIANCE
+        least = NOTHING_NEW * np.einsum("gf,gf->f", own, own) + NO_VARIANCE
         for lower, its_recipe in zip(*done, strict=True) if index < nested else ():
             share = np.einsum("gf,gf->f", own, _variation(lower, runs, paired))
             block -= lower * share
@@ -92,26 +91,23 @@ def suspects(blocks: Sequence[Floats], scores: Sequence[Floats]) -> Floats | Non
 
 def with_views(
     runs: Runs,
-    views: Sequence[View],
+    views: Sequence[ColumnView],
     summed: Sequence[Floats],
     scaled: Sequence[Floats],
-    further: Sequence[Floats],
     *,
     ordered: bool,
     paired: bool,
 ) -> Runs:
-    """Append the views: first sums over the blocks ``summed``, then peaks of those ``scaled``.
-
-    The ``further`` features join the blocks' totals.
-    """
+    """Append the views: first sums over the blocks ``summed``, then peaks of those ``scaled``."""
     if ordered:
         scores = [slowness(block, runs, paired=paired) for block in scaled]
-        runs = replace(runs, suspects=suspects(scaled, scores))
+        if (slow := suspects(scaled, scores)) is not None:
+            runs = replace(runs, suspects=slow if runs.suspects is None else runs.suspects + slow)
         summed, scaled = (list(map(without_slow, blocks, scores)) for blocks in (summed, scaled))
     grams, noise, peaks = [], [], []
     for view in views:
         if view.kind == "common":
-            totals = np.column_stack([*(summed[i].sum(axis=1) for i in view.blocks), *further])
+            totals = np.column_stack([*(summed[i].sum(axis=1) for i in view.blocks), *runs.overall])
             peaks += standardised([totals], 0, runs, paired=paired).blocks
         elif view.kind == "peak":
             peaks.append(np.hstack([scaled[index] for index in view.blocks]))
@@ -119,10 +115,10 @@ def with_views(
             points = np.hstack([summed[index] for index in view.blocks])
             grams.append(points @ points.T)
             noise.append(_ROUNDING * points.shape[1] / runs.counts.sum())
-    return replace(runs.with_grams(grams, noise), peaks=tuple(peaks))
+    return replace(runs.with_grams(grams, noise), peaks=(*runs.peaks, *peaks))
 
 
-def direction(scaled: Scaled, runs: Runs, view: View) -> Iterator[tuple[int, Floats]]:
+def direction(scaled: Scaled, runs: Runs, view: ColumnView) -> Iterator[tuple[int, Floats]]:
     """The difference that a view sees, as factors of the blocks as they were summed."""
     gaps = {index: runs.mean_weights @ scaled.blocks[index] for index in view.blocks}
     if view.kind == "common":
@@ -132,35 +128,3 @@ def direction(scaled: Scaled, runs: Runs, view: View) -> Iterator[tuple[int, Flo
     for index, gap in gaps.items():
         for source, factors in scaled.recipes[index].items():
             yield source, factors * gap * (np.abs(gap) >= least)
-
-
-def centred_products(
-    products: Floats, margins: Sequence[tuple[Floats, Floats]], counts: Floats
-) -> tuple[Floats, list[Floats]]:
-    """Sums of products of standardised columns, and of the columns themselves.
-
-    They come from sums of plain products, and each variable's sums and sums of squares. Under
-    independence a product has unit variance. Its own would be far too small where two sparse
-    columns chance never to coincide.
-    """
-    means, scales = [sums.sum(axis=0) / counts.sum() for sums, _ in margins], []
-    for mean, (_, squares) in zip(means, margins, strict=True):
-        square = squares.sum(axis=0) / counts.sum()
-        least = 10 * _NOTHING_NEW * square + _NO_VARIANCE
-        scales.append((square - mean**2 > least) / np.sqrt(np.maximum(square - mean**2, least)))
-    (on_x, _), (on_y, _) = margins
-    products = centre_products(products.reshape(len(counts), len(means[0]), -1), on_x, on_y, counts)
-    own = [
-        centred_sums(sums, counts) * scale for (sums, _), scale in zip(margins, scales, strict=True)
-    ]
-    return (products * np.outer(*scales)).reshape(len(counts), -1), own
-
-
-def stand_in_products(own: Sequence[Floats], rng: np.random.Generator) -> Floats:
-    """For each group, products of Gaussian columns that are correlated as the real ones are."""
-    count = len(own[0])
-    a, b = (
-        rng.standard_normal((count, count)) @ (sums / (np.linalg.norm(sums, axis=0) + 1e-30))
-        for sums in own
-    )
-    return (a[:, :, None] * b[:, None]).reshape(count, -1)

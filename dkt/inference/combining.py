@@ -164,7 +164,6 @@ METHODS: dict[str, Callable[[Resampled, Combination], Combined]] = {
     "max": _pooled,
     "mean": _pooled,
 }
-POOLINGS = ("fuse", "max", "mean")
 
 
 def combine(nulls: list[Resampled], how: Combination) -> Combined:

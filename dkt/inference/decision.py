@@ -42,7 +42,7 @@ class Procedure(NamedTuple):
         return self.n_resamples * (2 if self.combination.method == "bisection" else 1)
 
 
-class Finding(NamedTuple):
+class Decision(NamedTuple):
     combined: Combined
     resampling: str
     """What was done in the end: dependent rows get signs, whatever was asked for."""
@@ -51,6 +51,12 @@ class Finding(NamedTuple):
     """For each sample, or for all, how many rows are worth one independent row."""
     doubt: Stretch | bool = False
     """Why a test that did not reject cannot be taken to show that there is no difference."""
+
+    @property
+    def view(self) -> int:
+        """That whose statistic is reported; or, of pooled ones, that with the least p-value."""
+        combined = self.combined
+        return int(np.lexsort((combined.pvalues, combined.statistics != combined.statistic))[0])
 
 
 Simulator = Callable[[Contrast, int], Resampled]
@@ -65,7 +71,7 @@ def by_signs(
     n_signs: int | None = None,
     spread: Floats | None = None,
     leeway: float = 1.0,
-) -> Finding:
+) -> Decision:
     """The wild bootstrap. ``n_signs`` is the number of groups in the smaller sample."""
     how, n_signs = procedure.combination, n_signs or tested[0].n_signs
     outcomes = 2.0 ** min(n_signs - 1, tested[0].free_signs, 64) * how.share
@@ -76,7 +82,7 @@ def by_signs(
     for null in nulls:
         null.statistics[:, 1:] *= leeway
     combined = combine(_with_spread(nulls, spread), how)
-    return Finding(combined, "wild", n_signs, doubt=outcomes * how.alpha < 1)
+    return Decision(combined, "wild", n_signs, doubt=outcomes * how.alpha < 1)
 
 
 def _with_spread(nulls: list[Resampled], spread: Floats | None) -> list[Resampled]:
@@ -91,7 +97,7 @@ def _resample_runs(
     procedure: Procedure,
     rng: np.random.Generator,
     simulate: Simulator | None,
-) -> Finding:
+) -> Decision:
     how, spread = procedure.combination, runs.spread
     if procedure.resampling == "permutation" and not order.merged:
         sizes = " and ".join(f"{total:.0f}" for total in runs.totals)
@@ -99,7 +105,7 @@ def _resample_runs(
             count_splits(runs) * how.share, how.alpha, f"{sizes} rows", "Give more rows."
         )
         nulls = _with_spread([permute_groups(runs, procedure.draws, rng)], spread)
-        return Finding(combine(nulls, how), "permutation", len(runs.counts))
+        return Decision(combine(nulls, how), "permutation", len(runs.counts))
     if order.merged and order.n_runs <= FEWEST_RUNS:
         # A peak has no gap, and reaches so far into the tail that any correlation left would tell.
         blank = (np.zeros((len(runs.counts), 1)),) * len(runs.peaks)
@@ -107,7 +113,7 @@ def _resample_runs(
     runs = runs.merged(order.n_runs)
     if simulate is not None and not order.merged:
         observed = contrasts(runs, rng, gap=False, paired=False)[0]
-        return Finding(
+        return Decision(
             combine([simulate(observed, procedure.draws)], how), "parametric", runs.sizes[0]
         )
     gap = _WIDE_GAP if order.dependent else int(procedure.ordered)
@@ -118,7 +124,7 @@ def _resample_runs(
 
 def decide(
     runs: Runs, procedure: Procedure, rng: np.random.Generator, simulate: Simulator | None = None
-) -> Finding:
+) -> Decision:
     """Test the groups of one sample against zero, or those of two against each other."""
     if not procedure.ordered:
         return _resample_runs(runs, Order(procedure.most_runs), procedure, rng, simulate)
@@ -130,11 +136,11 @@ def decide(
         # Between two samples, one slow column such as a day number widens the null, but casts no
         # doubt. Between two variables, it may be all that shows of a curve over sorted rows.
         loosely = loosely._replace(n_runs=order.n_runs) if len(runs.sizes) == 2 else order
-    finding = _resample_runs(runs, order, procedure, rng, simulate)
+    decision = _resample_runs(runs, order, procedure, rng, simulate)
     steady = runs.steadied()
     series = series_of(steady, procedure.paired)
-    return finding._replace(
+    return decision._replace(
         inflation=tuple(inflation(steady, series, order)),
-        doubt=finding.combined.pvalue > alpha
-        and (doubts(steady, series, loosely) or finding.doubt),
+        doubt=decision.combined.pvalue > alpha
+        and (doubts(steady, series, loosely) or decision.doubt),
     )

@@ -25,9 +25,6 @@ from dkt.kernels.scales import Scales, stated_bandwidth
 
 __all__ = ["Effect", "Interval", "effect_of", "stated_bandwidth"]
 
-LARGEST_SIZES = {"mmd": 2.0, "one-sample mmd": 2.0, "hsic": 0.25, "ksd": math.inf}
-"""Kernels lie between 0 and 1, and HSIC is at most the product of their standard deviations."""
-
 _MOST_RUNS = 64
 _LAST_RESORT = 8  # runs, for rows that are dependent however far they are merged
 _FEWEST_FOR_GAP = 8
@@ -241,7 +238,7 @@ def effect_of(
     kernels: tuple[Kernel, ...],
     scales: tuple[Scales, ...],
     *,
-    largest: float = LARGEST_SIZES["mmd"],
+    largest: float,
     ordered: bool = True,
     paired: bool = False,
     extra_variance: float = 0.0,

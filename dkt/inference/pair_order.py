@@ -1,12 +1,13 @@
 """The order check of the incomplete pair designs, which cannot merge runs and so must refuse."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from dkt.errors import InputError
 from dkt.inference.order import FEWEST_RUNS, neighbour_correlation
 from dkt.inference.runs import centred
 from dkt.kernels.distances import Floats
-from dkt.summaries.sums import OrderSums
 
 _CORRELATED = 4.5
 _CLUSTERED = 7.0
@@ -32,10 +33,14 @@ def _clustering(strips: Floats, spans: Floats, weigh: Floats, n_rows: float) -> 
 
 
 def refuse_ordered(
-    sums: OrderSums, names: list[str], design: str, *, only_sorted: bool, remedy: str
+    sums: Sequence[Floats], names: list[str], design: str, *, only_sorted: bool, remedy: str
 ) -> None:
-    """Refuse rows that depend on each other beyond a strip, or only those plainly sorted."""
-    series = zip(names, sums.runs, sums.strip_moments, sums.span_moments, strict=True)
+    """Refuse rows that depend on each other beyond a strip, or only those plainly sorted.
+
+    For each series, ``sums`` has runs x (feature sums, count), and then the sums of the outer
+    products of the same over strips and over spans.
+    """
+    series = zip(names, *sums, strict=False)
     for name, runs, strips, spans in series:
         runs = runs[runs[:, -1] > 0]
         if len(runs) < 2 * FEWEST_RUNS:

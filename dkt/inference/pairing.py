@@ -1,13 +1,13 @@
 """The groups of two samples, paired off under shared signs."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dkt.inference.order import FEWEST_RUNS
 from dkt.inference.resampling import require_outcomes
-from dkt.inference.runs import Runs
+from dkt.inference.runs import Units
 from dkt.inference.signs import apart, partners_of
 from dkt.kernels.distances import Floats
 
@@ -23,20 +23,11 @@ class Pairing(NamedTuple):
 
     @classmethod
     def of(
-        cls,
-        counts: tuple[Floats, Floats],
-        labels: tuple[NDArray[np.int64], NDArray[np.int64]] | None,
-        rng: np.random.Generator,
-        *,
-        ordered: bool,
-        paired: bool,
+        cls, units: Units, rng: np.random.Generator, *, ordered: bool, paired: bool
     ) -> "Pairing":
         """Groups with one label go together, and the others by size and then by chance."""
-        sizes = len(counts[0]), len(counts[1])
-        joined = None if labels is None else np.concatenate(labels)
-        nothing: Any = None  # the pairing owes nothing to the features
-        runs = Runs(nothing, np.concatenate(counts), sizes, nothing, nothing, joined)
-        return cls(counts, partners_of(runs, paired, rng), ordered, paired)
+        counts = units.counts[units.sample(0)], units.counts[units.sample(1)]
+        return cls(counts, partners_of(units, paired, rng), ordered, paired)
 
     @property
     def n_signs(self) -> int:

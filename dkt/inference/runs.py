@@ -4,7 +4,7 @@ Feature designs and the complete design both end here, so what follows is writte
 is one geometry for the points: a kernel, and for whitened features a ridge as well.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -34,20 +34,62 @@ class RowSpread(NamedTuple):
         return cls(norms.mean(axis=1), frobenius, np.maximum(norms.max(axis=1), far))
 
 
+SPREAD_ROWS = 256
+"""Pilot items from which the spread of single rows is estimated."""
+
+
 @dataclass(frozen=True, eq=False)
-class Runs:
+class Units:
+    """The groups that have any rows."""
+
+    counts: Floats
+    sizes: tuple[int, ...]
+    """How many of the groups, taken in order, belong to each sample."""
+    labels: NDArray[np.int64] | None = None
+    """Each group's label, where the user gave them."""
+
+    @staticmethod
+    def of(counts: Floats, slots: Sequence[int], *, labelled: bool = False) -> "Units":
+        """From the count for each group number, and how many numbers each sample has."""
+        groups = np.flatnonzero(counts)
+        sizes = np.diff(np.searchsorted(groups, np.cumsum(slots)), prepend=0)
+        labels = groups % slots[0] if labelled else None
+        return Units(counts[groups].astype(np.float64), tuple(sizes.tolist()), labels)
+
+    def sample(self, index: int) -> slice:
+        first = sum(self.sizes[:index])
+        return slice(first, first + self.sizes[index])
+
+    @property
+    def totals(self) -> list[float]:
+        return [float(self.counts[self.sample(i)].sum()) for i in range(len(self.sizes))]
+
+    @property
+    def mean_weights(self) -> Floats:
+        """What adds the groups up to one sample's mean, or to the difference between two."""
+        return np.repeat([(-1) ** i / total for i, total in enumerate(self.totals)], self.sizes)
+
+    def means(self, sums: Floats) -> Floats:
+        """Of every feature, over each sample."""
+        return np.stack([sums[self.sample(i)].sum(axis=0) / n for i, n in enumerate(self.totals)])
+
+    def without_views(self) -> "Runs":
+        none, count = np.zeros(0), len(self.counts)
+        gram, spread = np.zeros((0, count, count)), RowSpread(none, none, none)
+        return Runs(
+            self.counts, self.sizes, self.labels, gram=gram, noise=none, row_spread=lambda: spread
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Runs(Units):
     """The sum of the features in each group. Two samples are centred on their pooled mean."""
 
     gram: Floats
     """Views x groups x groups."""
-    counts: Floats
-    sizes: tuple[int, ...]
-    """How many of the groups, taken in order, belong to each sample."""
     noise: Floats
     """For each view, the size below which a statistic is only rounding."""
     row_spread: Callable[[], RowSpread]
-    labels: NDArray[np.int64] | None = None
-    """Each group's label, where the user gave them."""
     surrogate: Floats | None = None
     """Inner products between stand-ins for the groups, which give a second null distribution."""
     spread: Floats | None = None
@@ -63,9 +105,12 @@ class Runs:
     surrogate_peaks: tuple[Floats, ...] = ()
     suspects: Floats | None = None
     """Inner products of single features that seem to depend on the order of the rows."""
+    overall: tuple[Floats, ...] = ()
+    """Features of whole rows, which a later channel may set beside the totals of its own."""
 
     def with_grams(self, grams: ArrayLike, noise: ArrayLike) -> "Runs":
-        gram = np.concatenate([self.gram, np.reshape(grams, (-1, *self.gram.shape[1:]))])
+        gram = np.reshape(grams, (-1, *self.gram.shape[1:]))
+        gram = np.concatenate([self.gram, gram]) if len(self.gram) else gram
         return replace(self, gram=gram, noise=np.append(self.noise, noise))
 
     def gram_of(self, view: int) -> Floats:
@@ -75,11 +120,6 @@ class Runs:
         features = self.peaks[view - len(self.gram)]
         best = features[:, np.abs(self.mean_weights @ features).argmax()]
         return np.outer(best, best)
-
-    @property
-    def mean_weights(self) -> Floats:
-        """What adds the groups up to one sample's mean, or to the difference between two."""
-        return np.repeat([(-1) ** i / total for i, total in enumerate(self.totals)], self.sizes)
 
     def steadied(self) -> "Runs":
         """Only the views in which stretches of rows are compared with single ones."""
@@ -99,14 +139,6 @@ class Runs:
         if self.suspects is None:
             return [self.blended()]
         return [self.blended(), replace(self, gram=self.suspects[None], noise=np.zeros(1))]
-
-    def sample(self, index: int) -> slice:
-        first = sum(self.sizes[:index])
-        return slice(first, first + self.sizes[index])
-
-    @property
-    def totals(self) -> list[float]:
-        return [float(self.counts[self.sample(i)].sum()) for i in range(len(self.sizes))]
 
     def merged(self, count: int) -> "Runs":
         """Join neighbours until each sample has at most ``count`` runs."""
@@ -159,6 +191,11 @@ def centred(gram: Floats, counts: Floats) -> Floats:
 def centred_sums(sums: Floats, counts: Floats) -> Floats:
     """The same for the groups' sums themselves."""
     return sums - np.outer(counts / counts.sum(), sums.sum(axis=0))
+
+
+def deviations(sums: Floats, counts: Floats) -> Floats:
+    """The groups' sums, centred and scaled to vary as single rows do."""
+    return centred_sums(sums, counts) / np.sqrt(counts)[:, None]
 
 
 def u_centred(grams: Floats) -> Floats:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from dkt.inference.peaks import Peak, with_peaks
 from dkt.inference.resampling import NEAR, Resampled, quadratic_forms, unit_scale
-from dkt.inference.runs import Runs, centred, centred_sums, projected_out
+from dkt.inference.runs import Runs, Units, centred, centred_sums, projected_out
 from dkt.kernels.distances import Floats
 
 _UNEQUAL = 1.1
@@ -58,7 +58,7 @@ def contrast_of(sums: Floats, pairs: Floats, noise: Floats, *, gap: int = 0) -> 
     return Contrast(sums * kept, pairs * kept, noise)
 
 
-def partners_of(runs: Runs, paired: bool, rng: np.random.Generator) -> NDArray[np.int64]:
+def partners_of(runs: Units, paired: bool, rng: np.random.Generator) -> NDArray[np.int64]:
     """For each sign, the group that it takes from each sample, or -1."""
     if paired and runs.labels is None:
         return np.tile(np.arange(runs.sizes[0]), (2, 1))
@@ -82,8 +82,11 @@ def _difference(runs: Runs, partners: NDArray[np.int64], gap: int) -> Contrast:
     if runs.labels is not None:
         # One huge group would pull the centre its way, and set all the others pointing back.
         say = np.minimum(runs.counts, np.median(runs.counts))
+        say /= say.sum() * runs.counts
         runs = replace(
-            runs, gram=projected_out(runs.gram, runs.counts, say / say.sum() / runs.counts)
+            runs,
+            gram=projected_out(runs.gram, runs.counts, say),
+            peaks=tuple(peak - np.outer(runs.counts, say @ peak) for peak in runs.peaks),
         )
     (m, n), smaller = runs.totals, min(runs.totals)
     a, b = partners[0], runs.sizes[0] + partners[1]

@@ -9,7 +9,6 @@ from scipy.linalg import lapack
 
 from dkt.kernels.distances import Floats
 
-RIDGES = (0.1, 0.001)
 _JITTER = 1e-5  # above float32's rounding in the landmarks' kernel matrix
 
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,6 +54,12 @@ class Family:
 class Kernel(NamedTuple):
     family: Family
     bandwidth: float
+
+
+def named(parts: tuple[Kernel, ...]) -> tuple[Any, Any]:
+    """The name and the bandwidth of one kernel; or, for one on each of two variables, both's."""
+    names, bandwidths = zip(*((part.family.name, part.bandwidth) for part in parts), strict=True)
+    return (names, bandwidths) if len(parts) > 1 else (names[0], bandwidths[0])
 
 
 def _rational_quadratic(name: str, a: float) -> Family:

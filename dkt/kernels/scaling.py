@@ -12,7 +12,7 @@ from dkt.kernels.simd import LANES, element, fma, load, put, rounded_for, store,
 LARGEST = 1e150
 """Values beyond this are refused, since their squares would overflow."""
 
-_FAR = 1e12  # standardised values are cut off here, so that squared distances fit in float32
+FAR = 1e12  # standardised values are cut off here, so that squared distances fit in float32
 _SHEER = 1e140  # a factor above this is a constant column's
 _STEP = 4.0  # where a value lies that the pilot gives no scale for
 _SOFT = 16.0  # the least distance, in spreads, from which wild values are drawn in
@@ -27,7 +27,7 @@ _FEWEST_ORDINARY = 16  # rows, from which a minority can set the scale
 class Scaling(NamedTuple):
     """Column ``j`` becomes ``(value - centre[j]) * factor[j]``, held back at ``limit[j]``.
 
-    A limit between `_STEP` and `_FAR` is soft: values beyond it keep their order.
+    A limit between `_STEP` and `FAR` is soft: values beyond it keep their order.
     """
 
     centre: NDArray[np.float64]
@@ -52,7 +52,7 @@ def fixed_scaling(centre: Floats, factor: Floats) -> Scaling:
     return Scaling(
         np.array(centre, np.float64),
         np.array(factor, np.float64),
-        np.full(width, _FAR),
+        np.full(width, FAR),
         np.zeros(width),
         np.zeros(0, np.int64),
         np.zeros(0),
@@ -158,7 +158,7 @@ def fit_scaling(rows: Floats, weights: Floats, *, standardize: bool, linear: boo
     """
     centre, spread, reach = _location_and_spread(rows)
     constant = spread < 1 / LARGEST
-    limit = np.full(len(centre), _FAR)
+    limit = np.full(len(centre), FAR)
     if not standardize:
         unit = 1.0 if constant.all() else 2.0 ** np.round(np.log2(spread.max()))
         factor = np.full(len(centre), 1 / unit)
@@ -215,13 +215,6 @@ def _ignore_rounding(
             row[j] = 0
 
 
-@compiled
-def ignore_rounding(block: Floats, centre: Floats, columns: NDArray[np.int64], out: Floats) -> None:
-    """In these columns, write 0 for each value that is the centre but for rounding."""
-    for i in range(len(block)):
-        _ignore_rounding(block[i], centre, columns, out[i])
-
-
 @inlined
 def _carefully(values: Floats, scaling: Scaling, row: Floats) -> tuple[int, int]:
     centre, factor, limit, gap_value, gap_columns, gap_marks, constant_columns = scaling
@@ -236,7 +229,7 @@ def _carefully(values: Floats, scaling: Scaling, row: Floats) -> tuple[int, int]
         row[j] = scaled if usual else gap_value[j]
     for j in range(len(values) if wild else 0):
         beyond = abs(values[j] - centre[j]) * factor[j] / limit[j]
-        if beyond > 1 and _STEP < limit[j] < _FAR and abs(values[j]) <= LARGEST:
+        if beyond > 1 and _STEP < limit[j] < FAR and abs(values[j]) <= LARGEST:
             row[j] *= 1 + np.log1p(np.log(beyond))
     _ignore_rounding(values, centre, constant_columns, row)
     for j in range(len(gap_columns)):
@@ -257,7 +250,7 @@ def standardise(
     full_width, unusual, gaps = width + len(scaling.gap_columns), 0, 0
     # A row that is shorter than this has no gap, and no value to cut off. A step away from a
     # constant column's value, however small, has so large a factor that it never is.
-    short = _FAR**2 if full_width == width else 0.0
+    short = FAR**2 if full_width == width else 0.0
     for j in range(width):
         if factor[j] < _SHEER:
             short = min(short, 0.99 * scaling.limit[j] ** 2)

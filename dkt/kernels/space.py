@@ -47,6 +47,10 @@ class Space(NamedTuple):
     def width(self) -> int:
         return self.scaling.width
 
+    @property
+    def families(self) -> list[Family]:
+        return list(dict.fromkeys(kernel.family for kernel in self.kernels))
+
     def table(self) -> KernelTable:
         return kernel_table(self.kernels, self.sample.dtype)
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dkt.inference.drift import Drift
 from dkt.inference.effect import Effect, Interval
-from dkt.inference.witness import Drift
 from dkt.kernels.distances import Floats
 from dkt.version import __version__
 

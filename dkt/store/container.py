@@ -26,7 +26,7 @@ from dkt.data.failures import Secrets, attempt, redact
 from dkt.data.locations import is_url
 from dkt.errors import InputError
 
-VERSIONS = {"sketch": 2, "monitor": 2, "checkpoint": 2, "result": 1}
+VERSIONS = {"sketch": 2, "monitor": 2, "checkpoint": 3, "result": 1}
 """What is written. Every earlier version is read."""
 
 T = TypeVar("T")

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from dkt.designs.columns import ColumnFeatures, Powers
-from dkt.designs.features import FeatureMap, landmark_map
-from dkt.discrepancies.core import KernelCore
+from dkt.channels.column_features import Powers
+from dkt.channels.feature_maps import FeatureMap
+from dkt.channels.witness import Witness
+from dkt.discrepancies.cores import KernelCore
 from dkt.inference.effect import Effect, Noise
-from dkt.inference.witness import Witness
 from dkt.kernels.catalogue import EXPONENTIAL, MATERN, POWER, Family, Kernel, family_named
-from dkt.kernels.distances import MANHATTAN, SQUARED, Floats
+from dkt.kernels.distances import MANHATTAN, SQUARED
 from dkt.kernels.profiles import kernel_table, wave_table
 from dkt.kernels.scales import Column, Scales
 from dkt.kernels.scaling import Scaling
@@ -97,21 +97,19 @@ def effect_from(tree: Tree) -> Effect:
     )
 
 
-def _in_order(features: ColumnFeatures) -> Floats:
-    """Where each feature is, among the padding."""
-    return np.concatenate(features.blocks(np.arange(features.size)[None]), axis=1)[0]
-
-
 def _name_of(code: int, names: Mapping[str, int]) -> str:
     return next(name for name in names if names[name] == code)
 
 
 def witness_tree(witness: Witness) -> Tree:
-    features = witness.features
-    tree = {"scaling": witness.scaling._asdict(), "offset": witness.offset}
-    if isinstance(features, ColumnFeatures):
-        return tree | {"features": "powers", "weights": witness.weights[_in_order(features)]}
-    tree["weights"], table = witness.weights, features.core.table
+    features, tree = (
+        witness.features,
+        {"scaling": witness.scaling._asdict(), "offset": witness.offset},
+    )
+    tree["weights"] = witness.weights
+    if not isinstance(features, FeatureMap):
+        return tree | {"features": "powers"}
+    table = features.core.table
     if features.landmarks:
         return tree | {
             "features": "landmarks",
@@ -129,16 +127,13 @@ def witness_tree(witness: Witness) -> Tree:
 def witness_from(tree: Tree) -> Witness:
     scaling, weights = Scaling(**tree["scaling"]), tree["weights"]
     if tree["features"] == "powers":
-        powers = Powers(scaling.width)
-        spaced = np.zeros(powers.size)
-        spaced[_in_order(powers)] = weights
-        return Witness(scaling, powers, spaced, tree["offset"])
+        return Witness(scaling, Powers(scaling.width), weights, tree["offset"])
     # Compiled code trusts the sizes of its arrays.
     items = tree["points"].reshape(len(tree["points"]), scaling.width + 1).astype(np.float32)
     if tree["features"] == "landmarks":
         form = _METRICS[tree["metric"]], _PROFILES[tree["profile"]], tree["rate"], tree["shape"]
         table = kernel_table([Kernel(Family("witness", *form), 1.0)], np.float32)
-        features = landmark_map(KernelCore(table, scaling.width), items)
+        features = FeatureMap.at_landmarks(KernelCore(table, scaling.width), items)
     else:
         table = wave_table([1 / (math.tau * tree["rate"])], np.float32)
         columns = np.add.outer([0, padded(len(items))], np.arange(len(items))).reshape(1, -1)

@@ -1,1 +1,1 @@
-"""What a pass over the data leaves behind, and the passes that make it. Summaries add."""
+"""Groups of rows, and the sums over them that a pass leaves."""

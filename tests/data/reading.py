@@ -7,7 +7,7 @@ import numpy as np
 
 from dkt.data.opening import open_inputs
 from dkt.data.scanning import scan
-from dkt.data.source import DataOptions
+from dkt.options import DataOptions
 
 
 def opened(*inputs, match="features", paired=False, public=False, **options):

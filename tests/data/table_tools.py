@@ -7,8 +7,8 @@ import pandas as pd
 from dask.delayed import Delayed
 from dask.task_spec import Task, TaskRef
 
-from dkt.data.source import DataOptions
 from dkt.data.tables import open_tables
+from dkt.options import DataOptions
 
 
 def opened(*tables, match="features", public=False, **options):

@@ -9,8 +9,8 @@ from numpy.testing import assert_array_equal
 
 import dkt
 from dkt.data.schema import Schema
-from dkt.data.source import DataOptions
 from dkt.errors import InputError
+from dkt.options import DataOptions
 from tests.data.reading import opened, read, values_of
 
 pd = pytest.importorskip("pandas")
@@ -92,7 +92,7 @@ def test_rows_lie_along_time_wherever_it_is(tmp_path):
 def test_a_sketch_remembers_its_row_dimensions_and_units(tmp_path):
     dated = FIELD.rename(time="valid").assign_coords(valid=pd.date_range("2001", periods=120))
     dkt.sketch(dated.assign_attrs(units="K"), missing=-9).save(tmp_path / "s", allow_rows=True)
-    schema = dkt.load(tmp_path / "s")._digest.schema
+    schema = dkt.load(tmp_path / "s")._reference.schema
     options = schema.completed(DataOptions())
     for data in (FIELD.rename(time="valid"), FIELD):
         assert_array_equal(read(schema.open("y", data, options).sources[0]), ROWS)

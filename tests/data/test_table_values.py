@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from dkt.run.streams.formats import _schema_entries, _schema_from
 from numpy.testing import assert_array_equal
 
 import dkt
 from dkt.data.opening import open_inputs
 from dkt.data.schema import Schema
-from dkt.data.source import DataOptions
 from dkt.data.tables.levels import SPAN, encode_levels
 from dkt.errors import InputError
-from dkt.run.streams.formats import _schema_entries, _schema_from
+from dkt.options import DataOptions
 from tests.data.table_tools import names_of, numbers, opened, orders, rows_of
 
 pa = pytest.importorskip("pyarrow")

@@ -10,7 +10,8 @@ from glob import has_magic
 from typing import Any, Literal, NamedTuple
 
 from dkt.data.failures import ReadError, attempt, require
-from dkt.data.source import DataOptions, Precedent, Source
+from dkt.data.source import Precedent, Source
+from dkt.options import DataOptions
 
 _PARQUET = re.compile(r"\.(parquet|parq|pq)(\.(gzip|gz|snappy|zstd?|lz4|br))?$", re.IGNORECASE)
 _CSV = re.compile(r"\.(csv|tsv|tab|txt)(\.(gz|bz2|xz|zst|zip))?$", re.IGNORECASE)

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dkt.data.choosing import as_names, listed
-from dkt.data.source import Coding, DataOptions, Precedent, Source
+from dkt.data.source import Coding, Precedent, Source
 from dkt.data.tables import file_format, is_frame
 from dkt.data.tables.columns import (
     Column,
@@ -32,6 +32,7 @@ from dkt.data.tables.sampling import find_any, sample_columns
 from dkt.data.tables.table import Table
 from dkt.data.tables.values import GAPS, family, to_text
 from dkt.errors import InputError
+from dkt.options import DataOptions
 
 SetAside = tuple[tuple[str, str], ...]
 

@@ -1,0 +1,1 @@
+"""Kinds of feature: how each is fitted, summed and viewed."""

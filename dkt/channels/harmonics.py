@@ -1,0 +1,152 @@
+"""A Gaussian kernel on one column, as thirteen features.
+
+On a bounded range the kernel is a short Fourier series, whose terms all follow from one sine and
+one cosine. Each feature is rounded to a multiple of `GRAIN`, so sums are exact and come out the
+same in any order.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkt.channels.base import Adder, Features
+from dkt.kernels.compiled import compiled, inlined
+from dkt.kernels.distances import Floats
+from dkt.kernels.scaling import FAR
+from dkt.kernels.simd import (
+    LANES,
+    aligned,
+    fma,
+    load,
+    load_first,
+    maximum,
+    minimum,
+    padded,
+    store,
+    zeros_for,
+)
+from dkt.summaries.grouping import Batch
+
+REACH = 4.0
+"""Standardised values are cut off here."""
+GRAIN = 2.0**-14
+EXACT_ROWS = 1024
+"""How many rows' features add up exactly in float32."""
+
+ORDERS = np.array([1, 1, 0, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6])
+"""The harmonic of each feature: a sine, then a cosine. 0 marks gaps. The smoothest come first."""
+N_FEATURES = len(ORDERS)
+
+GAP = 4 * FAR
+"""What stands for a gap among standardised values."""
+
+_FREQUENCY = 2 * np.pi / (3 * REACH)
+_SPREADS = (0.8, 1.25)  # within these, the series is within 0.01 of the kernel
+_SHIFTER = np.float32(1.5 * 2**23 * GRAIN)  # adding this rounds to a multiple of the grain
+_ZERO, _ONE, _MINUS = np.float32(0), np.float32(1), np.float32(-1)
+_REACH, _PER_FAR, _MINUS_TWO = np.float32(REACH), np.float32(1 / FAR), np.float32(-2)
+
+
+def _in_squares(function: Callable[[Floats], Floats]) -> tuple[np.float32, ...]:
+    """An even function of a value within reach, as a polynomial in its square."""
+    fit = np.polynomial.Chebyshev.interpolate(lambda s: function(np.sqrt(s)), 4, (0, REACH**2))
+    return tuple(fit.convert(kind=np.polynomial.Polynomial).coef.astype(np.float32))
+
+
+_COSINE = _in_squares(lambda value: np.cos(_FREQUENCY * value))
+_SINE_OVER_VALUE = _in_squares(lambda value: np.sin(_FREQUENCY * value) / value)
+
+
+@inlined
+def _polynomial(x: Any, c: tuple[np.float32, ...]) -> Any:
+    return fma(fma(fma(fma(x, c[4], c[3]), x, c[2]), x, c[1]), x, c[0])
+
+
+@inlined
+def _add(tile: Floats, feature: int, value: Any) -> None:
+    store(tile, feature * LANES, load(tile, feature * LANES) + (value + _SHIFTER - _SHIFTER))
+
+
+@inlined
+def _add_rows(items: Floats, start: int, stop: int, column: int, width: int, tile: Floats) -> None:
+    for row in range(start, stop):
+        at = row * items.shape[1] + column
+        value = (
+            load(items, at) if width - column >= LANES else load_first(items, at, width - column)
+        )
+        gap = minimum(maximum(fma(value, _PER_FAR, _MINUS_TWO), _ZERO), _ONE)
+        value = minimum(maximum(value, -_REACH), _REACH)
+        square, present = value * value, _ONE - gap
+        sine = _polynomial(square, _SINE_OVER_VALUE) * (value * present)
+        cosine = _polynomial(square, _COSINE) * present
+        _add(tile, 0, sine)
+        _add(tile, 1, cosine)
+        store(tile, 2 * LANES, load(tile, 2 * LANES) + gap)
+        twice, last_sine, last_cosine = cosine + cosine, zeros_for(tile), present
+        for feature in range(3, N_FEATURES, 2):
+            sine, last_sine = fma(twice, sine, last_sine * _MINUS), sine
+            cosine, last_cosine = fma(twice, cosine, last_cosine * _MINUS), cosine
+            _add(tile, feature, sine)
+            _add(tile, feature + 1, cosine)
+
+
+@compiled
+def _add_harmonics(batch: Batch, width: int, tile: Floats, sums: Floats) -> None:
+    """``tile`` is zeroed room for one vector of each feature."""
+    stride = sums.shape[1] // N_FEATURES
+    for segment, group in enumerate(batch.groups):
+        end = batch.bounds[segment + 1]
+        for start in range(batch.bounds[segment], end, EXACT_ROWS):
+            for column in range(0, width, LANES):
+                _add_rows(batch.items, start, min(start + EXACT_ROWS, end), column, width, tile)
+                for feature in range(N_FEATURES):
+                    at = group * sums.shape[1] + feature * stride + column
+                    store(sums, at, load(sums, at) + load(tile, feature * LANES))
+                    store(tile, feature * LANES, _ZERO)
+
+
+@dataclass(frozen=True, eq=False)
+class Harmonics(Features):
+    """Its sums are groups x features x columns. A gap must have been scaled to `GAP`."""
+
+    columns: NDArray[np.int64]
+    longest: int
+    """The most rows in a group, which says in what type the sums are exact."""
+
+    def adders(self) -> list[Adder]:
+        tile, width = aligned((N_FEATURES, LANES), np.float32), len(self.columns)
+
+        def add(batch: Batch, sums: Floats) -> None:
+            if self.columns[-1] >= width:  # other columns lie among them
+                batch = batch._replace(items=batch.items.take(self.columns, axis=1))
+            _add_harmonics(batch, width, tile, sums)
+
+        dtype = np.float32 if self.longest <= EXACT_ROWS else np.float64
+        return [Adder(N_FEATURES * padded(width), add, dtype)]
+
+    def tidy(self, *sums: Floats) -> Floats:
+        return sums[0].reshape(len(sums[0]), N_FEATURES, -1)[..., : len(self.columns)]
+
+
+def spread_of(means: Floats) -> Floats:
+    """The circular standard deviation of each column, from columns x features ``means``.
+
+    For Gaussian values it is the standard deviation. It draws on every row, and so corrects the
+    pilot's scale as far as the series allows.
+    """
+    length = np.hypot(means[:, 0], means[:, 1]) / np.maximum(1 - means[:, 2], 1e-12)
+    return np.clip(np.sqrt(-2 * np.log(np.clip(length, 1e-12, 1))) / _FREQUENCY, *_SPREADS)
+
+
+def gaussian_weights(spread: Floats) -> Floats:
+    """Columns x features weights, under which the features give ``exp(-d^2 / (2 spread^2))``.
+
+    A gap has kernel value 1 with a gap and 0 with any number. The weights serve differences
+    between means, in which the series' constant term is minus the feature for gaps.
+    """
+    step = _FREQUENCY * spread[:, None]
+    density = step / np.sqrt(2 * np.pi) * np.exp(-((step * ORDERS) ** 2) / 2)
+    return np.where(ORDERS == 0, density + 1, 2 * density)

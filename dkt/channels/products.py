@@ -1,0 +1,195 @@
+"""The channel of two variables: outer products of each one's kernel features."""
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from dkt.channels.base import Adder, Channel, Features, Pilot, Resampling, Setting, View
+from dkt.channels.feature_loops import Factor, add_products, outer_room
+from dkt.channels.feature_maps import FeatureMap
+from dkt.channels.landmarks import FEATURE_ROUNDING, Landmarks
+from dkt.channels.weights import Weights, along
+from dkt.designs import Design, FeatureDesign
+from dkt.discrepancies.base import Discrepancy
+from dkt.discrepancies.cores import gram
+from dkt.inference.centring import centre_products, centring_repairs, outer_views
+from dkt.inference.runs import RowSpread, Runs, inner_products
+from dkt.kernels.catalogue import Kernel
+from dkt.kernels.distances import Floats
+from dkt.summaries.grouping import Batch
+
+
+@dataclass(frozen=True, eq=False)
+class OuterProducts(Features):
+    """Of differences between two halves; or plain ones, and then each variable's own features."""
+
+    maps: tuple[FeatureMap, ...]
+    columns: tuple[tuple[int, ...], ...]
+    """For each variable: where it is in an item, and where any other half's is."""
+    centres: tuple[Floats, ...] = ()
+    """Features to take off before a plain product, lest its float32 sums cancel."""
+
+    def adders(self) -> list[Adder]:
+        factors = []
+        for side, own in enumerate(self.maps):
+            centre = np.zeros(own.room, own.points.dtype)
+            centre[own.columns.ravel()] = self.centres[side] if self.centres else 0
+            factors.append(Factor.of(own.core, own.points, self.columns[side], centre))
+        (x, y), room = self.maps, outer_room(self.maps[0].room, self.maps[0].points.dtype)
+        products = Adder(x.room * y.room, lambda b, sums: add_products(*factors, b, room, sums))
+        plain = zip(self.maps, self.columns, strict=True) if self.centres else ()
+        return [products, *(own.at(at).adders()[0] for own, (at,) in plain)]
+
+    def tidy(self, *sums: Floats) -> Floats:
+        x, y = self.maps
+        wanted = np.add.outer(x.columns.ravel() * y.room, y.columns.ravel()).ravel()
+        margins = (own.tidy(part) for own, part in zip(self.maps, sums[1:], strict=False))
+        return np.hstack([sums[0].take(wanted, axis=1), *margins])
+
+    def fitted(self) -> Iterable[Floats]:
+        return [own.points for own in self.maps]
+
+    def split(self, sums: Floats) -> list[Floats]:
+        """Groups x features of x x features of y; then any sums of x's own, and of y's."""
+        nx, ny = (own.columns.size for own in self.maps)
+        products, *margins = np.split(sums, [nx * ny, nx * ny + nx], axis=1)
+        return [products.reshape(-1, nx, ny), *margins]
+
+
+class ExactDifferences(OuterProducts):
+    """The products of differences in float64, as the bounds of a private or robust test need."""
+
+    def _differences(self, side: int, items: Floats) -> Floats:
+        own = self.maps[side]
+        one, other = (gram(own.at(at).core, items, own.points) for at in self.columns[side])
+        out = np.zeros((len(items), len(one), own.room // len(one)))
+        np.subtract(one, other, out=out[:, :, : len(own.points)].transpose(1, 0, 2))
+        return out.reshape(len(items), own.room)
+
+    def _add(self, batch: Batch, sums: Floats) -> None:
+        x, y = (self._differences(side, batch.items) for side in (0, 1))
+        for group, start, stop in zip(batch.groups, batch.bounds, batch.bounds[1:], strict=False):
+            sums[group] += (x[start:stop].T @ y[start:stop]).ravel()
+
+    def adders(self) -> list[Adder]:
+        return [Adder(self.maps[0].room * self.maps[1].room, self._add)]
+
+
+@dataclass(frozen=True, eq=False)
+class Products(Channel):
+    """Their mean is the cross-covariance. Every view of x goes with every view of y."""
+
+    name = "products"
+
+    x: Landmarks
+    y: Landmarks
+    outer: OuterProducts
+
+    @classmethod
+    def serves(cls, discrepancy: Discrepancy, design: Design) -> bool:
+        return discrepancy.n_spaces == 2 and isinstance(design, FeatureDesign)
+
+    @classmethod
+    def most_features(cls, design: Any, widths: list[int], kernels: list[int]) -> int:
+        return Landmarks.most_features(design, widths, kernels)
+
+    @classmethod
+    def fit(cls, setting: Setting, pilot: Pilot) -> Self:
+        encoding, (x, y) = (
+            setting.encoding,
+            (Landmarks.fit(setting, pilot, side) for side in (0, 1)),
+        )
+        plain = (
+            () if setting.discrepancy.second_order else zip((x, y), encoding.spaces, strict=True)
+        )
+        centres = tuple(own.map.values(space.sample).mean(axis=1).ravel() for own, space in plain)
+        columns = encoding.columns_of(0), encoding.columns_of(1)
+        return cls(setting, x, y, OuterProducts((x.map, y.map), columns, centres))
+
+    @property
+    def features(self) -> OuterProducts:
+        return self.outer
+
+    def kernels(self) -> list[tuple[Kernel, ...]]:
+        return self.setting.encoding.kernels()
+
+    def views(self, weights: Weights) -> list[View]:
+        of_x, of_y = self.x.whitening.kernels, self.y.whitening.kernels
+        kernels = np.add.outer(of_x * len(self.y.map.columns), of_y).ravel().tolist()
+        each = np.outer(*(along(weights.get("ladder", (1, 1)), len(own)) for own in (of_x, of_y)))
+        return list(map(View, kernels, [*each.ravel()[:-1], weights.get("clumps", 1.0)]))
+
+    def _grams(self, sums: Floats) -> Floats:
+        """From groups x features of x x features of y."""
+        grams, (x, y) = [], (side.whitening for side in (self.x, self.y))
+        sums = sums.reshape(len(sums), *self.x.map.columns.shape, *self.y.map.columns.shape)
+        for of_x, left in zip(x.kernels, x.matrices, strict=True):
+            half = left.T @ sums[:, of_x].reshape(len(sums), len(left), -1)
+            for of_y, right in zip(y.kernels, y.matrices, strict=True):
+                block = half.reshape(-1, *self.y.map.columns.shape)[:, of_y]
+                points = (block @ right).reshape(len(sums), -1)
+                grams.append(points @ points.T)
+        return np.stack(grams)
+
+    def _plain(
+        self, sums: Floats, counts: Floats, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        """The inner products of centred products, and those of their stand-ins."""
+        products, *margins = self.outer.split(sums)
+        on_x, on_y = (
+            m - np.outer(counts, c) for m, c in zip(margins, self.outer.centres, strict=True)
+        )
+        grams = self._grams(centre_products(products, on_x, on_y, counts))
+        # Signs alone fail here on sparse data, where no two rare values may chance to coincide.
+        # Gaussian stand-ins with each variable's covariance show what chance could have given.
+        stand_ins = [_stand_ins(side, len(counts), rng) for side in (self.x, self.y)]
+        within = counts - (len(counts) > 3)  # the groups' own means get theirs below
+        surrogate = outer_views(*stand_ins) * np.sqrt(np.outer(within, within))
+        if len(counts) <= 3:
+            return grams, surrogate
+        a, b = _between_means(self.x, on_x, counts), _between_means(self.y, on_y, counts)
+        mending, between = centring_repairs(a, b, counts, rng)
+        return grams + mending, surrogate + between
+
+    def _row_spread(self) -> RowSpread:
+        # Under independence the covariance is a Kronecker product. The pilot could not show that
+        # itself, as it seldom holds a row where both variables take a rare value.
+        x, y = (side.row_spread(side.steady()) for side in (self.x, self.y))
+        return RowSpread(*(np.outer(a, b).ravel() for a, b in zip(x, y, strict=True)))
+
+    def read(self, runs: Runs, sums: Floats, how: Resampling) -> Runs:
+        (x, y), surrogate = (self.x, self.y), None
+        if self.outer.centres:
+            grams, surrogate = self._plain(sums, runs.counts, how.rng)
+        else:
+            grams = self._grams(self.outer.split(sums)[0]) / 4
+        heights = [(_whitened_pilot(side, 8) ** 2).sum(axis=2).mean(axis=1) for side in (x, y)]
+        noise = FEATURE_ROUNDING * 1e-2 * np.outer(*heights).ravel() / runs.counts.sum()
+        steady, of_x, of_y = None, x.steady(), y.steady()
+        if of_x is not None and of_y is not None:
+            steady = np.add.outer(of_x * len(y.whitening.kernels), of_y).ravel()
+        return replace(
+            runs.with_grams(grams, noise),
+            row_spread=functools.cache(self._row_spread),
+            surrogate=surrogate,
+            steady=steady,
+            spiky=np.logical_or.outer(x.clump_views(), y.clump_views()).ravel(),
+        )
+
+
+def _whitened_pilot(side: Landmarks, most: int | None = None) -> Floats:
+    assert side.pilot is not None
+    return side.whitening(side.pilot[:, :most])
+
+
+def _between_means(side: Landmarks, sums: Floats, counts: Floats) -> Floats:
+    return inner_products(side.points(sums / counts[:, None] - sums.sum(axis=0) / counts.sum()))
+
+
+def _stand_ins(side: Landmarks, count: int, rng: np.random.Generator) -> Floats:
+    pilot = _whitened_pilot(side)
+    mixing = rng.standard_normal((count, pilot.shape[1])) / np.sqrt(pilot.shape[1])
+    return inner_products(mixing @ (pilot - pilot.mean(axis=1, keepdims=True)))

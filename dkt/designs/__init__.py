@@ -1,1 +1,0 @@
-"""Which pairs of items are compared, or which features they are given."""

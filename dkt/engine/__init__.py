@@ -1,0 +1,1 @@
+"""The steps that every question takes: open, lay out, fit and summarise."""

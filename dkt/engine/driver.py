@@ -1,0 +1,129 @@
+"""The one driver. Every question fits its basis and reads its rows through it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dkt.channels.base import Pilot, Setting
+from dkt.channels.basis import Basis
+from dkt.data.gaps import require_values
+from dkt.data.source import Precedent
+from dkt.designs import FeatureDesign, Hybrid, Incomplete
+from dkt.discrepancies.base import Encoding
+from dkt.engine.checkpoints import Checkpoint, Rules
+from dkt.engine.layout import Layout, generator, seed_from
+from dkt.engine.pilot import ROWS, choose_strips, fetch, pilot_work, rows_in
+from dkt.engine.subsample import keeping
+from dkt.execute import execute
+from dkt.execute.work import Work
+from dkt.kernels.distances import Floats
+from dkt.options import Options
+from dkt.pairs.loops import Grouped
+from dkt.passes.order_watch import probes
+from dkt.summaries.grouping import Indices
+from dkt.summaries.summary import Summary
+
+
+class PilotRows(NamedTuple):
+    rows: list[Floats]
+    """Of each input, in stored order."""
+    strips: list[list[range]]
+    """Where they are."""
+
+
+class Driver:
+    """It holds one call's seed and its checkpoint. ``inputs`` are as the user gave them."""
+
+    def __init__(self, options: Options, *inputs: Any) -> None:
+        self._progress = options.progress
+        self._checkpoint = None if options.checkpoint is None else Checkpoint(options, inputs)
+        self.seed = self._checkpoint.seed if self._checkpoint else seed_from(options.rng)
+        self.rules = self._checkpoint.rules if self._checkpoint else Rules()
+
+    @property
+    def precedent(self) -> Precedent:
+        return Precedent(row_dims=None if self.rules.older_reading else ())
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        return generator(self.seed, purpose)
+
+    def pilot(self, layout: Layout, rng: np.random.Generator) -> PilotRows:
+        problem, design = layout.problem, layout.design
+        # A model's close pairs are sought in the pilot alone.
+        larger = isinstance(design, Hybrid) and problem.discrepancy.against_model
+        strips = choose_strips(
+            problem.sources,
+            rng,
+            pooled=problem.discrepancy.n_samples == 2,
+            whole=layout.permutes_rows,
+            most=2 * ROWS if larger else ROWS,
+            landmarks=getattr(design, "landmarks", 0),
+        )
+        work, saved = pilot_work(problem.sources, strips, problem.screens()), self._checkpoint
+        # Unless the files vouch for the rows, reading these again is what shows a change in them.
+        rows = rows_in(
+            saved.run(work, waves=1) if saved and saved.vouched else execute(work, light=True)
+        )
+        require_values(problem.sources, rows, each=problem.discrepancy.n_spaces == 2)
+        return PilotRows(rows, strips)
+
+    def fit(self, layout: Layout, pilot: PilotRows, rng: np.random.Generator) -> Basis:
+        encoding = layout.problem.discrepancy.fit(pilot.rows, layout.choices, rng)
+        return replace(
+            self.fit_channels(layout, encoding, pilot, rng), key=int(rng.integers(2**61))
+        )
+
+    def fit_channels(
+        self,
+        layout: Layout,
+        encoding: Encoding,
+        pilot: PilotRows,
+        rng: np.random.Generator,
+        *,
+        hide_rows: bool = False,
+    ) -> Basis:
+        problem, design = layout.problem, layout.design
+        # Labelled groups are not whitened: the covariance would be fitted to a few clusters, and
+        # favour the sample whose clusters are larger.
+        whiten = isinstance(design, FeatureDesign) and design.whiten and not problem.inputs.groups
+        setting = Setting(problem.discrepancy, design, encoding, whiten and bool(layout.resampling))
+        in_groups = partial(_in_groups, layout, encoding, pilot)
+        basis = Basis.fit(
+            setting, Pilot(rng, problem.sizes[0], in_groups, hide_rows), self.rules.channels
+        )
+        return replace(basis, further=probes(encoding) if isinstance(design, Incomplete) else {})
+
+    def summarise(self, layout: Layout, basis: Basis, keep: Sequence[Indices] = ()) -> Summary:
+        """Read the data once, and on the way ``keep`` some rows of each source."""
+        work = keeping(layout.work(basis), keep) if keep else layout.work(basis)
+        return self.run(work, layout, basis, basis.fingerprint(), light=layout.is_light)
+
+    def run(
+        self,
+        work: Work,
+        layout: Layout,
+        basis: Basis,
+        fingerprint: Iterable[Floats],
+        *,
+        light: bool,
+    ) -> Any:
+        if self._checkpoint is None:
+            return execute(work, progress=self._progress, light=light)
+        shape = basis.features, layout.way.slots
+        return self._checkpoint.run(work, fingerprint, *shape, progress=self._progress, light=light)
+
+
+def _in_groups(layout: Layout, encoding: Encoding, pilot: PilotRows) -> Grouped:
+    (grouping, *_), strips, labels = (
+        layout.way.groupings,
+        pilot.strips[0],
+        layout.problem.inputs.groups,
+    )
+    if labels is None:
+        groups = np.concatenate([grouping.groups_of(strip) for strip in strips])
+    else:
+        groups = fetch(labels.codes[0], strips)[:, 0].astype(np.int64)
+    return Grouped(encoding.encoder.encode(pilot.rows), groups)

@@ -1,0 +1,57 @@
+"""Measure the effect size: every pair of a subsample of the rows, under one stated kernel."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dkt.engine.effect_kernel import EffectKernel
+from dkt.engine.layout import groupings_for
+from dkt.engine.problem import Problem
+from dkt.inference.effect import Effect, effect_of
+from dkt.inference.runs import SPREAD_ROWS, Runs
+from dkt.kernels.distances import Floats
+from dkt.pairs.loops import Grouped
+from dkt.pairs.sums import all_pairs, pair_runs
+
+_RUNS = 128  # in all
+
+
+def measure(
+    problem: Problem,
+    kernels: Sequence[EffectKernel],
+    kept: Sequence[Floats],
+    rng: np.random.Generator,
+) -> tuple[Effect, Runs]:
+    """``kept`` has the subsample's rows of each input, and then those of any group codes."""
+    discrepancy, ordered, paired = (
+        problem.discrepancy,
+        problem.options.ordered,
+        problem.options.paired,
+    )
+    rows, labels = kept[: len(problem.sources)], kept[len(problem.sources) :]
+    spaces, scales = zip(*map(EffectKernel.fit, kernels, discrepancy.variables(rows)), strict=True)
+    sizes = [len(own) for own in rows[: discrepancy.n_samples]]
+    groupings = groupings_for(problem, sizes, None, count=_RUNS // len(sizes))
+    codes = [own[:, 0] for own in labels] or [g.groups_of(range(g.n_items)) for g in groupings]
+    if not ordered and not labels:
+        codes = [rng.permutation(own) for own in codes]
+        codes = codes[:1] * 2 if paired else codes
+    slots = [grouping.n_groups for grouping in groupings]
+    groups = np.concatenate([own + sum(slots[:index]) for index, own in enumerate(codes)])
+    core, items, factor = discrepancy.encoded(rows, spaces)
+    summary = all_pairs(core, Grouped(items, groups), sum(slots))
+    few = items[:: -(-len(items) // SPREAD_ROWS)]
+    runs = pair_runs(summary, core, few, slots, labelled=bool(labels), factor=factor)
+    with_itself, with_others = (
+        summary[n][0].sum() / summary[n][1].sum() for n in ("own", "between")
+    )
+    effect = effect_of(
+        runs,
+        tuple(space.reported_kernels()[0] for space in spaces),
+        scales,
+        largest=discrepancy.largest,
+        ordered=ordered,
+        paired=paired,
+        row_variance=float(factor * (with_itself - with_others)),
+    )
+    return effect, runs

@@ -1,0 +1,433 @@
+"""The one table of options. Signatures, checks, flags and docs/options.md all come from it.
+
+It imports only the standard library, so that ``dkt --help`` is instant.
+"""
+
+# ruff: noqa: RUF009
+import difflib
+import functools
+import inspect
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any, NamedTuple, TypeVar
+
+from dkt.designs import DESIGNS, Design, Fourier
+from dkt.errors import InputError
+
+BOUNDED = ("private", "robust")
+"""The questions whose statistics one row can move only so far."""
+_JOINT = ("test", *BOUNDED)
+_DECIDING = (*_JOINT, "locate")
+_SAVING = (*_DECIDING, "sketch")
+_WITH_KERNELS = (*_JOINT, "estimate", "sketch")
+QUESTIONS = (*_SAVING, "estimate", "monitor")
+
+POOLINGS = ("fuse", "max", "mean")
+WEIGHTINGS = ("uniform", "increasing", "decreasing", "centred")
+MOST_RESAMPLES = {"test": 1_000_000, "locate": 100_000, **dict.fromkeys(BOUNDED, 20_000)}
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
+def _is_one_of(value: Any, choices: Collection[object]) -> bool:
+    return isinstance(value := _plain(value), str | bool | None) and value in choices
+
+
+def check_choice(name: str, value: Any, choices: Collection[object]) -> Any:
+    if not _is_one_of(value, choices):
+        raise InputError(f"{name}={value!r} is not one of {', '.join(map(repr, choices))}.")
+    return _plain(value)
+
+
+def check_number(
+    name: str, value: Any, low: float, high: float = math.inf, *, whole: bool = False
+) -> Any:
+    """Require ``low < value < high``."""
+    kind = Integral if whole else Real
+    if isinstance(value, bool) or not isinstance(value, kind) or not low < float(value) < high:
+        limit = "" if math.isinf(high) else f" and below {high:,}"
+        number = "a whole number" if whole else "a number"
+        raise InputError(f"{name}={value!r}: give {number} above {low}{limit}.")
+    return int(float(value)) if whole else value
+
+
+class Values(NamedTuple):
+    """What an option may be."""
+
+    spelling: str
+    """How a command line writes it: a key of `dkt.cli.flags.SPELLINGS`."""
+    check: Callable[[str, Any], Any] = lambda _, value: value
+    """Refuses a value, or returns it in its usual form. What needs the data is checked later."""
+    choices: tuple[object, ...] = ()
+
+
+def _one_of(*choices: object, spelling: str = "word") -> Values:
+    return Values(spelling, lambda name, value: check_choice(name, value, choices), choices)
+
+
+def _above(low: float, high: float = math.inf, *, whole: bool = False) -> Values:
+    def check(name: str, value: Any) -> Any:
+        return check_number(name, value, low, high, whole=whole)
+
+    return Values("whole" if whole else "number", check)
+
+
+def _from_zero(high: float = math.inf) -> Values:
+    def check(name: str, value: Any) -> Any:
+        zero = isinstance(value, Real) and value is not False and value == 0
+        return value if zero else check_number(name, value, 0, high)
+
+    return Values("number", check)
+
+
+def _design(name: str, value: Any) -> Any:
+    design = DESIGNS.get(value.lower(), value) if isinstance(value, str) else value
+    design = design() if isinstance(design, type) and issubclass(design, Design) else design
+    if not isinstance(design, Design) and not _is_one_of(design, ["auto"]):
+        names = ", ".join(f"dkt.{kind.__name__}()" for kind in DESIGNS.values())
+        raise InputError(f"{name}={value!r} is unknown. Use 'auto' or one of {names}.")
+    if isinstance(design, Fourier) and design.features % 2:
+        raise InputError(f"{design}: give an even number, for a cosine and a sine each.")
+    return design
+
+
+def _weights(name: str, value: Any) -> Any:
+    return check_choice(name, value, WEIGHTINGS) if isinstance(value, str) else value
+
+
+def _nu(name: str, value: Any) -> Any:
+    return value if callable(value) else check_number(name, value, 0)
+
+
+def _seed(name: str, value: Any) -> Any:
+    if not hasattr(value, "bit_generator") and not (
+        isinstance(value, Integral) and int(value) >= 0
+    ):
+        raise InputError(
+            f"{name}={value!r}: give a whole number from 0 up, a NumPy Generator, or None."
+        )
+    return value
+
+
+def _marks(name: str, value: Any) -> tuple[int | float | str, ...] | None:
+    several = isinstance(value, Collection) and not isinstance(value, str | bytes | Mapping)
+    marks = list(map(_plain, value if several and getattr(value, "ndim", None) != 0 else [value]))
+    if not all(type(mark) in (int, float, str) for mark in marks):
+        raise InputError(f"{name}={value!r}: give a number or a string, or a list of them.")
+    return tuple(sorted({mark for mark in marks if mark == mark}, key=repr)) or None
+
+
+_SWITCH = _one_of(True, False, spelling="switch")
+_REQUIRED = inspect.Parameter.empty
+
+
+class Option(NamedTuple):
+    section: str
+    default: Any
+    values: Values
+    help: str
+    questions: tuple[str, ...]
+    defaults: Mapping[str, Any]
+    """For the questions whose default is another."""
+    only: Mapping[str, tuple[tuple[object, ...], str]]
+    """For the questions that narrow it: the values left, and why."""
+
+    def default_for(self, question: str) -> Any:
+        return self.defaults.get(question, self.default)
+
+    @property
+    def required(self) -> bool:
+        return self.default is _REQUIRED
+
+
+def _section(title: str) -> Callable[..., Any]:
+    def option(
+        default: Any,
+        values: Values,
+        help: str,
+        questions: tuple[str, ...] = QUESTIONS,
+        only: Mapping[str, tuple[tuple[object, ...], str]] = {},
+        **defaults: Any,
+    ) -> Any:
+        row = Option(title, default, values, help, questions, defaults, only)
+        return field(default=None if row.required else default, metadata={"row": row})
+
+    return option
+
+
+_reading, _method, _guarantee, _running = map(
+    _section, ("reading", "method", "guarantee", "running")
+)
+
+
+def _if_bounded(*allowed: object, since: str) -> dict[str, tuple[tuple[object, ...], str]]:
+    return dict.fromkeys(BOUNDED, (allowed, f"a private or robust test: {since}"))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class DataOptions:
+    """The options that say how to read the inputs."""
+
+    question: str = "test"
+
+    dim: Any = _reading(None, Values("names"), "the dimensions along which rows lie")
+    variables: Any = _reading(None, Values("names"), "use only these variables or columns")
+    exclude: Any = _reading(None, Values("names"), "leave out these variables or columns")
+    groups: Any = _reading(
+        None,
+        Values("name"),
+        "the labels of the independent units, or the column or coordinate that holds them",
+        only={
+            **_if_bounded(None, since="a row's label would decide how it is resampled"),
+            "estimate": ((None,), "an estimate, on which it has no effect"),
+            "sketch": ((None,), "a sketch, which holds runs of consecutive rows"),
+            "monitor": ((None,), "a monitor, which takes rows in their order"),
+        },
+    )
+    nan_policy: str = _reading(
+        "auto",
+        _one_of("auto", "omit", "raise"),
+        "what to do with gaps; by default they are part of the distribution",
+        only=_if_bounded(
+            "auto",
+            since="a gap is replaced within its row, lest an error or a dropped row depend on it",
+        ),
+    )
+    missing: Any = _reading(None, Values("marks", _marks), "further values that mean a gap")
+    absent_chunks: str = _reading(
+        "auto", _one_of("auto", "fill", "omit"), "what to do with Zarr chunks that are not stored"
+    )
+    storage_options: Any = _reading(None, Values("json"), "for fsspec, such as credentials")
+
+    def __post_init__(self) -> None:
+        for name, option in taken_by(self.question).items():
+            if hasattr(self, name):
+                value = getattr(self, name)
+                if self.question in option.only:
+                    _require_narrowed(name, value, *option.only[self.question])
+                if value is not None or option.default is not None:
+                    object.__setattr__(self, name, option.values.check(name, value))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Options(DataOptions):
+    """The options of one call. Those that its ``question`` does not take are at their defaults."""
+
+    design: Any = _method(
+        "auto",
+        Values("design", _design, ("auto", *DESIGNS)),
+        "which pairs or features are used",
+        _WITH_KERNELS,
+    )
+    kernel: Any = _method(
+        None, Values("sides"), "one or several, such as gaussian, laplace or imq", _WITH_KERNELS
+    )
+    bandwidth: Any = _method(
+        "auto", Values("sides"), "auto, median, quantiles, or one or several numbers", _WITH_KERNELS
+    )
+    standardize: bool | str = _method(
+        "auto",
+        _one_of("auto", True, False, spelling="toggle"),
+        "scale columns to unit spread; by default, unless the bandwidth is in numbers",
+        _WITH_KERNELS,
+        _if_bounded(
+            "auto",
+            False,
+            since="nothing may be measured on the rows, so give center and scale as they are known",
+        ),
+    )
+    estimator: str = _method(
+        "u", _one_of("u", "v", "paired_u", "paired_v"), "which statistic", ("estimate",)
+    )
+    alpha: float = _method(0.05, _above(0, 1), "the rate of false alarms to allow", _DECIDING)
+    order: str = _method(
+        "auto",
+        _one_of("auto", "independent"),
+        "whether the order of the rows may mean something",
+        _SAVING,
+    )
+    paired: bool = _method(False, _SWITCH, "row i of x goes with row i of y", ("test", "locate"))
+    resampling: str = _method(
+        "auto",
+        _one_of("auto", "permutation", "wild", "parametric"),
+        "how the null distribution is drawn",
+        ("test",),
+    )
+    n_resamples: int | None = _method(
+        None,
+        _above(0, whole=True),
+        "how many resamples to draw; by default 999, or more if alpha needs it",
+        _DECIDING,
+        private=2000,
+        robust=500,
+    )
+    sampler: Any = _method(
+        None, Values("function"), "draws from the model, given a Generator and a count", ("test",)
+    )
+    combine: str = _method(
+        "aggregate",
+        _one_of("aggregate", "bisection", "bonferroni", *POOLINGS),
+        "how several kernels give one p-value",
+        _JOINT,
+        _if_bounded(*POOLINGS, since="only pooling keeps the bound on what one row can change"),
+        private="fuse",
+        robust="fuse",
+    )
+    weights: Any = _method(
+        "uniform",
+        Values("several", _weights, WEIGHTINGS),
+        "of the kernels, by their bandwidths; or a number for each",
+        _JOINT,
+    )
+    normalize: bool | str = _method(
+        "auto",
+        _one_of("auto", True, False, "rms", "sigma"),
+        "what statistics are divided by before pooling",
+        ("test",),
+    )
+    nu: Any = _method(None, Values("number", _nu), "the sharpness of fuse's soft maximum", _JOINT)
+    tolerance: float | None = _method(
+        None, _from_zero(), "test whether the effect size exceeds this", ("test",)
+    )
+    scales: Any = _method(None, Values("scales"), "pin the effect size's scales", ("test",))
+    correction: str = _method(
+        "max_t",
+        _one_of("max_t", "fdr"),
+        "whether alpha bounds the chance of any false alarm, or their share of all alarms",
+        ("locate",),
+    )
+    real_landmarks: bool = _method(
+        False, _SWITCH, "let a sketch hold real rows, as its landmarks", ("sketch",)
+    )
+    rng: Any = _method(
+        None,
+        Values("whole", _seed),
+        "the seed of all draws; by default a fresh one, which the result records",
+        (*_SAVING, "estimate"),
+        estimate=0,
+    )
+
+    epsilon: Any = _guarantee(_REQUIRED, _above(0), "the privacy budget", ("private",))
+    delta: float = _guarantee(0.0, _from_zero(1), "the slack in the guarantee", ("private",))
+    corrupted: Any = _guarantee(
+        _REQUIRED, _above(-1, whole=True), "the most rows that may be corrupt", ("robust",)
+    )
+    center: Any = _guarantee(0.0, Values("columns"), "each column's public location", BOUNDED)
+    scale: Any = _guarantee(1.0, Values("columns"), "each column's public spread", BOUNDED)
+    runs: int | None = _guarantee(
+        None, _above(0, 513, whole=True), "how many runs of consecutive rows to resample", BOUNDED
+    )
+    unprotected_checkpoint: bool = _guarantee(
+        False, _SWITCH, "allow a checkpoint, which privacy does not cover", ("private",)
+    )
+
+    checkpoint: Any = _running(
+        None, Values("path"), "save progress here, and go on from it", _SAVING
+    )
+    progress: bool = _running(False, _one_of(True, False, spelling="toggle"), "show a progress bar")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.n_resamples is not None:
+            most = MOST_RESAMPLES[self.question]
+            check_number("n_resamples", self.n_resamples, 0, most + 1, whole=True)
+        for message, conflict in _CONFLICTS.items():
+            if conflict(self):
+                raise InputError(message.format(self))
+
+    @classmethod
+    def of(cls, question: str, given: Mapping[str, Any]) -> "Options":
+        """Name any option that the question does not take, and fill in its defaults."""
+        taken = taken_by(question)
+        for name in given.keys() - taken:
+            close = difflib.get_close_matches(name.replace("seed", "rng"), taken, n=1)
+            hint = f"Did you mean {close[0]}?" if close else f"The options are: {', '.join(taken)}."
+            raise InputError(f"{name} is not an option here. {hint}")
+        defaults = {n: o.defaults[question] for n, o in taken.items() if question in o.defaults}
+        return cls(question=question, **{**defaults, **given})
+
+    def first_given(self, names: Iterable[str]) -> str | None:
+        """The first of some options, whose defaults are plain, that is not at its default."""
+        for name in names:
+            if not _is_one_of(getattr(self, name), [TABLE[name].default_for(self.question)]):
+                return name
+        return None
+
+    def refuse(self, names: Iterable[str], what: str) -> None:
+        if name := self.first_given(names):
+            raise InputError(f"{name} does not go with {what}. Leave it out.")
+
+    @property
+    def ordered(self) -> bool:
+        """Whether the groups are runs of rows in stored order, which may depend on each other."""
+        return self.order == "auto" and self.groups is None
+
+    @property
+    def normaliser(self) -> str | None:
+        if self.combine not in POOLINGS or not self.normalize:
+            return None
+        return "sigma" if self.normalize == "sigma" else "rms"
+
+
+TABLE: dict[str, Option] = {f.name: f.metadata["row"] for f in fields(Options) if f.metadata}
+
+_CONFLICTS: dict[str, Callable[[Options], Any]] = {
+    "normalize and nu have no effect with combine={0.combine!r}, which compares p-values. Leave "
+    "them out, or use one of 'fuse', 'max', 'mean'.": lambda o: (
+        o.combine not in POOLINGS and (o.normalize != "auto" or o.nu is not None)
+    ),
+    "sampler must be a function of a NumPy Generator and a row count, and goes with "
+    "resampling='parametric'.": lambda o: (
+        o.sampler is not None
+        and (not callable(o.sampler) or o.resampling not in ("auto", "parametric"))
+    ),
+    "runs has no effect with order='independent'. Leave one out.": lambda o: (
+        o.runs is not None and o.order == "independent"
+    ),
+    "nu goes with combine='fuse' only, and is a number above 0.5 and below 1e18.": lambda o: (
+        o.question in BOUNDED
+        and o.nu is not None
+        and (o.combine != "fuse" or callable(o.nu) or not 0.5 < o.nu < 1e18)
+    ),
+    "checkpoint would store sums of the private rows with no noise. Leave it out, or pass "
+    "unprotected_checkpoint=True and guard it as you do the data.": lambda o: (
+        o.question == "private" and o.checkpoint is not None and not o.unprotected_checkpoint
+    ),
+}
+
+
+@functools.cache
+def taken_by(question: str) -> dict[str, Option]:
+    return {name: option for name, option in TABLE.items() if question in option.questions}
+
+
+def _require_narrowed(name: str, value: Any, allowed: tuple[object, ...], reason: str) -> None:
+    if not _is_one_of(value, allowed):
+        # Anything but a plain value may be data, which no message of a private test holds.
+        given = f"{name}={value!r}" if isinstance(value, str | bool) else name
+        others = f"Use {name}={' or '.join(map(repr, allowed))}."
+        remedy = "Leave it out." if allowed == (None,) else others
+        raise InputError(f"{given} does not go with {reason}. {remedy}")
+
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def takes(question: str) -> Callable[[Function], Function]:
+    """Spell out ``**options`` in a function's signature, for ``help`` and for completion."""
+
+    def decorate(function: Function) -> Function:
+        signature = inspect.signature(function)
+        *named, _ = signature.parameters.values()
+        named += [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=o.default_for(question))
+            for name, o in taken_by(question).items()
+        ]
+        function.__signature__ = signature.replace(parameters=named)  # type: ignore[attr-defined]
+        return function
+
+    return decorate

@@ -1,0 +1,1 @@
+"""A core summed over pairs of items, between groups."""

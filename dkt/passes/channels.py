@@ -1,0 +1,92 @@
+"""The one pass over channels: for each group, its count and every channel's sums."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dkt.channels.base import Features, Resampling
+from dkt.channels.basis import Basis
+from dkt.discrepancies.items import ItemReader
+from dkt.inference.runs import Runs, Units
+from dkt.kernels.distances import TILE_ROWS, Floats
+from dkt.kernels.simd import aligned
+from dkt.passes.base import Divider, Job, Pass, Tools, stretches
+from dkt.summaries.grouping import Batch, Blocks
+from dkt.summaries.summary import Summary
+
+BLOCKS = "blocks"
+"""The name of the features that are summed by `Blocks`, and not by group."""
+
+
+class _Sums:
+    """Of some features, over the groups that one job touches."""
+
+    def __init__(self, features: Mapping[str, Features], touched: range) -> None:
+        self._features, self._first = features, touched.start
+        self.counts = np.zeros(len(touched), np.int64)
+        self._sums = {
+            name: [
+                (each.add, aligned((len(touched), each.size), each.dtype)) for each in own.adders()
+            ]
+            for name, own in features.items()
+        }
+
+    def add(self, batch: Batch) -> None:
+        batch = batch._replace(groups=batch.groups - self._first)
+        self.counts[batch.groups] += batch.counts
+        for parts in self._sums.values() if len(batch.groups) else ():
+            for add, sums in parts:
+                add(batch, sums)
+
+    def arrays(self) -> dict[str, Floats]:
+        return {
+            name: self._features[name].tidy(*(sums for _, sums in parts))
+            for name, parts in self._sums.items()
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class ChannelPass(Pass):
+    blocks: Blocks | None = None
+    batch: int | None = None
+    """The items that are read at once, for features whose sums depend on where a batch starts."""
+
+    @property
+    def items_held(self) -> int:
+        # Scattered groups need many items in a batch to fill their tiles. Runs need enough that
+        # threads seldom wait for the GIL.
+        tiles = min(self.items_in(8 if self.groupings[0].scattered else 4) // TILE_ROWS, 512)
+        return self.batch or TILE_ROWS << max(tiles, 1).bit_length() - 1
+
+    def jobs(self, divide: Divider) -> list[Job]:
+        jobs: list[Job] = []
+        for index, (stream, grouping) in enumerate(zip(self.streams, self.groupings, strict=True)):
+            # A job may start at any multiple of this and leave every float32 sum the same.
+            anchor = self.items_held if self.batch or grouping.scattered else TILE_ROWS
+            boundaries = divide(stream, anchor, stream.n_items)
+            jobs += [(stretch,) for stretch in stretches(index, boundaries, stream.n_items)]
+        return jobs
+
+    def summarise(self, tools: Tools, job: Job, readers: Sequence[ItemReader]) -> Summary:
+        ((stream, first, last),), (reader,) = job, readers
+        grouping, features = self.groupings[stream], dict(tools.features)
+        items, by_block = grouping.items_among(first, last), features.pop(BLOCKS, None)
+        touched = grouping.touched(items)
+        blocks = self.blocks.touched(items) if self.blocks and items else range(0)
+        sums = _Sums(features, touched)
+        block_sums = _Sums({BLOCKS: by_block} if by_block and blocks else {}, blocks)
+        for start in range(first, last, self.items_held):
+            stop = min(start + self.items_held, last)
+            batch, places = grouping.read(reader, start, stop)
+            sums.add(batch)
+            if self.blocks and blocks:
+                picked, numbers = self.blocks.among(grouping.items_among(start, stop))
+                block_sums.add(Batch.of(batch.items[places[picked]], numbers))
+        arrays = {"counts": sums.counts, **sums.arrays()} if touched else {}
+        own = Summary.of(arrays, sum(self.slots[:stream]) + touched.start)
+        return own + Summary.of(block_sums.arrays(), blocks.start)
+
+    def runs(self, basis: Basis, summary: Summary, how: Resampling) -> Runs:
+        units = Units.of(summary["counts"], self.slots, labelled=self.groupings[0].labelled)
+        return basis.runs(units, summary, how)

@@ -1,0 +1,273 @@
+"""Test every cell on its own, on the workers.
+
+The columns are cut into bands that follow the chunks, and each band has a basis and a pass of its
+own. The sums of a band are then cut into strips of cells, and a task tests each strip.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dkt.channels.base import Features, Setting
+from dkt.channels.basis import Basis
+from dkt.channels.harmonics import GAP, Harmonics
+from dkt.channels.levels import Buckets, Levels
+from dkt.data.bands import bands, cell_starts
+from dkt.data.scanning import stretches
+from dkt.data.source import Source
+from dkt.designs import Design
+from dkt.discrepancies.items import Lane, Stream
+from dkt.engine.driver import Driver
+from dkt.engine.layout import Layout, generator, groupings_for
+from dkt.engine.pilot import choose_strips, picks, rows_in
+from dkt.engine.problem import Problem
+from dkt.errors import InputError
+from dkt.execute import execute
+from dkt.execute.work import Steps, Work, add, added
+from dkt.inference.cell_signs import draw_signs
+from dkt.inference.cells import CellTest, Evidence
+from dkt.inference.pairing import Pairing
+from dkt.inference.resampling import require_outcomes
+from dkt.inference.runs import Units
+from dkt.kernels.catalogue import FAMILIES, Kernel
+from dkt.kernels.distances import Floats
+from dkt.kernels.scaling import Scaling, fit_scaling, fixed_scaling
+from dkt.kernels.space import Space
+from dkt.passes.channels import ChannelPass
+from dkt.summaries.grouping import Indices
+from dkt.summaries.summary import Summary
+
+RUNS = 64
+STRIP_CELLS = 4096
+BAND_COLUMNS = 2**17
+"""The widest band, whose sums take 870 MB with runs of up to 1,024 rows."""
+MOST_SAVED_COLUMNS = 2**16
+"""A checkpoint gathers the sums of every band in one process."""
+
+_MOST_PIECES = 128  # that a strip's task takes without adding them up first
+_LIGHT = 2**22  # numbers
+
+
+class _Band(NamedTuple):
+    cells: Indices
+    spans: Indices
+    layout: Layout
+
+    @property
+    def numbers(self) -> Indices:
+        """The columns that are cells of their own."""
+        return (self.spans.cumsum() - 1)[self.spans == 1]
+
+
+class _Signs(NamedTuple):
+    """What every strip needs to draw the same pairing and the same signs."""
+
+    seed: int
+    draws: int
+    alpha: float
+    slots: list[int]
+    labelled: bool
+    ordered: bool
+    paired: bool
+
+
+def _fit(
+    spans: Indices, numbers: Indices, key: int, *picked: Summary
+) -> list[tuple[Scaling, Buckets]]:
+    """From pilot rows pooled over both samples. The signs of a category stay as they are."""
+    rows, ends = np.concatenate(rows_in(add(*picked))), spans.cumsum()
+    scaling = fixed_scaling(np.zeros(ends[-1]), np.ones(ends[-1]))
+    if len(numbers):
+        own = fit_scaling(rows[:, numbers], np.ones(len(numbers)), standardize=True, linear=False)
+        scaling.centre[numbers], scaling.factor[numbers], scaling.gap_value[numbers] = (
+            own.centre,
+            own.factor,
+            GAP,
+        )
+        constant = own.constant_columns[own.centre[own.constant_columns] != 0]  # 0 has no rounding
+        scaling = scaling._replace(constant_columns=numbers[constant])
+    categories = (
+        Levels.fit(rows, slice(ends[i] - spans[i], ends[i]), key) for i in np.flatnonzero(spans > 1)
+    )
+    return [(scaling, Buckets(tuple(categories)))]
+
+
+def _in_band(band: int, function: Callable[..., Summary], job: Any, blocks: Any) -> Summary:
+    patches = function(job, blocks).patches
+    return Summary({p._replace(name=f"{band} {p.name}"): sums for p, sums in patches.items()})
+
+
+def _cut(band: int, kind: str, cells: slice, summary: Summary) -> Summary:
+    """A band's counts, and the sums of some of its cells of one kind."""
+    cut = Summary()
+    for patch, sums in summary.patches.items():
+        if patch.name == f"{band} counts":
+            cut += Summary.of({"counts": sums}, *patch.corner)
+        elif patch.name == f"{band} {kind}":
+            cut += Summary.of({kind: sums[..., cells]}, *patch.corner)
+    return cut
+
+
+def _test_strip(how: _Signs, kind: str, cells: Indices, *pieces: Summary) -> Evidence:
+    summary, rng = add(*pieces), generator(how.seed, "signs")
+    units = Units.of(summary["counts"], how.slots, labelled=how.labelled)
+    pairing = Pairing.of(units, rng, ordered=how.ordered, paired=how.paired)
+    pairing.require(how.alpha)
+    test = CellTest(pairing, draw_signs(pairing.n_signs, how.draws, rng))
+    return test(cells, summary.filled(kind), numbers=kind == "numbers")
+
+
+def _at_cuts(sources: Sequence[Source], stream: Stream, *_: int) -> list[int]:
+    """The sums are exact, so a task may start at any row."""
+    return [start for start, _ in stretches(sources[stream.lanes[0].source])]
+
+
+class Search:
+    """The search of two opened samples for the cells in which they differ."""
+
+    def __init__(self, problem: Problem, driver: Driver) -> None:
+        self._problem, self._driver, options = problem, driver, problem.options
+        remedy = "Give more rows, or raise alpha. Rows lie along the first axis, or along dim."
+        count, width = min(*problem.sizes, RUNS), problem.sources[0].width
+        require_outcomes(2.0 ** (count - 1), options.alpha, f"{min(problem.sizes)} rows", remedy)
+        self._groupings = groupings_for(problem, problem.sizes, driver.seed, count=count)
+        savable = MOST_SAVED_COLUMNS * RUNS // max(self._groupings[0].n_groups, RUNS)
+        if options.checkpoint is not None and width > savable:
+            raise InputError(
+                f"checkpoint can hold the sums of {savable:,} columns, and there are {width:,}. "
+                "Leave it out, or search a part of them at a time."
+            )
+        self._light = width <= STRIP_CELLS and problem.n_rows * (width + 16) < _LIGHT
+        self._sources: list[Source] = list(
+            problem.inputs.groups.codes if problem.inputs.groups else ()
+        )
+        self._bands = self._lay_out()
+        self._bases = self._fit()
+
+    def _lay_out(self) -> list[_Band]:
+        problem, most, found = self._problem, BAND_COLUMNS, []
+        if self._groupings[0].scattered:  # each task then has sums for every group
+            most //= 8 * -(-self._groupings[0].n_groups // RUNS)
+        starts, divider = cell_starts(problem.sources[0]), partial(_at_cuts, self._sources)
+        for place, sources in bands(problem.sources, STRIP_CELLS, most):
+            cells, streams = np.unique(starts.searchsorted(place.columns(), "right") - 1), []
+            for sample, (source, screen) in enumerate(zip(sources, problem.screens(), strict=True)):
+                lane = Lane(
+                    len(self._sources), 0, source.n_rows, screen._replace(columns=place.columns)
+                )
+                labels = Lane(sample, 0, source.n_rows) if problem.inputs.groups else None
+                streams.append(Stream(source.n_rows, (lane,), labels))
+                self._sources.append(source)
+            way = ChannelPass(tuple(streams), sources[0].width + 1, self._groupings)
+            layout = Layout(
+                problem, Design(), way, name="locate", sources=self._sources, divider=divider
+            )
+            found.append(_Band(cells, np.diff(starts)[cells], layout))
+        return found
+
+    def _fit(self) -> list[Basis]:
+        """The same rows serve every band, so that no cell's scale depends on the chunks."""
+        rng, discrepancy = self._driver.rng("pilot"), self._problem.discrepancy
+        strips, key = (
+            choose_strips(self._problem.sources, rng, pooled=True),
+            int(rng.integers(2**32)),
+        )
+        calls = [
+            [
+                call
+                for (_, (lane,), _), own in zip(band.layout.way.streams, strips, strict=True)
+                for call in picks(lane.source, self._sources[lane.source], own, lane.screen)
+            ]
+            for band in self._bands
+        ]
+
+        def finish(steps: Steps, results: list[Any]) -> list[Any]:
+            left = iter(results)
+            return [
+                steps.step(
+                    "scale", partial(_fit, band.spans, band.numbers, key), *islice(left, len(own))
+                )
+                for band, own in zip(self._bands, calls, strict=True)
+            ]
+
+        work, bases = Work("pilot", [c for own in calls for c in own], self._sources, finish), []
+        longest, kernel = (
+            max(grouping.longest for grouping in self._groupings),
+            Kernel(FAMILIES["gaussian"], 2**0.5),
+        )
+        for band, (scaling, buckets) in zip(
+            self._bands, execute(work, light=self._light), strict=True
+        ):
+            space = Space(scaling, (kernel,), 1.0, np.zeros((0, scaling.width + 1), np.float32))
+            features: dict[str, Features] = {"categories": buckets} if buckets.categories else {}
+            if len(band.numbers):
+                features["numbers"] = Harmonics(band.numbers, longest)
+            bases.append(
+                Basis(Setting(discrepancy, Design(), discrepancy.encoding([space])), (), features)
+            )
+        return bases
+
+    def _number_scalings(self) -> list[tuple[Floats, Floats]]:
+        scalings = (basis.encoding.spaces[0].scaling for basis in self._bases)
+        pairs = zip(self._bands, scalings, strict=True)
+        return [(own.centre[band.numbers], own.factor[band.numbers]) for band, own in pairs]
+
+    def scales(self) -> Floats:
+        """The pilot's scale for each cell: 0 where it saw one value, and NaN for a category."""
+        scales = np.full(sum(len(band.cells) for band in self._bands), np.nan)
+        for band, (_, factor) in zip(self._bands, self._number_scalings(), strict=True):
+            scales[band.cells[band.spans == 1]] = np.where(factor < 1e149, 1 / factor, 0)
+        return scales
+
+    def _test_band(self, steps: Steps, how: _Signs, index: int, sums: list[Any]) -> list[Any]:
+        band, tests = self._bands[index], []
+        for kind, step in (("numbers", STRIP_CELLS), ("categories", STRIP_CELLS // 16)):
+            cells = band.cells[(band.spans == 1) == (kind == "numbers")]
+            for strip in (slice(start, start + step) for start in range(0, len(cells), step)):
+                pieces = [steps.step("cut", partial(_cut, index, kind, strip), own) for own in sums]
+                tests.append(
+                    steps.step(
+                        "resample",
+                        partial(_test_strip, how, kind, cells[strip]),
+                        *pieces,
+                        counted=True,
+                    )
+                )
+        return tests
+
+    def evidence(self, draws: int) -> Evidence:
+        """Read both samples, and test every cell with so many resamples."""
+        options, first, calls = self._problem.options, self._bands[0].layout, []
+        for index, (band, basis) in enumerate(zip(self._bands, self._bases, strict=True)):
+            own = band.layout.work(basis).calls
+            function = partial(_in_band, index, own[0].function)
+            calls.append([call._replace(function=function) for call in own])
+        labelled = self._groupings[0].labelled
+        how = _Signs(
+            self._driver.seed,
+            draws,
+            options.alpha,
+            first.way.slots,
+            labelled,
+            options.ordered,
+            options.paired,
+        )
+
+        def finish(steps: Steps, results: list[Any]) -> list[Any]:
+            left, tests = iter(results), []
+            for index, own in enumerate(calls):
+                # A checkpoint has added up the sums of all bands already.
+                sums = results if len(results) == 1 else list(islice(left, len(own)))
+                sums = added(steps, sums, 1 if self._groupings[0].scattered else _MOST_PIECES)
+                tests += self._test_band(steps, how, index, sums)
+            return tests
+
+        work = Work("locate", [call for own in calls for call in own], self._sources, finish)
+        fingerprint = [values for pair in self._number_scalings() for values in pair]
+        found: Evidence = self._driver.run(
+            work, first, self._bases[0], fingerprint, light=self._light
+        )
+        return found

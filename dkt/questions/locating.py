@@ -1,0 +1,88 @@
+"""Where do two samples differ? A kernel test for each column or grid cell."""
+
+from typing import Any
+
+import xarray as xr
+
+from dkt.data.gaps import require_values
+from dkt.discrepancies.mmd import MMD
+from dkt.engine.driver import Driver
+from dkt.engine.problem import Problem
+from dkt.execute.blas import serial_blas
+from dkt.inference.multiplicity import decide_cells
+from dkt.options import Options, takes
+from dkt.questions.cell_map import cell_map
+from dkt.questions.cell_search import Search
+from dkt.questions.procedure import resamples_for
+from dkt.questions.sketches.api import require_rows
+from dkt.version import __version__
+
+
+@takes("locate")
+def locate(x: Any, y: Any, **options: Any) -> xr.Dataset:
+    """Find the columns or grid cells in which two samples differ.
+
+    Each gets a kernel test of its own distribution, which sees changes of mean, scale, shape,
+    levels and gaps. All share their random signs, so the correction for their number allows for
+    correlation between them. Rows may be in time order.
+
+    Parameters
+    ----------
+    x, y : array, table, xarray object, or the path or URL of one
+        Rows lie along ``dim`` (by default draws, time or the first axis). Sizes may differ.
+    correction : {"max_t", "fdr"}
+        What ``alpha`` bounds: the chance of any false alarm, or their expected share of all alarms.
+    order, groups, paired
+        What is independent. By default dkt finds that out for each cell, from the order of the
+        rows.
+    rng : int or Generator, optional
+        For one seed the answer is the same, however the data are chunked and wherever it runs.
+    checkpoint : path or URL, optional
+        Where to save the sums as the pass goes, so that the same call can go on after a kill.
+    **options
+        See docs/locate.md for the rest.
+
+    Returns
+    -------
+    xarray.Dataset
+        Over the other dimensions, or over ``feature`` for tables and plain arrays:
+        ``effect_size``, ``pvalue``, ``pvalue_adjusted``, ``reject``, ``inconclusive``,
+        ``bandwidth`` and ``n_groups``. A cell with nothing but gaps is not tested, and holds NaN.
+        The attributes hold the verdict and the settings.
+
+    Examples
+    --------
+    >>> import dkt, numpy as np
+    >>> x, y = np.random.default_rng(0).normal(size=(2, 2000, 5))
+    >>> y[:, 3] *= 1.3
+    >>> dkt.locate(x, y, rng=0).reject.values
+    array([False, False, False,  True, False])
+    """
+    require_rows(x=x, y=y)
+    parsed = Options.of("locate", options)
+    draws, driver = resamples_for(parsed), Driver(parsed, x, y)
+    problem = Problem.pose(MMD(), x, y, parsed, driver.precedent)
+    require_values((inputs := problem.inputs).sources)
+    with serial_blas():
+        search = Search(problem, driver)
+        found = decide_cells(search.evidence(draws), draws, parsed.correction, parsed.alpha)
+    otherwise = "inconclusive" if found.inconclusive.any() else "no difference"
+    attrs = {
+        "verdict": "difference" if found.reject.any() else otherwise,
+        "n_tests": len(found.cells),
+        "n_rejected": int(found.reject.sum()),
+        "n_inconclusive": int(found.inconclusive.sum()),
+        "names": [source.name for source in inputs.sources],
+        "n_used": [source.n_rows for source in inputs.sources],
+        "alpha": float(parsed.alpha),
+        "correction": parsed.correction,
+        "n_resamples": draws,
+        "order": "groups" if inputs.groups else parsed.order,
+        "paired": int(parsed.paired),  # NetCDF has no booleans
+        "seed": driver.seed,
+        "set_aside": [name for name, _ in inputs.set_aside],
+        "set_aside_reasons": [reason for _, reason in inputs.set_aside],
+        "notes": list(inputs.notes),
+        "version": __version__,
+    }
+    return cell_map(inputs.sources[0].variables, found, search.scales(), attrs)

@@ -1,0 +1,198 @@
+"""A two-sample test in which a sketch stands for one sample, or for both."""
+
+from dataclasses import replace
+from typing import Any
+
+from dkt.channels.base import Resampling
+from dkt.channels.basis import Basis, Views
+from dkt.data.schema import NAME
+from dkt.data.source import Inputs
+from dkt.engine.cost import Plan, plan_of
+from dkt.engine.driver import Driver
+from dkt.engine.layout import Layout
+from dkt.engine.scoring import Scorer
+from dkt.errors import InputError
+from dkt.execute.blas import serial_blas
+from dkt.inference.decision import Procedure, decide
+from dkt.inference.drift import drift_of
+from dkt.inference.effect import Effect, effect_of
+from dkt.inference.runs import Runs, Units, centred_sums, inner_products, run_starts
+from dkt.options import Options
+from dkt.questions.procedure import procedure_for
+from dkt.questions.sketches.building import FIXED_BY_THE_PILOT, lay_out, problem_of, summed
+from dkt.questions.sketches.reference import Reference
+from dkt.questions.sketches.runs import EFFECT, RUNS, settled
+from dkt.questions.verdict import Outcome, result_of
+from dkt.report.result import Result
+from dkt.summaries.summary import Summary
+
+
+def _effect(like: Reference, summary: Summary, runs: Runs) -> Effect:
+    waves = centred_sums(summary[EFFECT], runs.counts)
+    n_frequencies = waves.shape[1] // 2
+    gram = inner_products(waves[None]) / n_frequencies
+    # The estimate is a mean over random frequencies, whose own spread the runs cannot show.
+    squares = (runs.mean_weights @ waves).reshape(2, -1) ** 2
+    effect = effect_of(
+        runs.without_views().with_grams(gram, 1e-11 / runs.counts.sum()),
+        like.effect_space.reported_kernels(),
+        (like.scales,),
+        largest=like.basis.setting.discrepancy.largest,
+        extra_variance=float(squares.sum(axis=0).var()) / n_frequencies,
+    )
+    used = (summary["effect_counts"][runs.sample(index)].sum() for index in (0, 1))
+    return replace(effect, n_rows=tuple(map(int, used)))
+
+
+class Comparison:
+    """At least one of the two inputs is a `Reference`."""
+
+    def __init__(self, x: Any, y: Any, options: Options) -> None:
+        options.refuse((*FIXED_BY_THE_PILOT, "scales"), "a sketch, which fixed it when it was made")
+        options.refuse(("groups", "paired", "sampler"), "a sketch, which keeps only runs of rows")
+        if options.resampling != "wild":
+            options.refuse(["resampling"], "a sketch, whose runs take signs")
+        self._inputs = {"x": x, "y": y}
+        self._sketches = {
+            n: data for n, data in self._inputs.items() if isinstance(data, Reference)
+        }
+        self._like: Reference = next(iter(self._sketches.values()))
+        self._options = self._like.schema.completed(options)
+        if len(self._sketches) == 2:
+            options.refuse(["checkpoint"], "two sketches, whose test reads nothing")
+            x.require_kin(y)
+        self._basis, self._views = self._read_as(self._like.basis)
+        self._procedure([self._like.bookmark.n_rows])  # refuses before anything is read
+
+    def _read_as(self, basis: Basis) -> tuple[Basis, Views]:
+        """As in a test of rows, the user's own way of combining takes the kernels alone."""
+        if not self._options.first_given(("combine", "weights")):
+            return basis, basis.views()
+        basis = replace(basis, channels=basis.channels[:1])
+        return basis, basis.views()._replace(weights=None)
+
+    def _procedure(self, n_used: list[int]) -> Procedure:
+        # A sketch may be a sum of several, so its runs are in order whatever its parts' were.
+        return procedure_for(self._options, self._views, n_used, "wild", RUNS)._replace(
+            ordered=True
+        )
+
+    def _open(self, seed: int) -> tuple[Inputs, Layout | None]:
+        """Whichever input is not a sketch. It is never saved, so its runs may be single rows."""
+        for name in self._inputs.keys() - self._sketches:
+            opened = self._like.schema.open(name, self._inputs[name], self._options)
+            n_runs = min(max(len(self._like.runs["counts"]), 16), RUNS)
+            return opened, lay_out(
+                problem_of(opened.sources[0], self._options), self._like, seed, n_runs
+            )
+        return Inputs(()), None
+
+    def _sides(self, opened: Inputs) -> tuple[tuple[str, ...], tuple[int, ...]]:
+        """The name of each, and its rows."""
+        sides = [
+            (f"{name} ({NAME})", data.bookmark.n_rows)
+            if name in self._sketches
+            else (opened.sources[0].name, opened.sources[0].n_rows)
+            for name, data in self._inputs.items()
+        ]
+        for name, count in sides:
+            if count < 2:
+                raise InputError(f"{name} has {count} row, and a test needs more.")
+        return tuple(name for name, _ in sides), tuple(count for _, count in sides)
+
+    def plan(self) -> Plan:
+        """A sketch is in memory already, so it counts for no bytes."""
+        (opened, layout), like = self._open(0), self._like
+        names, rows = self._sides(opened)
+        used = {name: int(sketch.runs["counts"].sum()) for name, sketch in self._sketches.items()}
+        n_used = tuple(used.get(name, count) for name, count in zip("xy", rows, strict=True))
+        design, held = (
+            repr(like.basis.setting.design),
+            like.runs.__sizeof__() + like.frequencies.nbytes,
+        )
+        plan = Plan(
+            "mmd",
+            design,
+            "wild",
+            names,
+            rows,
+            (like.schema.width,) * 2,
+            n_used,
+            0,
+            0,
+            0,
+            0,
+            2 * held,
+        )
+        if layout is None:
+            return plan
+        cost = plan_of(layout)
+        reading = {name: getattr(cost, name) for name in ("bytes", "bytes_read", "tasks", "pairs")}
+        return replace(plan, **reading, memory=plan.memory + cost.memory)
+
+    def _advice(self) -> str:
+        """A sketch's runs were fixed when it was made; those of rows are fixed by the test."""
+        sketches = self._sketches
+        remake = [
+            f"the sketch of {name}" for name, made in sketches.items() if made.order == "auto"
+        ]
+        which = " and ".join(remake) if len(sketches) == 2 else "the sketch"
+        ways = [f"make {which} again"] if remake else []
+        ways += ["run the test"] if len(sketches) == 1 and self._options.order == "auto" else []
+        if ways:
+            return (
+                f"If the order of the rows means nothing, {' and '.join(ways)} with "
+                "order='independent'."
+            )
+        return (
+            "A sketch that was built up from batches keeps them in their order. If that means "
+            "nothing, sketch all of its rows in one call. Otherwise, give more rows."
+        )
+
+    def result(self) -> Result:
+        like, basis, options = self._like, self._basis, self._options
+        driver = Driver(options, *(d for n, d in self._inputs.items() if n not in self._sketches))
+        opened, layout = self._open(driver.seed)
+        names, n_rows = self._sides(opened)
+        own = [summed(layout, like, driver).runs] if layout else []
+        sides = [settled(self._sketches[n].runs) if n in self._sketches else own[0] for n in "xy"]
+        x, y = sides = [side.merged(run_starts(len(side["counts"]), RUNS)) for side in sides]
+        summary, n_used = x.followed_by(y), [int(side["counts"].sum()) for side in sides]
+        units, rng = (
+            Units.of(summary["counts"], [len(side["counts"]) for side in sides]),
+            driver.rng("test"),
+        )
+        procedure = self._procedure(n_used)
+        with serial_blas():
+            runs = basis.runs(units, summary, Resampling(rng, ordered=True, paired=False))
+            decision = decide(runs, procedure, rng)
+            witness = basis.witness(decision.view, runs, summary, paired=False)
+            effect = _effect(like, summary, runs)
+        schema = like.schema
+        chosen = bool(schema.ignored or schema.options.variables)
+        outcome = Outcome(
+            test=basis.setting.discrepancy.name,
+            design=repr(basis.setting.design),
+            inputs=names,
+            n_rows=n_rows,
+            n_used=tuple(n_used),
+            procedure=procedure,
+            decision=decision,
+            seed=driver.seed,
+            views=self._views,
+            effect=effect,
+            advice=self._advice(),
+            tolerance=options.tolerance,
+            set_aside=opened.set_aside,
+            notes=opened.notes,
+            drift=drift_of(runs, decision.view, n_rows),
+            scorer=Scorer(
+                witness,
+                schema.variables,
+                schema.options.dim,
+                chosen,
+                schema.row_dims,
+                options.missing,
+            ),
+        )
+        return result_of(outcome)

@@ -1,0 +1,114 @@
+"""The file of a sketch, field by field. docs/formats.md describes it."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from dkt.channels.base import Arrays, Setting
+from dkt.channels.basis import Basis
+from dkt.channels.coordinates import Coordinates
+from dkt.data.schema import Schema
+from dkt.designs import DESIGNS
+from dkt.discrepancies.mmd import MMD
+from dkt.kernels.catalogue import Kernel, family_named
+from dkt.kernels.scaling import Scaling
+from dkt.kernels.space import Space
+from dkt.options import DataOptions
+from dkt.questions.sketches.reference import Bookmark, Reference
+from dkt.store import migrations
+from dkt.store.container import Record
+from dkt.store.variables import variables_entries, variables_from
+from dkt.summaries.summary import Summary
+
+SKETCH = "sketch"
+
+_READING = ("dim", "variables", "nan_policy", "absent_chunks", "missing")
+
+
+def _prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    return {f"{prefix}.{name}": values for name, values in arrays.items()}
+
+
+def _under(prefix: str, arrays: Arrays) -> Arrays:
+    return {k.partition(".")[2]: v for k, v in arrays.items() if k.startswith(f"{prefix}.")}
+
+
+def _schema_entries(schema: Schema) -> tuple[dict[str, Any], Arrays]:
+    entries, arrays = variables_entries(schema.variables)
+    if schema.constants is not None:
+        arrays["constants"] = schema.constants
+    reading = {name: getattr(schema.options, name) for name in _READING}
+    entries |= {"container": schema.container, "ignored": schema.ignored}
+    return entries | {"options": reading, "row_dims": schema.row_dims}, arrays
+
+
+def _schema_from(held: dict[str, Any], arrays: Arrays) -> Schema:
+    variables = variables_from(held, arrays)
+    ignored = tuple((name, reason) for name, reason in held["ignored"])
+    options, row_dims = DataOptions(**held["options"]), held["row_dims"]
+    row_dims = None if row_dims is None else tuple(row_dims)
+    return Schema(held["container"], variables, ignored, options, row_dims, arrays.get("constants"))
+
+
+def _space_entry(space: Space) -> dict[str, Any]:
+    return {"kernels": [[k.family.name, k.bandwidth] for k in space.kernels], "unit": space.unit}
+
+
+def _space_from(name: str, record: Record, width: int) -> Space:
+    scaling, held = Scaling(**_under(name, record.arrays)), record.attributes[name]
+    # Compiled code trusts the sizes of its arrays.
+    if {values.shape for values in scaling[:4]} != {(width,)}:
+        raise ValueError(f"its {name} is not for {width} columns")
+    kernels = tuple(Kernel(family_named(family), size) for family, size in held["kernels"])
+    return Space(scaling, kernels, held["unit"], np.zeros((0, scaling.width + 1), np.float32))
+
+
+def sketch_record(sketch: Reference, runs: Summary) -> Record:
+    (schema, arrays), design = _schema_entries(sketch.schema), sketch.basis.setting.design
+    attributes = {
+        "schema": schema,
+        "bookmark": sketch.bookmark._asdict(),
+        "seed": sketch.seed,
+        "order": sketch.order,
+        "design": {"name": design.name, **asdict(design)},
+        "channels": [channel.name for channel in sketch.basis.channels],
+        "real_landmarks": sketch.real_landmarks,
+        "n_varying": sketch.n_varying,
+    }
+    parts = sketch.basis.stored() | {
+        "runs": {name: runs[name] for name in runs.names},
+        "coordinates": {"centre": sketch.coordinates.centre, "matrix": sketch.coordinates.matrix},
+    }
+    for name, space in {"space": sketch.space, "effect_space": sketch.effect_space}.items():
+        attributes[name], parts[name] = _space_entry(space), space.scaling._asdict()
+    for prefix, own in parts.items():
+        arrays |= _prefixed(prefix, own)
+    return Record(
+        SKETCH, attributes, arrays | {"frequencies": sketch.frequencies, "blocks": sketch.blocks}
+    )
+
+
+def sketch_from(record: Record) -> Reference:
+    record = migrations.sketch(record)
+    held, arrays = record.attributes, record.arrays
+    schema, settings = _schema_from(held["schema"], arrays), dict(held["design"])
+    space, effect_space = (_space_from(n, record, schema.width) for n in ("space", "effect_space"))
+    design = DESIGNS[settings.pop("name")](**settings)
+    setting = Setting(MMD(), design, MMD().encoding([space]), settings["whiten"])
+    basis = Basis.restored(setting, {name: _under(name, arrays) for name in held["channels"]})
+    landmarks: Any = basis.channels[0]
+    return Reference(
+        schema,
+        basis,
+        Coordinates(landmarks.map, **_under("coordinates", arrays)),
+        effect_space,
+        arrays["frequencies"].reshape(-1, space.width + 1),
+        held["n_varying"],
+        held["real_landmarks"],
+        held["seed"],
+        held["order"],
+        Summary.of(_under("runs", arrays)),
+        arrays["blocks"],
+        Bookmark(**held["bookmark"]),
+    )

@@ -1,0 +1,256 @@
+"""Are two samples alike, two variables independent, or a sample as a model says?"""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dkt.channels.base import Resampling
+from dkt.channels.basis import Basis
+from dkt.channels.products import Products
+from dkt.channels.witness import row_witness
+from dkt.data.opening import open_inputs
+from dkt.data.source import Source
+from dkt.designs import FeatureDesign, Hybrid, Incomplete
+from dkt.discrepancies.base import Discrepancy
+from dkt.discrepancies.cores import KernelCore, gram
+from dkt.engine.driver import Driver, PilotRows
+from dkt.engine.effect import measure
+from dkt.engine.effect_kernel import effect_kernels
+from dkt.engine.layout import Layout
+from dkt.engine.pilot import fetch, rows_in
+from dkt.engine.problem import Problem
+from dkt.engine.scoring import Scorer
+from dkt.engine.subsample import choose_subsample
+from dkt.errors import InputError
+from dkt.execute import execute
+from dkt.execute.blas import serial_blas
+from dkt.inference.combining import combine
+from dkt.inference.decision import Decision, Procedure, by_signs, decide
+from dkt.inference.drift import Drift, drift_of
+from dkt.inference.effect import Effect
+from dkt.inference.order import Series, check_order, doubts, series_of
+from dkt.inference.permutations import permute_rows
+from dkt.inference.pilot_order import look_independent
+from dkt.inference.resampling import NEAR, Resampled, require_outcomes
+from dkt.inference.runs import Runs, centred, inner_products
+from dkt.inference.signs import Contrast, contrasts
+from dkt.kernels.distances import Floats
+from dkt.kernels.space import as_items
+from dkt.options import DataOptions, Options
+from dkt.questions.defaults import choose_design, lay_out_test
+from dkt.questions.incomplete import pair_contrast, refuse_ordered
+from dkt.questions.procedure import procedure_for
+from dkt.questions.verdict import Outcome, result_of
+from dkt.report.result import Result
+from dkt.rules import rule_for
+from dkt.summaries.summary import Summary
+
+_PLAIN = 1e-4
+_ORDERED_REMEDY = (
+    "Use the default design, or Complete, which allow for it; or shuffle the rows, if "
+    "their order means nothing."
+)
+
+
+def _drawn(problem: Problem, n_rows: int, rng: np.random.Generator) -> Source:
+    """Rows from the model, for the parametric bootstrap."""
+    sampler = problem.options.sampler or problem.discrepancy.draw
+    rows, width = {"the sampler's rows": sampler(rng, n_rows)}, problem.sources[0].width
+    (source,) = open_inputs(rows, DataOptions(), match="features").sources
+    if (source.n_rows, source.width) != (n_rows, width):
+        raise InputError(
+            f"sampler returned {source.n_rows:,} rows of {source.width} columns. It must return as "
+            f"many rows as it is asked for ({n_rows:,}), with x's {width} columns."
+        )
+    return source
+
+
+def _simulate(
+    layout: Layout, basis: Basis, how: Resampling, observed: Contrast, count: int
+) -> Resampled:
+    """The parametric bootstrap: the same pass and kernels, on samples drawn from the model."""
+    statistics = [observed.statistics]
+    for _ in range(count):
+        anew = replace(layout, sources=[_drawn(layout.problem, layout.problem.sizes[0], how.rng)])
+        summary = execute(anew.work(basis), light=layout.is_light)
+        if isinstance(layout.design, Incomplete):
+            statistics.append(pair_contrast(layout, summary)[0].statistics)
+        else:
+            runs = layout.way.runs(basis, summary, how)
+            statistics.append(contrasts(runs, how.rng, gap=False, paired=False)[0].statistics)
+    values = np.array(statistics).T
+    spread, pairs = values.std(axis=1) + 1e-300, float(observed.pairs.sum())
+    return Resampled(values, NEAR * spread, spread * np.sqrt(pairs), pairs)
+
+
+def _row_grams(basis: Basis, side: int, rows: Floats) -> Floats:
+    """For one variable, the inner products between all of its rows, as views x rows x rows."""
+    space = basis.encoding.spaces[side]
+    items = as_items(rows, space.scaling, space.sample.dtype)
+    for channel in basis.channels:
+        if isinstance(channel, Products):
+            own = (channel.x, channel.y)[side]
+            values = own.map.values(items).astype(np.float64)
+            return inner_products(own.whitening(values - values.mean(axis=1, keepdims=True)))
+    return gram(KernelCore(space.table(), space.width), items, items)
+
+
+def _by_permuting_rows(
+    basis: Basis, rows: list[Floats], procedure: Procedure, rng: np.random.Generator
+) -> Decision | None:
+    """None if the rows depend on each other, so that they cannot be permuted."""
+    k, m = (_row_grams(basis, *side) for side in enumerate(rows))
+    n, how = k.shape[1], procedure.combination
+    require_outcomes(math.factorial(min(n, 20)), how.alpha, f"{n} rows", "Give more rows.")
+    ones = np.ones(n)
+    if (
+        procedure.ordered
+        and check_order([Series(centred(g, ones), ones) for g in (k, m)], n).merged
+    ):
+        return None
+    return Decision(combine([permute_rows(k, m, procedure.draws, rng)], how), "permutation", n)
+
+
+def _decide(
+    layout: Layout, basis: Basis, summary: Summary, procedure: Procedure, rng: np.random.Generator
+) -> tuple[Decision, Runs | None]:
+    """An incomplete design has no runs."""
+    how = Resampling(rng, procedure.ordered, procedure.paired)
+    simulate = (
+        partial(_simulate, layout, basis, how) if procedure.resampling == "parametric" else None
+    )
+    if not isinstance(layout.design, Incomplete):
+        runs = layout.way.runs(basis, summary, how)
+        return decide(runs, procedure, rng, simulate), runs
+    refuse_ordered(layout, summary, only_sorted=not procedure.ordered, remedy=_ORDERED_REMEDY)
+    contrast, spread = pair_contrast(layout, summary)
+    if simulate is None:
+        return by_signs([contrast], procedure, rng, spread=spread), None
+    null = simulate(contrast, procedure.draws)
+    return Decision(combine([null], procedure.combination), "parametric", contrast.n_signs), None
+
+
+def _with_second_opinion(
+    decision: Decision, procedure: Procedure, effect: Effect, runs: Runs
+) -> Decision:
+    """Differences between two halves are blind to what repeats in both, such as a slow cycle.
+
+    The effect size takes every pair of its rows, and is not.
+    """
+    if decision.doubt or decision.combined.pvalue <= procedure.combination.alpha:
+        return decision
+    series = series_of(runs, paired=False)
+    order = check_order(series, len(runs.counts))
+    hidden = order.dependent and doubts(runs, series, order) is True
+    blind = effect.pvalue(0.0) < _PLAIN
+    return decision._replace(doubt=hidden or blind)
+
+
+def _advice(problem: Problem) -> str:
+    """Only options that are not yet in use, and that this call would take."""
+    options, discrepancy = problem.options, problem.discrepancy
+    if problem.inputs.groups is not None:
+        return "Give more groups."
+    if options.order == "independent":
+        return "Give more rows."
+    ways = ["order='independent' if the order of the rows means nothing"]
+    if discrepancy.n_samples == 2 and not options.paired and len(set(problem.sizes)) == 1:
+        ways.append("paired=True if x and y follow one clock")
+    if options.design == "auto" or rule_for(discrepancy.name, options.design.name).groups:
+        ways.append("groups= to name the independent units")
+    return f"Use {', or '.join(ways)}."
+
+
+def fit_test(
+    driver: Driver, layout: Layout, rng: np.random.Generator
+) -> tuple[Layout, Basis, PilotRows]:
+    """The layout is a bolder one if the pilot shows that the rows allow it."""
+    problem, design, pilot = layout.problem, layout.design, driver.pilot(layout, rng)
+    if (
+        isinstance(design, Hybrid)
+        and problem.discrepancy.second_order
+        and look_independent(pilot.rows)
+    ):
+        layout = lay_out_test(problem, design, driver.seed, units_known=True)
+    if layout.resampling == "parametric" and isinstance(design, FeatureDesign):
+        # Landmarks taken from the sample would set it apart from the model's own samples.
+        source = _drawn(problem, len(pilot.rows[0]), rng)
+        pilot = pilot._replace(rows=[fetch(source, [range(source.n_rows)], *problem.screens())])
+    return layout, driver.fit(layout, pilot, rng), pilot
+
+
+def run_test(discrepancy: Discrepancy, x: Any, other: Any, options: Options) -> Result:
+    driver = Driver(options, x, other)
+    problem = Problem.pose(discrepancy, x, other, options, driver.precedent)
+    problem.require_shapes()
+    layout = lay_out_test(problem, choose_design(problem, driver.rules.hybrid), driver.seed)
+    rng, effect_rng = driver.rng("test"), driver.rng("effect")
+    kernels, keep = effect_kernels(layout), choose_subsample(problem, effect_rng)
+    with serial_blas():
+        layout, basis, pilot = fit_test(driver, layout, rng)
+        views, most_runs = (
+            basis.views(),
+            layout.way.slots[0] if problem.inputs.groups else layout.design.runs,
+        )
+        procedure = procedure_for(options, views, layout.n_used, str(layout.resampling), most_runs)
+        summary, runs = Summary(), None
+        if layout.permutes_rows and (
+            decision := _by_permuting_rows(basis, pilot.rows, procedure, rng)
+        ):
+            kept = [rows[some] for rows, some in zip(pilot.rows, keep, strict=True)]
+        else:
+            if layout.permutes_rows:
+                layout, procedure = (
+                    replace(layout, resampling="wild"),
+                    procedure._replace(resampling="wild"),
+                )
+            summary = driver.summarise(layout, basis, keep)
+            (decision, runs), kept = (
+                _decide(layout, basis, summary, procedure, rng),
+                rows_in(summary),
+            )
+        effect, own_runs = measure(problem, kernels, kept, effect_rng)
+        halves = discrepancy.n_spaces == 2 and layout.problem.discrepancy.second_order
+        if halves and decision.resampling == "wild" and procedure.ordered:
+            decision = _with_second_opinion(decision, procedure, effect, own_runs)
+        drift: tuple[Drift, ...] = ()
+        if procedure.ordered:
+            lengths = [stream.n_items for stream in layout.way.streams]
+            drift = (
+                drift_of(runs, decision.view, lengths)
+                if runs
+                else drift_of(own_runs, 0, problem.sizes)
+            )
+        scorer = None
+        if (
+            discrepancy.n_samples == 2
+        ):  # the witness of the best view; channels give it from every row
+            if runs and basis.channels:
+                witness = basis.witness(decision.view, runs, summary, options.paired)
+            else:
+                witness = row_witness(basis.encoding.spaces[0], decision.view, kept[:2])
+            scorer = Scorer.of(witness, problem.inputs, options)
+    outcome = Outcome(
+        test=discrepancy.name,
+        design=repr(layout.design),
+        inputs=tuple(source.name for source in problem.sources),
+        n_rows=problem.sizes[: discrepancy.n_samples],
+        n_used=layout.n_used,
+        procedure=procedure,
+        decision=decision,
+        seed=driver.seed,
+        views=views,
+        effect=effect,
+        advice=_advice(problem),
+        tolerance=options.tolerance,
+        factor=basis.encoding.factor,
+        halves=halves,
+        set_aside=problem.inputs.set_aside,
+        notes=problem.inputs.notes,
+        drift=drift,
+        scorer=scorer,
+    )
+    return result_of(outcome)

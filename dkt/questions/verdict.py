@@ -1,0 +1,154 @@
+"""The verdict on what a test found, with or without a tolerance, and why it may be withheld."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dkt.channels.basis import Views
+from dkt.engine.scoring import Scorer
+from dkt.inference.decision import Decision, Procedure
+from dkt.inference.drift import Drift
+from dkt.inference.effect import Effect
+from dkt.kernels.catalogue import named
+from dkt.kernels.distances import Floats
+from dkt.report.fields import KernelResult
+from dkt.report.result import Result
+
+
+class Outcome(NamedTuple):
+    """All that a test found."""
+
+    test: str
+    """The name of the discrepancy."""
+    design: str
+    inputs: tuple[str, ...]
+    n_rows: tuple[int, ...]
+    n_used: tuple[int, ...]
+    procedure: Procedure
+    decision: Decision
+    seed: int
+    views: Views
+    effect: Effect
+    advice: str
+    """What is left to try, should the order of the rows leave the verdict in doubt."""
+    tolerance: float | None = None
+    factor: float = 1.0
+    """What turns a statistic into the user's units."""
+    halves: bool = False
+    """Whether each row was joined with the one half of the rows further on."""
+    set_aside: tuple[tuple[str, str], ...] = ()
+    notes: tuple[str, ...] = ()
+    drift: tuple[Drift, ...] = ()
+    scorer: Scorer | None = None
+
+
+class Judgement(NamedTuple):
+    verdict: str
+    pvalue: float
+    statistic: float
+    null: Floats
+    notes: tuple[str, ...] = ()
+
+
+def _doubt_note(outcome: Outcome) -> str:
+    doubt = outcome.decision.doubt
+    if isinstance(doubt, bool):
+        cause = (
+            "The rows are sorted, or depend on each other too strongly to tell: were they "
+            "independent, the finding would be clear."
+        )
+    else:
+        name, n_rows = outcome.inputs[doubt.sample], outcome.n_rows[doubt.sample]
+        length = n_rows // 2 if outcome.halves else n_rows
+        start, stop = round(doubt.start * length), round(doubt.stop * length)
+        twin = f", or those {length:,} further on," if length < n_rows else ""
+        cause = (
+            f"Rows {start:,} to {stop:,} of {name}{twin} stand far from the rest, but one "
+            "stretch could also be a passing event."
+        )
+    return f"{cause} {outcome.advice}"
+
+
+def _against_zero(outcome: Outcome) -> Judgement:
+    combined, how = outcome.decision.combined, outcome.procedure.combination
+    factor = 1.0 if how.normalize else outcome.factor
+    found = combined.pvalue, combined.statistic * factor, combined.null * factor
+    if combined.pvalue <= how.alpha:
+        return Judgement("difference", *found)
+    if outcome.decision.doubt:
+        return Judgement("inconclusive", *found, (_doubt_note(outcome),))
+    return Judgement("no difference", *found)
+
+
+def _against_tolerance(outcome: Outcome, tolerance: float, plain: Judgement) -> Judgement:
+    effect, count = outcome.effect, outcome.procedure.n_resamples
+    alpha, pvalue = outcome.procedure.combination.alpha, effect.pvalue(tolerance)
+    found = pvalue, effect.estimate, effect.quantiles(tolerance, (np.arange(count) + 0.5) / count)
+    if pvalue <= alpha:
+        return Judgement("difference", *found)
+    ruled_out = effect.interval().high <= tolerance
+    if plain.verdict == "inconclusive" and not ruled_out:
+        return Judgement("inconclusive", *found, plain.notes)
+    if plain.verdict != "difference":
+        return Judgement("no difference", *found)
+    note = f"Against a tolerance of 0 the test would reject (p = {plain.pvalue:.3g})."
+    if ruled_out or effect.pvalue(0.0) <= alpha:
+        return Judgement("no difference", *found, (note,))
+    # The effect size cannot even see a difference that is known to be there.
+    note += " The effect size is too uncertain to set against so small a tolerance."
+    blurred = effect.cautious is not None or max(outcome.decision.inflation) > 2
+    note += f" {outcome.advice}" if blurred else " Raise it, or leave it out."
+    return Judgement("inconclusive", *found, (note,))
+
+
+def judge(outcome: Outcome) -> Judgement:
+    plain = _against_zero(outcome)
+    return _against_tolerance(outcome, outcome.tolerance, plain) if outcome.tolerance else plain
+
+
+def _kernel_rows(outcome: Outcome) -> tuple[KernelResult, ...]:
+    combined, weights, rows = outcome.decision.combined, outcome.procedure.combination.weights, []
+    for index, parts in enumerate(outcome.views.listed):
+        views = np.flatnonzero(outcome.views.kernels == index)
+        best = views[combined.pvalues[views].argmin()]
+        rows.append(
+            KernelResult(
+                *named(parts),
+                weight=float(weights[views].sum()),
+                statistic=float(combined.statistics[best] * outcome.factor),
+                pvalue=float(min(combined.pvalues[best] * len(views), 1)),
+                level=None if combined.levels is None else float(combined.levels[views].sum()),
+            )
+        )
+    return tuple(rows)
+
+
+def result_of(outcome: Outcome) -> Result:
+    procedure, decision, judged = outcome.procedure, outcome.decision, judge(outcome)
+    judged.null.flags.writeable = False
+    return Result(
+        test=outcome.test,
+        verdict=judged.verdict,
+        reject=judged.verdict == "difference",
+        pvalue=judged.pvalue,
+        statistic=judged.statistic,
+        alpha=procedure.combination.alpha,
+        tolerance=None if outcome.tolerance is None else float(outcome.tolerance),
+        n_resamples=procedure.n_resamples,
+        resampling=decision.resampling,
+        combine=procedure.combination.method,
+        design=outcome.design,
+        seed=outcome.seed,
+        inputs=outcome.inputs,
+        n_rows=outcome.n_rows,
+        n_used=outcome.n_used,
+        n_effective=tuple(np.divide(outcome.n_used, decision.inflation).tolist()),
+        n_groups=decision.n_groups,
+        kernels=_kernel_rows(outcome),
+        set_aside=outcome.set_aside,
+        notes=(*outcome.notes, *judged.notes),
+        effect=outcome.effect,
+        null_distribution=judged.null,
+        drift=outcome.drift,
+        _scorer=outcome.scorer,
+    )

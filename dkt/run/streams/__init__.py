@@ -1,1 +1,0 @@
-"""Sketches and the monitor: build, compare, watch and store."""
