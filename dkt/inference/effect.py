@@ -30,7 +30,6 @@ _LAST_RESORT = 8  # runs, for rows that are dependent however far they are merge
 _FEWEST_FOR_GAP = 8
 _TREND = 0.55  # correlation between neighbouring sixteenths of the rows
 _UNEQUAL = 1.5
-_BISECTIONS = 48
 
 
 class Interval(NamedTuple):
@@ -136,11 +135,12 @@ class Effect:
         low, high = 0.0, abs(estimate) + abs(at_zero)
         while self.noise.quantile(high, chance) < estimate:
             low, high = high, 2 * high
-        for _ in range(_BISECTIONS):
-            middle = (low + high) / 2
-            below = self.noise.quantile(middle, chance) < estimate
-            low, high = (middle, high) if below else (low, middle)
-        return high
+        from scipy.optimize import brentq  # slow to import, and a test alone needs no interval
+
+        def excess(size: float) -> float:
+            return float(self.noise.quantile(size, chance)) - estimate
+
+        return float(brentq(excess, low, high, xtol=1e-14 * high))
 
 
 class _Terms(NamedTuple):
