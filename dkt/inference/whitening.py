@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import lapack
+from scipy.linalg import eigvalsh, lapack
 
 from dkt.kernels.distances import Floats
 
@@ -39,15 +39,9 @@ def _inverse_root(matrix: Floats) -> Floats:
 
 
 def _largest_eigenvalue(covariance: Floats, root: Floats) -> float:
-    """Of ``root' covariance root``, roughly, by power iteration."""
-    vector, value = np.cos(np.arange(len(root)) ** 2), 0.0
-    for _ in range(8):
-        vector = (covariance @ (root @ vector)) @ root
-        value = float(np.sqrt(vector @ vector))
-        if value < 1e-9:  # only rounding: the features are constant
-            return 0.0
-        vector /= value
-    return value
+    """Of ``root' covariance root``; or 0 if it is only rounding, as for constant features."""
+    (value,) = eigvalsh(root.T @ covariance @ root, subset_by_index=[len(root) - 1] * 2)
+    return float(value) if value >= 1e-9 else 0.0
 
 
 def fit_whitening(
