@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from dkt.channels.routines import Routines
 from dkt.channels.weights import Weights
 from dkt.designs import Design
 from dkt.discrepancies.base import Discrepancy, Encoding
@@ -78,6 +79,7 @@ class Pilot(NamedTuple):
     """The pilot's items in stored order, each with its group."""
     hide_rows: bool = False
     """Whether the channel will be saved, and so must keep none of them."""
+    routines: Routines = Routines()
 
 
 class View(NamedTuple):

@@ -86,7 +86,7 @@ class Basis:
         own = {c.name: c.features for c in self.channels if c.features is not None}
         return own | dict(self.further)
 
-    def fingerprint(self) -> Iterator[Floats]:
+    def fingerprint(self, without: Collection[str] = ()) -> Iterator[Floats]:
         """The numbers on which the sums depend, by which a checkpoint knows them again."""
         for slot in (slots := self.encoding.encoder.slots):
             yield from (slot.scaling.centre, slot.scaling.factor)
@@ -94,7 +94,8 @@ class Basis:
                 with np.errstate(all="ignore"):
                     yield slot.function(slots[0].scaling.centre[None])
         yield from (space.table().rate for space in self.encoding.spaces if len(space.sample))
-        yield from {id(a): a for own in self.features.values() for a in own.fitted()}.values()
+        marked = (own for name, own in self.features.items() if name not in without)
+        yield from {id(a): a for own in marked for a in own.fitted()}.values()
 
     def views(self, weights: Weights | None = None) -> Views:
         if not self.channels:  # a pair design has a view for each kernel

@@ -1,12 +1,13 @@
 """A few coordinates that keep most of what the features of every kernel can tell, for a monitor."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from dkt.channels.base import Adder, Features
+from dkt.channels.base import Adder, Features, Pilot
 from dkt.channels.feature_maps import FeatureMap
-from dkt.channels.landmarks import Landmarks
+from dkt.channels.landmarks import Landmarks, weighed
 from dkt.inference.whitening import Whitening, fit_whitening
 from dkt.kernels.distances import Floats
 from dkt.summaries.grouping import Batch
@@ -27,16 +28,23 @@ class Coordinates(Features):
     matrix: Floats
 
     @classmethod
-    def fit(cls, landmarks: Landmarks, most: int, rng: np.random.Generator) -> "Coordinates":
+    def fit(cls, landmarks: Landmarks, most: int, pilot: Pilot) -> "Coordinates":
         """Every kernel is whitened alike, and little, whatever the test's views."""
-        features, setting = landmarks.map, landmarks.setting
-        values = features.values(
-            np.vstack([setting.encoding.sample, *[features.points] * features.landmarks])
+        features, setting, largest = (
+            landmarks.map,
+            landmarks.setting,
+            pilot.routines.largest_eigenvalue,
         )
+        values = features.values(weighed(setting.encoding.sample, features, pilot))
         ridges = [setting.discrepancy.ridges[:1]] * len(values)
-        whitening = fit_whitening(features.metric(), values if setting.whiten else None, ridges)
+        whitening = fit_whitening(
+            features.metric(), values if setting.whiten else None, ridges, largest
+        )
         rows = min(len(setting.encoding.sample), _ROWS)
-        return cls(features, *_axes(values[:, :rows], whitening, most, rng))
+        return cls(features, *_axes(values[:, :rows], whitening, most, pilot.rng))
+
+    def fitted(self) -> Iterable[Floats]:
+        return [self.matrix]
 
     def _add(self, batch: Batch, sums: Floats) -> None:
         for at in range(0, len(batch.groups), _GROUPS_AT_ONCE):

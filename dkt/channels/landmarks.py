@@ -67,7 +67,7 @@ def _feature_map(setting: Setting, pilot: Pilot, space: Space) -> FeatureMap:
         points = distinct(setting.encoding.sample, design.landmarks)
         return FeatureMap.at_landmarks(setting.encoding.core, points)
     if isinstance(design, Hybrid):
-        points = placing.on_clusters(space, design.landmarks)
+        points = placing.on_clusters(space, design.landmarks, pilot.routines.k_means)
     else:
         points = distinct(space.sample, design.landmarks)
     if pilot.hide_rows:
@@ -80,6 +80,14 @@ def _feature_map(setting: Setting, pilot: Pilot, space: Space) -> FeatureMap:
         )
         points = np.vstack([np.zeros_like(points[:middle]), made_up])
     return FeatureMap.at_landmarks(KernelCore(space.table(), space.width), points)
+
+
+def weighed(sample: Floats, features: FeatureMap, pilot: Pilot) -> Floats:
+    """The items that set the whitening. Real landmarks are among them, which keeps it from trusting
+    a feature that few rows reach. Without that, power on clusters falls by a quarter."""
+    return (
+        np.vstack([sample, features.points]) if pilot.hide_rows and features.landmarks else sample
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,12 +116,9 @@ class Landmarks(Channel):
         sample = setting.encoding.sample if setting.discrepancy.against_model else space.sample
         features, ridges = _feature_map(setting, pilot, space), _ridges(setting, len(space.kernels))
         few = min(len(sample), SPREAD_ROWS)
-        if pilot.hide_rows and features.landmarks:
-            # Real landmarks are among the rows that set the whitening, which keeps it from trusting
-            # a feature that few rows reach. Without that, power on clusters falls by a quarter.
-            sample = np.vstack([sample, features.points])
-        values = features.values(sample if ridges else sample[:few])
-        whitening = fit_whitening(features.metric(), values if ridges else None, ridges)
+        values = features.values(weighed(sample, features, pilot) if ridges else sample[:few])
+        largest = pilot.routines.largest_eigenvalue
+        whitening = fit_whitening(features.metric(), values if ridges else None, ridges, largest)
         return cls(setting, features, whitening, values[:, :few].copy())
 
     @property

@@ -1,5 +1,7 @@
 """Where landmarks go: on rows of the pilot, on its clusters, or near them but on no row."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.spatial.distance import cdist
 
@@ -11,18 +13,19 @@ from dkt.summaries.grouping import Batch
 
 _ROWS_FOR_A_CLUMP = 16  # one landmark in so many goes to a clump
 _SEARCH_WORK = 4e8  # pairs of rows times columns
-_LLOYD_STEPS = 2
 _NEIGHBOURS = 8
 _BLUR = 0.25  # of the narrowest bandwidth
 
 
-def on_clusters(space: Space, count: int) -> Floats:
+def on_clusters(
+    space: Space, count: int, centres_from: Callable[[Floats, Floats], Floats]
+) -> Floats:
     """The middle of the pilot, then its densest spots, then k-means centres."""
     rows = distinct(space.sample, count + 1)
     if len(rows) <= count:
         return rows
     clumps = _clumps(space, count // _ROWS_FOR_A_CLUMP)
-    centres = _centres(space.sample, rows[: count - len(clumps) - 1])
+    centres = centres_from(space.sample, rows[: count - len(clumps) - 1])
     return distinct(np.vstack([np.zeros_like(rows[0]), clumps, centres]), count)
 
 
@@ -42,19 +45,6 @@ def _clumps(space: Space, count: int) -> Floats:
         neighbours *= (1 - nearness**0.25) ** 2
         neighbours[chosen] = 0
     return candidates[chosen]
-
-
-def _centres(items: Floats, start: Floats) -> Floats:
-    """A few steps of k-means (Lloyd, 1982). A mean carries less noise than a single row."""
-    rows, centres = items[:, :-1], start.copy()
-    for _ in range(_LLOYD_STEPS):
-        nearest = (centres[:, -1] - 2 * (rows @ centres[:, :-1].T)).argmin(axis=1)
-        members = (nearest == np.arange(len(centres))[:, None]).astype(items.dtype)
-        counts = members.sum(axis=1)
-        found = np.flatnonzero(counts)
-        centres[found, :-1] = members[found] @ rows / counts[found, None]
-        centres[:, -1] = np.einsum("ij,ij->i", centres[:, :-1], centres[:, :-1])
-    return centres
 
 
 def near(seeds: Floats, space: Space, count: int, rng: np.random.Generator) -> Floats:

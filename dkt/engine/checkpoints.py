@@ -37,8 +37,8 @@ class Rules(NamedTuple):
     hybrid: bool = True
     """Whether design="auto" may be Hybrid."""
     channels: Sequence[str] = tuple(CHANNELS)
-    older_reading: bool = False
-    """See `dkt.data.source.Precedent`."""
+    older: bool = False
+    """Whether rows are read, and the basis fitted, as in versions 1 and 2 of the format."""
 
 
 class Progress(NamedTuple):

@@ -9,6 +9,7 @@ import numpy as np
 
 from dkt.channels.base import Pilot, Setting
 from dkt.channels.basis import Basis
+from dkt.channels.routines import Routines
 from dkt.data.gaps import require_values
 from dkt.data.source import Precedent
 from dkt.designs import FeatureDesign, Hybrid, Incomplete
@@ -23,6 +24,7 @@ from dkt.kernels.distances import Floats
 from dkt.options import Options
 from dkt.pairs.loops import Grouped
 from dkt.passes.order_watch import probes
+from dkt.store import migrations
 from dkt.summaries.grouping import Indices
 from dkt.summaries.summary import Summary
 
@@ -45,7 +47,7 @@ class Driver:
 
     @property
     def precedent(self) -> Precedent:
-        return Precedent(row_dims=None if self.rules.older_reading else ())
+        return Precedent(row_dims=None if self.rules.older else ())
 
     def rng(self, purpose: str) -> np.random.Generator:
         return generator(self.seed, purpose)
@@ -70,36 +72,32 @@ class Driver:
         require_values(problem.sources, rows, each=problem.discrepancy.n_spaces == 2)
         return PilotRows(rows, strips)
 
-    def fit(self, layout: Layout, pilot: PilotRows, rng: np.random.Generator) -> Basis:
-        encoding = layout.problem.discrepancy.fit(pilot.rows, layout.choices, rng)
-        return replace(
-            self.fit_channels(layout, encoding, pilot, rng), key=int(rng.integers(2**61))
-        )
+    def fitting(
+        self, layout: Layout, encoding: Encoding, pilot: PilotRows, rng: np.random.Generator
+    ) -> Pilot:
+        routines = migrations.ROUTINES if self.rules.older else Routines()
+        in_groups = partial(_in_groups, layout, encoding, pilot)
+        return Pilot(rng, layout.problem.sizes[0], in_groups, routines=routines)
 
-    def fit_channels(
-        self,
-        layout: Layout,
-        encoding: Encoding,
-        pilot: PilotRows,
-        rng: np.random.Generator,
-        *,
-        hide_rows: bool = False,
-    ) -> Basis:
+    def fit_channels(self, layout: Layout, encoding: Encoding, pilot: Pilot) -> Basis:
         problem, design = layout.problem, layout.design
         # Labelled groups are not whitened: the covariance would be fitted to a few clusters, and
         # favour the sample whose clusters are larger.
         whiten = isinstance(design, FeatureDesign) and design.whiten and not problem.inputs.groups
         setting = Setting(problem.discrepancy, design, encoding, whiten and bool(layout.resampling))
-        in_groups = partial(_in_groups, layout, encoding, pilot)
-        basis = Basis.fit(
-            setting, Pilot(rng, problem.sizes[0], in_groups, hide_rows), self.rules.channels
-        )
-        return replace(basis, further=probes(encoding) if isinstance(design, Incomplete) else {})
+        return Basis.fit(setting, pilot, self.rules.channels)
+
+    def fit(self, layout: Layout, pilot: PilotRows, rng: np.random.Generator) -> Basis:
+        encoding = layout.problem.discrepancy.fit(pilot.rows, layout.choices, rng)
+        basis = self.fit_channels(layout, encoding, self.fitting(layout, encoding, pilot, rng))
+        further = probes(encoding) if isinstance(layout.design, Incomplete) else {}
+        return replace(basis, further=further, key=int(rng.integers(2**61)))
 
     def summarise(self, layout: Layout, basis: Basis, keep: Sequence[Indices] = ()) -> Summary:
         """Read the data once, and on the way ``keep`` some rows of each source."""
         work = keeping(layout.work(basis), keep) if keep else layout.work(basis)
-        return self.run(work, layout, basis, basis.fingerprint(), light=layout.is_light)
+        unmarked = migrations.UNMARKED if self.rules.older else ()
+        return self.run(work, layout, basis, basis.fingerprint(unmarked), light=layout.is_light)
 
     def run(
         self,

@@ -1,6 +1,6 @@
 """Weigh the directions of feature space. It acts on the summary, so it costs the pass nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -38,14 +38,17 @@ def _inverse_root(matrix: Floats) -> Floats:
     return vectors / np.sqrt(np.maximum(np.abs(values), _JITTER * np.abs(values).max() + 1e-300))
 
 
-def _largest_eigenvalue(covariance: Floats, root: Floats) -> float:
+def largest_eigenvalue(covariance: Floats, root: Floats) -> float:
     """Of ``root' covariance root``; or 0 if it is only rounding, as for constant features."""
     (value,) = eigvalsh(root.T @ covariance @ root, subset_by_index=[len(root) - 1] * 2)
     return float(value) if value >= 1e-9 else 0.0
 
 
 def fit_whitening(
-    metric: Floats, pilot: Floats | None, ridges: Sequence[Sequence[float]]
+    metric: Floats,
+    pilot: Floats | None,
+    ridges: Sequence[Sequence[float]],
+    largest: Callable[[Floats, Floats], float] = largest_eigenvalue,
 ) -> Whitening:
     """Map each kernel's features by ``metric^(-1/2)``, then by ``(C + r c I)^(-1/2)``.
 
@@ -61,7 +64,7 @@ def fit_whitening(
             features = pilot[kernel].astype(np.float64)
             mean = np.ones(len(features)) @ features / len(features)
             covariance = features.T @ features / len(features) - np.outer(mean, mean)
-            top = _largest_eigenvalue(covariance, views[0]) or 1.0
+            top = largest(covariance, views[0]) or 1.0
             views = [_inverse_root(covariance / top + ridge * matrix) for ridge in ridges[kernel]]
         matrices += views
         kernels += [kernel] * len(views)

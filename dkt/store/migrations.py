@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.channels.base import Features
+from dkt.channels.routines import Routines
 from dkt.store.container import Record
 from dkt.summaries.summary import Patch, Summary
 
@@ -119,7 +120,7 @@ def checkpoint(record: Record) -> Record:
     # The default was Nystrom in version 1, and in version 2 for groups and for sketches.
     sketched = any(entry["marks"]["test"] == "sketch" for entry in passes)
     hybrid = held.get("hybrid", False) and "groups" not in held["options"] and not sketched
-    rules = {"hybrid": hybrid, "channels": _CHANNELS, "older_reading": True}
+    rules = {"hybrid": hybrid, "channels": _CHANNELS, "older": True}
     kept = {name: held[name] for name in ("seed", "options", "files")}
     return Record(record.kind, kept | {"rules": rules, "passes": passes}, arrays)
 
@@ -144,3 +145,31 @@ def by_channel(summary: Summary, features: Mapping[str, Features], slots: Sequen
             case _:
                 found[patch] = values
     return Summary(found)
+
+
+def _k_means(items: NDArray[Any], start: NDArray[Any]) -> NDArray[Any]:
+    rows, centres = items[:, :-1], start.copy()
+    for _ in range(2):
+        nearest = (centres[:, -1] - 2 * (rows @ centres[:, :-1].T)).argmin(axis=1)
+        members = (nearest == np.arange(len(centres))[:, None]).astype(items.dtype)
+        found = np.flatnonzero(counts := members.sum(axis=1))
+        centres[found, :-1] = members[found] @ rows / counts[found, None]
+        centres[:, -1] = np.einsum("ij,ij->i", centres[:, :-1], centres[:, :-1])
+    return centres
+
+
+def _largest_eigenvalue(covariance: NDArray[Any], root: NDArray[Any]) -> float:
+    vector, value = np.cos(np.arange(len(root)) ** 2), 0.0
+    for _ in range(8):
+        vector = (covariance @ (root @ vector)) @ root
+        if (value := float(np.sqrt(vector @ vector))) < 1e-9:
+            return 0.0
+        vector /= value
+    return value
+
+
+ROUTINES = Routines(_k_means, _largest_eigenvalue)
+"""Those that fitted the bases of checkpoints 1 and 2. SciPy's break ties and round otherwise."""
+
+UNMARKED = ("blocks",)
+"""The features of which those checkpoints have no fingerprint."""

@@ -136,9 +136,9 @@ def fit_reference(problem: Problem, schema: Schema, driver: Driver) -> tuple[Ref
     with serial_blas():
         rows = rng.permutation(pilot.rows[0])
         space = _recentred(fit_space(rows, choice), rows)
-        basis = driver.fit_channels(
-            layout, problem.discrepancy.encoding([space]), pilot, rng, hide_rows=not real
-        )
+        encoding = problem.discrepancy.encoding([space])
+        fitting = driver.fitting(layout, encoding, pilot, rng)._replace(hide_rows=not real)
+        basis = driver.fit_channels(layout, encoding, fitting)
         stated = _effect_space(space, choice, rows, sum(column.cells for column in columns))
         frequencies, n_varying = (
             _frequencies(space, stated, rng),
@@ -146,7 +146,7 @@ def fit_reference(problem: Problem, schema: Schema, driver: Driver) -> tuple[Ref
         )
         landmarks = basis.channels[0]
         assert isinstance(landmarks, Landmarks)
-        coordinates = Coordinates.fit(landmarks, BLOCK * n_varying // UNKNOWNS, rng)
+        coordinates = Coordinates.fit(landmarks, BLOCK * n_varying // UNKNOWNS, fitting)
         # From here on it is as a file would give it, and so holds nothing else of the pilot.
         no_sample = space.sample[:0].copy()
         encoding = problem.discrepancy.encoding([space._replace(sample=no_sample)])
