@@ -8,8 +8,10 @@ import difflib
 import functools
 import inspect
 import math
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from datetime import timedelta
 from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeVar
 
@@ -119,6 +121,26 @@ def _marks(name: str, value: Any) -> tuple[int | float | str, ...] | None:
     if not all(type(mark) in (int, float, str) for mark in marks):
         raise InputError(f"{name}={value!r}: give a number or a string, or a list of them.")
     return tuple(sorted({mark for mark in marks if mark == mark}, key=repr)) or None
+
+
+_SECONDS = {"ms": 1e-3, "s": 1, "min": 60, "h": 3600, "D": 86_400, "d": 86_400, "W": 604_800}
+
+
+def _memory(name: str, value: Any) -> int | timedelta:
+    given = value
+    if isinstance(value, str) and (spelt := re.fullmatch(r"(\d{1,7}(?:\.\d+)?) ?(\w+)", value)):
+        if spelt[2] in _SECONDS:
+            value = timedelta(seconds=float(spelt[1]) * _SECONDS[spelt[2]])
+    elif getattr(getattr(value, "dtype", None), "kind", None) == "m":
+        value = _plain(value.astype("m8[us]"))
+    if isinstance(value := _plain(value), timedelta) and value >= timedelta(0):
+        return timedelta(seconds=value.total_seconds())
+    if type(value) is int and value >= 0:
+        return value
+    raise InputError(
+        f"{name}={given!r}: give a whole number of rows from 0 up, a timedelta, or a duration "
+        "such as '30D', in ms, s, min, h, D or W."
+    )
 
 
 _SWITCH = _one_of(True, False, spelling="switch")
@@ -249,6 +271,12 @@ class Options(DataOptions):
         _one_of("auto", "independent"),
         "whether the order of the rows may mean something",
         _SAVING,
+    )
+    memory: int | timedelta | None = _method(
+        None,
+        Values("span", _memory),
+        "rows further apart than this are independent: a number of rows, or a duration such as 30D",
+        _DECIDING,
     )
     paired: bool = _method(False, _SWITCH, "row i of x goes with row i of y", ("test", "locate"))
     resampling: str = _method(
@@ -387,6 +415,13 @@ _CONFLICTS: dict[str, Callable[[Options], Any]] = {
     ),
     "runs has no effect with order='independent'. Leave one out.": lambda o: (
         o.runs is not None and o.order == "independent"
+    ),
+    "memory says how far apart rows depend on each other, and groups or order='independent' says "
+    "that their order means nothing. Leave one out.": lambda o: (
+        o.memory is not None and not o.ordered
+    ),
+    "memory and runs each set the length of the runs. Leave one out.": lambda o: (
+        o.memory is not None and o.runs is not None
     ),
     "nu goes with combine='fuse' only, and is a number above 0.5 and below 1e18.": lambda o: (
         o.question in BOUNDED

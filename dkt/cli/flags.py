@@ -15,6 +15,7 @@ SPELLINGS: dict[str, Flag] = {
     "name": {"metavar": "NAME"},
     "names": {"metavar": "NAME", "action": "append"},
     "marks": {"metavar": "VALUE", "type": mark, "action": "append"},
+    "span": {"metavar": "ROWS|DURATION", "type": mark},
     "number": {"metavar": "NUMBER", "type": float},
     "whole": {"metavar": "N", "type": int},
     "several": {"metavar": "VALUES", "type": several},

@@ -107,6 +107,7 @@ def open_inputs(
         tuple(dict.fromkeys([item for each in opened for item in each.set_aside])),
         tuple(notes),
         opened[0].row_dims,
+        getattr(options, "memory", None),
     )
 
 

@@ -155,6 +155,8 @@ class Inputs(NamedTuple):
     """Sentences for the result, such as how many rows were omitted."""
     row_dims: tuple[str, ...] = ()
     """The dimensions along which the first input's rows lie, if they have names."""
+    memory: int | None = None
+    """The most rows that the stated memory spans in any input."""
 
 
 class Precedent(NamedTuple):

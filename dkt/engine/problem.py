@@ -66,6 +66,11 @@ class Problem:
         """In all. Rows that go together count once."""
         return sum(self.sizes[: self.discrepancy.n_samples])
 
+    @property
+    def memory(self) -> int | None:
+        """The stated memory, in rows: those further apart than this are independent."""
+        return self.inputs.memory
+
     def require_shapes(self, fewest: int | None = None) -> None:
         """Refuse what no test of whole rows can take."""
         fewest = fewest or self.discrepancy.fewest_rows

@@ -36,6 +36,8 @@ class Procedure(NamedTuple):
     """Whether the groups are runs in stored order, to be checked for dependence."""
     paired: bool = False
     most_runs: int = 128
+    memory: int | None = None
+    """If it is stated: rows further apart than this are independent."""
 
     @property
     def draws(self) -> int:

@@ -47,7 +47,12 @@ def resamples_for(options: Options, share: float = 1.0) -> int:
 
 
 def procedure_for(
-    options: Options, views: Views, n_used: Sequence[int], resampling: str, most_runs: int
+    options: Options,
+    views: Views,
+    n_used: Sequence[int],
+    resampling: str,
+    most_runs: int,
+    memory: int | None = None,
 ) -> Procedure:
     weights = views.weights
     if weights is None:
@@ -57,4 +62,4 @@ def procedure_for(
         options.combine, weights / weights.sum(), float(options.alpha), options.normaliser, nu
     )
     count = resamples_for(options, how.share)
-    return Procedure(how, resampling, count, options.ordered, options.paired, most_runs)
+    return Procedure(how, resampling, count, options.ordered, options.paired, most_runs, memory)

@@ -195,7 +195,9 @@ def run_test(discrepancy: Discrepancy, x: Any, other: Any, options: Options) -> 
             basis.views(),
             layout.way.slots[0] if problem.inputs.groups else layout.design.runs,
         )
-        procedure = procedure_for(options, views, layout.n_used, str(layout.resampling), most_runs)
+        procedure = procedure_for(
+            options, views, layout.n_used, str(layout.resampling), most_runs, problem.memory
+        )
         summary, runs = Summary(), None
         if layout.permutes_rows and (
             decision := _by_permuting_rows(basis, pilot.rows, procedure, rng)
