@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from dkt.run.streams.formats import _schema_entries, _schema_from
 from numpy.testing import assert_array_equal
 
 import dkt
@@ -15,6 +14,7 @@ from dkt.data.schema import Schema
 from dkt.data.tables.levels import SPAN, encode_levels
 from dkt.errors import InputError
 from dkt.options import DataOptions
+from dkt.questions.sketches.formats import _schema_entries, _schema_from
 from tests.data.table_tools import names_of, numbers, opened, orders, rows_of
 
 pa = pytest.importorskip("pyarrow")
