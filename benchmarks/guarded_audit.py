@@ -13,14 +13,13 @@ from itertools import combinations, product
 from typing import NamedTuple
 
 import numpy as np
-from dkt.run.guarded.options import PrivateOptions
-from dkt.run.guarded.testing import prepare
 from scipy.stats import binomtest
 
 import dkt
 from benchmarks.common import header, row
+from benchmarks.stages import bounded
 from dkt.inference.privacy import noise_scale, private_decision
-from dkt.rules import GUARDED
+from dkt.rules import BOUNDED_RULES
 
 ROWS = 64
 EPSILON = 1.0
@@ -36,8 +35,8 @@ class Audit(NamedTuple):
 
 def _statistics(test, design, x, y):
     # One frequency lets a row turn its features right round, as the worst case needs.
-    options = PrivateOptions(design=dkt.Fourier(2) if design == "fourier" else design, **SETTINGS)
-    prepared = prepare(test, x, y, options)
+    design = dkt.Fourier(2) if design == "fourier" else design
+    prepared = bounded("private", test, x, y, design=design, **SETTINGS)
     return prepared.statistics(), prepared.path.sensitivity
 
 
@@ -100,7 +99,7 @@ def main(trials):
     header(
         "Test", "Design", "Noise", "Rejection rates", "epsilon is at least", f"Within {EPSILON:g}"
     )
-    for test, design in GUARDED:
+    for test, design in BOUNDED_RULES:
         for cut in (1, 2, 8):
             rates, proven = audit(test, design, trials, cut)
             noise, shown = f"1/{cut}" if cut > 1 else "full", "{:.3f}, {:.3f}".format(*rates)

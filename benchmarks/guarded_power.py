@@ -13,10 +13,9 @@ from scipy.signal import lfilter
 
 import dkt
 from benchmarks.common import header, row
+from benchmarks.stages import bounded
 from dkt.inference.privacy import noise_scale, private_decision
 from dkt.inference.robustness import allowance_for, robust_finding
-from dkt.run.guarded.options import RobustOptions
-from dkt.run.guarded.testing import prepare
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
 ALPHA, RESAMPLES, ROWS, MANY_ROWS = 0.05, 199, 1000, 10_000
@@ -30,8 +29,7 @@ VARIANTS = {
 
 def decisions(test, x, y, rng, epsilons=(), corrupted=(), **options):
     """Whether the private test rejects at each epsilon, then the robust one at each count."""
-    settings = RobustOptions(corrupted=0, n_resamples=RESAMPLES, rng=rng, **options)
-    prepared = prepare(test, x, y, settings)
+    prepared = bounded("robust", test, x, y, corrupted=0, n_resamples=RESAMPLES, rng=rng, **options)
     statistics, bound = prepared.statistics(), prepared.path.sensitivity
     findings = (robust_finding(statistics, allowance_for(bound, r), ALPHA) for r in corrupted)
     return [

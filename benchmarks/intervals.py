@@ -13,18 +13,17 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from dkt.run.effects import measure
-from dkt.run.layout import lay_out_test
-from dkt.run.options import TestOptions, generator
-from dkt.run.problem import pose
-from dkt.run.share import choose_share, share_size
-from dkt.run.stated import statements
-from dkt.run.study import Study
 from scipy.signal import lfilter
 from scipy.stats import chi2
 
 import dkt
 from benchmarks.common import header, machine, median_times, row
+from benchmarks.stages import laid_out
+from dkt.engine.effect import measure
+from dkt.engine.effect_kernel import effect_kernels
+from dkt.engine.layout import generator
+from dkt.engine.pilot import fetch
+from dkt.engine.subsample import choose_subsample
 from dkt.execute.blas import serial_blas
 from dkt.inference.effect import Effect
 
@@ -142,19 +141,16 @@ class Measurer:
     """The effect size of a test on arrays, without the rest of the test."""
 
     def __init__(self, test: str, x: Any, other: Any, **options: Any) -> None:
-        self.options = TestOptions(scales=1, **options)
-        layout = lay_out_test(pose(test, x, other, self.options), self.options, 0)
-        self.study = Study.begin(layout, np.random.default_rng(0))
+        layout = laid_out(test, x, other, scales=1, **options)
+        self.problem, self.kernels = layout.problem, effect_kernels(layout)
 
     def __call__(self, x: Any, other: Any, seed: int) -> Effect:
-        layout, rng = self.study.layout, generator(seed, "effect")
-        how = {"ordered": True, "paired": False}
-        kept = choose_share(layout.problem, share_size(layout.problem, None), rng, **how)
+        rng, groups = generator(seed, "effect"), self.problem.inputs.groups
         arrays = [x] if callable(other) else [x, other]
-        if self.options.groups is not None:
-            arrays += [next(c.rows(0, c.n_rows).read()) for c in layout.problem.inputs.groups.codes]
-        share = [a.reshape(len(a), -1)[rows] for a, rows in zip(arrays, kept, strict=True)]
-        return measure(self.study, statements(layout, 1), share, rng, **how)[0]
+        arrays += [fetch(codes, [range(codes.n_rows)]) for codes in groups.codes] if groups else []
+        chosen = zip(arrays, choose_subsample(self.problem, rng), strict=True)
+        kept = [a.reshape(len(a), -1)[rows] for a, rows in chosen]
+        return measure(self.problem, self.kernels, kept, rng)[0]
 
 
 def simulate(case: Case, trials: int, seed: int = 0) -> list[Effect]:

@@ -18,8 +18,11 @@ from scipy import ndimage, signal, stats
 import dkt
 from benchmarks.common import header, machine, row
 from benchmarks.real_data import flights_table
-from dkt.data.opening import open_inputs
-from dkt.questions.cell_search import LocateOptions, Search
+from dkt.discrepancies.mmd import MMD
+from dkt.engine.driver import Driver
+from dkt.engine.problem import Problem
+from dkt.options import Options
+from dkt.questions.cell_search import Search
 
 SIDE = 16
 CELLS = SIDE * SIDE
@@ -175,10 +178,19 @@ def dask_mean(paths):
     da.compute(*(da.from_zarr(path).mean(axis=0) for path in paths))
 
 
+class _SumsOnly(Driver):
+    """Drops each task's sums, where a search would go on to resample them."""
+
+    def run(self, work, *arguments, **how):
+        def drop(steps, results):
+            return [steps.step("drop", lambda _: 0, sums) for sums in results]
+
+        return super().run(work._replace(finish=drop), *arguments, **how)
+
+
 def the_pass(paths):
-    options = LocateOptions()
-    inputs = open_inputs(dict(zip("xy", paths, strict=True)), options, match="features")
-    Search(inputs, options, 0).evidence(resample=False)
+    options = Options.of("locate", {"rng": 0})
+    Search(Problem.pose(MMD(), *paths, options), _SumsOnly(options)).evidence(draws=1)
 
 
 STORES = {

@@ -24,19 +24,17 @@ import numpy as np
 import psutil
 import xarray as xr
 import zarr
-from dkt.run.graph import build_graph
-from dkt.run.layout import lay_out_test
-from dkt.run.options import TestOptions
-from dkt.run.problem import pose
 from xarray.core import indexing
 
 import dkt
 from benchmarks.common import header, machine, median_times, row
 from benchmarks.memory import stores
 from benchmarks.processes import cluster
+from benchmarks.stages import laid_out
 from dkt.execute import execute
+from dkt.execute.graph import Graph
 from dkt.execute.memory import in_units
-from dkt.execute.work import Call, Work, calls_of
+from dkt.execute.work import Call, Work
 from dkt.kernels.hashing import mix
 
 SHIFT = 0.05 / 12**0.5
@@ -139,11 +137,9 @@ def workers(given):
 
 
 def graph_of(paths):
-    """All that a test does to make its graph. The pilot only adds one small shared node."""
-    options = TestOptions()
-    layout = lay_out_test(pose("mmd", *paths, options), options, seed=0)
-    sources = layout.problem.sources
-    return build_graph(Work("mmd", layout.survey.run, calls_of(layout.survey, sources), sources))
+    """All that a test does to make its tasks. The pilot only adds one small shared node."""
+    work = laid_out("mmd", *paths).work(None)
+    return (graph := Graph(work)).tasks([work.lay_down(graph).key])
 
 
 @contextmanager
@@ -162,7 +158,7 @@ def graph(_):
         with empty_stores(size) as paths:
             (seconds,) = median_times(partial(graph_of, paths), repeats=1)
             tracemalloc.start()
-            tasks = graph_of(paths).tasks
+            tasks = graph_of(paths)
             held, _ = tracemalloc.get_traced_memory()
             tracemalloc.stop()
         sizes = in_units(held), in_units(len(cloudpickle.dumps(tasks)))
@@ -171,7 +167,7 @@ def graph(_):
 
 def constants():
     """Seconds for a call, for a byte on one thread, and for a task that does nothing."""
-    counts, idle = (2**18, 2**22), Work("idle", lambda *_: 0, [Call(None, ())] * 2000, [])
+    counts, idle = (2**18, 2**22), Work("idle", [Call(lambda *_: 0, None, ())] * 2000, [])
     with tempfile.TemporaryDirectory() as folder:
         small, large = (stores(folder, rows, 2**17) for rows in counts)
         with cluster(1):

@@ -8,14 +8,10 @@ The limits are measured in the same run: a large float32 matrix product, and a c
 from functools import partial
 
 import numpy as np
-from dkt.designs.feature_sums import FeatureAdder
-from dkt.run.layout import lay_out_test
-from dkt.run.options import TestOptions
-from dkt.run.problem import pose
-from dkt.run.study import Study
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import header, machine, median_times, row
+from benchmarks.stages import fitted
 from dkt.kernels.scaling import standardise
 from dkt.kernels.space import read_only
 from dkt.pairs.loops import Grouped, Totals, add_blocks
@@ -28,29 +24,30 @@ def seconds(function, *arguments):
 
 def routines(test, d):
     """For each: its name, its time, and the flops of its matrix products or the bytes it reads."""
-    rng, options = np.random.default_rng(0), TestOptions()
+    rng = np.random.default_rng(0)
     x, y = rng.standard_normal((2, max(2**20 // d, 400), d), np.float32)
-    study = Study.begin(lay_out_test(pose(test, x, y, options), options, 0), rng)
-    n, tools = min(study.layout.survey.items_held, len(x)), study.tools
-    items = tools.encoder.encode([x[:n], y[:n]][: len(tools.encoder.slots)])
+    layout, basis = fitted(test, x, y)
+    n, encoding, features = min(layout.way.items_held, len(x)), basis.encoding, basis.features
+    items = encoding.encoder.encode([x[:n], y[:n]][: len(encoding.encoder.slots)])
     batch = Batch(items, np.array([0, n]), np.zeros(1, np.int64))
 
-    def added(adder):
+    def added(name):
+        (adder,) = features[name].adders()
         return seconds(adder.add, batch, np.zeros((1, adder.size)))
 
-    flops = 2 * n * d * len(tools.maps[0].points)
+    flops = 2 * n * d * len(features["landmarks"].points)
     if test == "ksd":
-        return n, items, [("Stein landmarks", added(FeatureAdder(tools.maps[0])), 4 * flops)]
-    scaling, places = tools.encoder.slots[0].scaling, np.arange(n, dtype=np.int32)
+        return n, items, [("Stein landmarks", added("landmarks"), 4 * flops)]
+    scaling, places = encoding.encoder.slots[0].scaling, np.arange(n, dtype=np.int32)
     some = Grouped(items[:1024], np.zeros(min(n, 1024), np.int64))
-    pairs = seconds(add_blocks, tools.core, some, 1024, Totals.zeros(tools.core, 1, 1))
+    pairs = seconds(add_blocks, encoding.core, some, 1024, Totals.zeros(encoding.core, 1, 1))
     return (
         n,
         items,
         [
             ("Scaling", seconds(standardise, read_only(x[:n]), scaling, items, places, 0), None),
-            ("Columns' features", added(tools.columns.adder()), None),
-            ("Landmarks", added(FeatureAdder(tools.maps[0])), flops),
+            ("Columns' features", added("powers"), None),
+            ("Landmarks", added("landmarks"), flops),
             ("Pairs of rows", pairs * n / len(some.items), n * len(some.items) * d),
         ],
     )

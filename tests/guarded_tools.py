@@ -1,14 +1,13 @@
 """What the tests of privacy and of robustness share."""
 
 import numpy as np
-from dkt.run.guarded.options import RobustOptions
-from dkt.run.guarded.testing import prepare
 
 import dkt
-from dkt.rules import GUARDED
+from benchmarks.stages import bounded
+from dkt.rules import BOUNDED_RULES
 
 DESIGNS = {"complete": dkt.Complete(), "fourier": dkt.Fourier(32)}
-PATHS = [(test, DESIGNS[design]) for test, design in GUARDED]
+PATHS = [(test, DESIGNS[design]) for test, design in BOUNDED_RULES]
 PRIVATE = {"mmd": dkt.dpmmd, "hsic": dkt.dphsic}
 ROBUST = {"mmd": dkt.dcmmd, "hsic": dkt.dchsic}
 
@@ -16,7 +15,7 @@ ROBUST = {"mmd": dkt.dcmmd, "hsic": dkt.dchsic}
 def prepared(test, x, y, **options):
     """The test as both kinds lay it out, with access to its statistics before any noise."""
     defaults = {"corrupted": 0, "rng": 0, "n_resamples": 39}
-    return prepare(test, x, y, RobustOptions(**defaults | options))
+    return bounded("robust", test, x, y, **defaults | options)
 
 
 def null_rows(rng, n, rho=0.0):

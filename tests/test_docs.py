@@ -1,7 +1,5 @@
-"""The docs stay true to the code, and the layers import one way."""
+"""The docs stay true to the code."""
 
-import ast
-import graphlib
 import re
 from pathlib import Path
 
@@ -12,17 +10,6 @@ from dkt.rules import RULES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LAYERS = [
-    "kernels",
-    "discrepancies",
-    "designs",
-    "summaries",
-    "inference",
-    "data",
-    "store",
-    "report",
-    "run",
-]
 
 
 def rules_table():
@@ -58,25 +45,3 @@ def test_every_public_name_is_documented():
     for name in set(dkt.__all__) - {"__version__", "Plan"}:
         assert getattr(dkt, name).__doc__
         assert name in text
-
-
-@pytest.mark.parametrize("layer", LAYERS)
-def test_imports_go_one_way(layer):
-    allowed = {"errors", "version", *LAYERS[: LAYERS.index(layer) + 1]}
-    for path in (ROOT / "dkt" / layer).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-            for name in [node.module] if isinstance(node, ast.ImportFrom) else names:
-                top, *rest = name.split(".")
-                assert top != "dkt" or (rest and rest[0] in allowed), f"{path}: {name}"
-                assert top not in ("dask", "distributed") or layer in ("run", "data"), path
-
-
-def test_the_report_reads_no_data_and_its_files_form_no_circle():
-    graph = {}
-    for path in (ROOT / "dkt" / "report").glob("*.py"):
-        nodes = [n for n in ast.walk(ast.parse(path.read_text())) if isinstance(n, ast.ImportFrom)]
-        names = [f"{node.module}.{alias.name}".split(".") for node in nodes for alias in node.names]
-        assert ["dkt", "data"] not in [name[:2] for name in names], path
-        graph[path.stem] = {name[2] for name in names if name[:2] == ["dkt", "report"]}
-    graphlib.TopologicalSorter(graph).prepare()

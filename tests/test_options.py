@@ -5,12 +5,10 @@ import itertools
 
 import numpy as np
 import pytest
-from dkt.run.layout import lay_out_test
-from dkt.run.problem import pose
-from dkt.run.study import Study
 
 import dkt
-from dkt.designs import DESIGNS, TestOptions
+from benchmarks.stages import fitted
+from dkt.designs import DESIGNS
 from dkt.rules import RULES
 
 X, NOISE = np.random.default_rng(0).normal(size=(2, 300, 2))
@@ -158,9 +156,8 @@ def test_hsic_has_as_many_fourier_features_as_were_asked_for():
 
 def test_wide_rows_get_as_many_landmarks_as_were_asked_for(monkeypatch):
     monkeypatch.setattr("dkt.engine.pilot._NUMBERS", 2)
-    options = TestOptions(design=dkt.Nystrom(300), bandwidth=1.0)
-    layout = lay_out_test(pose("mmd", X, NOISE, options), options, seed=0)
-    assert len(Study.begin(layout, np.random.default_rng(0)).tools.maps[0].points) == 300
+    _, basis = fitted("mmd", X, NOISE, design=dkt.Nystrom(300), bandwidth=1.0)
+    assert len(basis.features["landmarks"].points) == 300
 
 
 def test_unequal_samples_get_as_many_runs_as_were_asked_for():

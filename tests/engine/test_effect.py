@@ -6,16 +6,14 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
-from dkt.run.options import TestOptions
-from dkt.run.problem import pose
-from dkt.run.share import share_size
-from dkt.run.testing import run_test
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dkt
 from benchmarks.intervals import true_hsic, true_ksd, true_mmd
+from benchmarks.stages import posed
+from dkt.engine.subsample import subsample_size
 from dkt.execute import execute
 from dkt.inference.effect import Effect, Noise
 from tests import naive
@@ -105,24 +103,25 @@ def test_the_row_that_a_design_skips_is_still_kept(xy):
     assert dkt.hsic_test(x, y, rng=0).effect.n_rows == (1001,)
 
 
-def test_the_share_needs_no_second_read(rng):
+def test_the_subsample_needs_no_second_read(rng, monkeypatch):
     x, y = rng.normal(size=(2, 50_000, 2))
-    options, seen = TestOptions(rng=0), []
+    seen = []
 
     def watching(work, **how):
         if work.name != "pilot":
             seen.extend(r.stop - r.start for c in work.calls for part in c.reads for r in part)
         return execute(work, **how)
 
-    outcome = run_test(pose("mmd", x, y, options), options, watching)
+    monkeypatch.setattr("dkt.engine.driver.execute", watching)
+    result = dkt.mmd_test(x, y, rng=0)
     assert sum(seen) == 100_000
-    assert outcome.effect.n_rows == (2048, 2048)
+    assert result.effect.n_rows == (2048, 2048)
 
 
-def test_the_share_is_bounded_in_rows_and_bytes():
+def test_the_subsample_is_bounded_in_rows_and_bytes():
     def size(n_rows, width, tolerance=None):
         x = da.zeros((n_rows, width), chunks=(n_rows // 4, -1), dtype="f4")
-        return share_size(pose("mmd", x, x, TestOptions()), tolerance)
+        return subsample_size(posed("mmd", x, x, tolerance=tolerance))
 
     assert [size(n, 4) for n in (100, 10**5, 2 * 10**6, 10**11)] == [200, 4096, 6000, 32_768]
     assert [size(10**6, 4, tolerance) for tolerance in (0.1, 0.01, 1e-9)] == [8485, 10_000, 65_536]

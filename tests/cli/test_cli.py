@@ -7,19 +7,18 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import fields
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import xarray as xr
 import zarr
-from dkt.streams import FeedOptions, SketchOptions
 
 import dkt
 from dkt.cli import demo, main, values
 from dkt.cli.flags import SECTIONS
 from dkt.cli.parser import COMMANDS
+from dkt.options import taken_by
 from tests.cluster_tools import DKT, ROOT, output, started
 
 X, Y = np.random.default_rng(0).standard_normal((2, 3000, 3), np.float32)
@@ -54,9 +53,9 @@ def test_help_imports_nothing_heavy():
 @pytest.mark.parametrize("name", sorted(COMMANDS.keys() - {"demo", "migrate"}))
 def test_flags_are_the_options_of_the_function(name):
     if name == "sketch":
-        options = {"like", *(field.name for field in fields(SketchOptions))}
+        options = {"like", *taken_by("sketch")}
     elif name == "monitor":
-        options = {"alpha", *(field.name for field in fields(FeedOptions))}
+        options = {"alpha", *taken_by("monitor")}
     else:
         function = getattr(dkt, f"{name}_test" if name in ("mmd", "hsic", "ksd") else name)
         options = set(list(inspect.signature(function).parameters)[2:])

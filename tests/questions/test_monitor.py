@@ -10,7 +10,7 @@ from scipy.signal import lfilter
 import dkt
 from dkt.inference.rank_sums import Ranker, surprise
 from dkt.inference.watching import Watch, WatchState, window_cost
-from dkt.summaries.blocks import items_of, latest_starts, next_starts
+from dkt.questions.sketches.blocks import items_of, latest_starts, next_starts
 
 SMALL = {"design": dkt.Nystrom(16), "rng": 0}
 
@@ -213,7 +213,7 @@ def test_sorted_rows_are_scattered_if_their_order_means_nothing(at_once, monkeyp
     def by_size(rows):
         return rows[rows[:, 0].argsort()]
 
-    monkeypatch.setattr("dkt.run.streams.monitoring._ROWS_AT_ONCE", at_once)
+    monkeypatch.setattr("dkt.questions.watcher._ROWS_AT_ONCE", at_once)
     monitor = dkt.Monitor(dkt.sketch(by_size(normal(0, 5000)), order="independent", **SMALL))
     for seed, size in enumerate([1003, 1000, *[12] * 60], start=1):
         assert not monitor.update(by_size(normal(seed, size))).alarm

@@ -9,7 +9,7 @@ import pytest
 
 import dkt
 
-REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
+REFERENCE = Path(__file__).parents[3] / "shared" / "reference"
 VALUES = json.loads((REFERENCE / "values.json").read_text()) if REFERENCE.exists() else []
 
 

@@ -12,13 +12,14 @@ from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
 import dkt
+from dkt.channels.feature_maps import FeatureMap
 from dkt.execute import execute
 from dkt.inference import norms
 from dkt.inference.permutations import draw_orders
 from dkt.kernels.space import as_items
 from tests.guarded_tools import PATHS, differing_rows, prepared
 
-REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
+REFERENCE = Path(__file__).parents[3] / "shared" / "reference"
 WILD = [0.0, 1.0, -3.0, 1e-30, 3e4, 2.0**24, -1e9, 1e12, 3e38, np.inf, -np.inf, np.nan]
 
 
@@ -100,8 +101,8 @@ def test_features_have_unit_length_for_any_row(dtype, kernel):
     rng, design = np.random.default_rng(0), dkt.Fourier(2)
     rows = (rng.normal(size=(20_000, 2)) * 10 ** rng.uniform(-3, 37, (20_000, 1))).astype(dtype)
     test = prepared("mmd", rows, rows, design=design, kernel=kernel, bandwidth=[1.0, 1e-8])
-    (space,) = test.setting.spaces
-    features = design.waves(space, rng).of(as_items(rows, space.scaling, dtype))
+    (space,) = test.path.basis.encoding.spaces
+    features = FeatureMap.drawn(space, 2, rng).values(as_items(rows, space.scaling, dtype))
     assert features.dtype == dtype
     assert np.abs(np.linalg.norm(features, axis=2) - 1).max() < 2.0**-16
 
@@ -109,11 +110,9 @@ def test_features_have_unit_length_for_any_row(dtype, kernel):
 def test_float32_features_add_up_exactly():
     """Were they rounded, one row could change what the others contribute."""
     x, y = np.random.default_rng(0).normal(size=(2, 5000, 2)).astype(np.float32) / 20
-    one, other = (
-        execute(prepared("mmd", rows, y, design=dkt.Fourier(32), runs=8).path.work, light=True)
-        for rows in (x, x[::-1])
-    )
-    assert one.sums[:8].tolist() == other.sums[:8][::-1].tolist()
+    paths = (prepared("mmd", rows, y, design=dkt.Fourier(32), runs=8).path for rows in (x, x[::-1]))
+    one, other = (execute(p.layout.work(p.basis), light=True)["waves"] for p in paths)
+    assert one[:8].tolist() == other[:8][::-1].tolist()
 
 
 @pytest.mark.parametrize(("test", "design"), PATHS)

@@ -11,7 +11,6 @@ import pytest
 import xarray as xr
 import zarr
 from distributed import Client
-from dkt.run import cells
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -20,6 +19,8 @@ import dkt
 from dkt.data.bands import bands
 from dkt.data.opening import open_inputs
 from dkt.options import DataOptions
+from dkt.passes.channels import ChannelPass
+from dkt.questions import cell_search
 
 
 def grid(values):
@@ -236,19 +237,19 @@ def test_a_checkpoint_changes_no_answer(options, tmp_path):
 
 
 def test_a_checkpoint_resumes_the_pass(tmp_path, monkeypatch):
-    monkeypatch.setattr(cells, "STRIP_CELLS", 16)
-    monkeypatch.setattr(cells, "BAND_COLUMNS", 16)
+    monkeypatch.setattr(cell_search, "STRIP_CELLS", 16)
+    monkeypatch.setattr(cell_search, "BAND_COLUMNS", 16)
     x, y = da.from_array(np.random.default_rng(0).normal(size=(2, 300, 48)), (1, 300, 16))
-    summed, summarise, most = [], cells.summarise_cells, 4
+    summed, summarise, most = [], ChannelPass.summarise, 4
 
-    def counting(stretch, *rest):
+    def counting(*arguments):
         if len(summed) == most:
             raise RuntimeError("stopped")
-        summed.append(stretch)
-        return summarise(stretch, *rest)
+        summed.append(arguments)
+        return summarise(*arguments)
 
     whole = dkt.locate(x, y, rng=0)
-    monkeypatch.setattr(cells, "summarise_cells", counting)
+    monkeypatch.setattr(ChannelPass, "summarise", counting)
     with pytest.raises(RuntimeError, match="stopped"):
         dkt.locate(x, y, rng=0, checkpoint=tmp_path / "state")
     most = None
@@ -257,7 +258,7 @@ def test_a_checkpoint_resumes_the_pass(tmp_path, monkeypatch):
 
 
 def test_a_checkpoint_has_a_widest_input(tmp_path):
-    x = da.zeros((100, cells.MOST_SAVED_COLUMNS + 1))
+    x = da.zeros((100, cell_search.MOST_SAVED_COLUMNS + 1))
     with pytest.raises(dkt.InputError, match="65,536 columns"):
         dkt.locate(x, x, checkpoint=tmp_path / "state")
 

@@ -10,15 +10,19 @@ import dask.array as da
 import numpy as np
 import pytest
 import zarr
-from dkt.run import schedulers, tasks
 from zarr.codecs import BloscCodec
 
 import dkt
 from benchmarks.scale import graph_of
-from dkt.execute import execute
+from dkt.engine import tasks
+from dkt.execute import execute, schedulers
 from dkt.execute.memory import process_memory
 from dkt.execute.work import Call, Work
 from tests.cluster_tools import assert_same, write_samples
+
+
+def calls_in(graph):
+    return [task for key, task in graph.items() if key[0].startswith("dkt-mmd-")]
 
 
 def empty_stores(folder, rows):
@@ -44,8 +48,8 @@ def test_the_graph_for_100_terabytes_is_small(tmp_path):
     paths = empty_stores(tmp_path, 10**14 // 512)
     plan, graph = dkt.plan("mmd", *paths), graph_of(paths)
     assert plan.bytes_read == 10**14 and plan.worker_memory(4) < 400e6
-    assert sum(key[0] == graph.group for key in graph.tasks) == plan.tasks <= 16_000
-    assert len(cloudpickle.dumps(graph.tasks)) < 10e6
+    assert len(calls_in(graph)) == plan.tasks <= 16_000
+    assert len(cloudpickle.dumps(graph)) < 10e6
 
 
 @pytest.mark.parametrize("design", ["auto", "block"])
@@ -82,7 +86,7 @@ def test_the_plan_follows_what_each_reader_holds(tmp_path, layout):
 
 
 def test_fewer_local_threads_are_used_where_memory_is_short(monkeypatch):
-    work = Work("count", lambda *_: 1, [Call(None, (), scratch=10**9)] * 20, [])
+    work = Work("count", [Call(lambda *_: 1, None, (), scratch=10**9)] * 20, [])
     with dask.config.set(scheduler="threads", num_workers=8):
         monkeypatch.setattr("distributed.system.MEMORY_LIMIT", process_memory(10**9, 3))
         assert schedulers._threads_that_fit(work) == 3
@@ -94,14 +98,14 @@ def test_fewer_local_threads_are_used_where_memory_is_short(monkeypatch):
 
 def test_a_task_shows_nothing_of_its_store(tmp_path):
     graph = graph_of(empty_stores(tmp_path, 10**9))
-    task = graph.tasks[graph.group, 0]
+    task = calls_in(graph)[0]
     assert str(tmp_path).encode() in pickle.dumps(task)
     assert str(tmp_path) not in repr(task) + repr(task.args)
 
 
 def test_tasks_cover_each_row_once_and_start_at_chunks(tmp_path):
     graph = graph_of(empty_stores(tmp_path, 10**9 + 5))
-    jobs = [task.args[1].contents[0] for key, task in graph.tasks.items() if key[0] == graph.group]
+    jobs = [task.args[1].contents[0] for task in calls_in(graph)]
     for stream in (0, 1):
         own = sorted((job.start, job.stop) for (job,) in jobs if job.stream == stream)
         assert own[0][0] == 0 and own[-1][1] == 10**9 + 5

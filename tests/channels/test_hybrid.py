@@ -10,7 +10,7 @@ from scipy.stats import binom
 import dkt
 from benchmarks import problems
 from benchmarks.cases import against, normal, series, sparse, standard_score, two, verdicts
-from dkt.channels.column_features import REACH, Crossed, Powers, SteinPowers
+from dkt.channels.column_features import REACH, Crossed, Powers, SteinPowers, blocks_of
 from dkt.inference.combining import Combination, combine
 from dkt.inference.peaks import SHARPNESS, Peak, with_peaks
 from dkt.inference.pilot_order import look_independent
@@ -27,9 +27,7 @@ def vectors(rng, *widths):
 
 
 def summed(features, items):
-    sums = np.zeros((len(BOUNDS) - 1, features.size))
-    features.adder().add(Batch(items, BOUNDS, np.arange(len(sums))), sums)
-    return sums
+    return blocks_of(features.summed(Batch(items, BOUNDS, np.arange(3))), features.sizes)
 
 
 def assert_sums(found, values):
@@ -52,7 +50,7 @@ def folded(values, fold):
 @pytest.mark.parametrize("width", [1, 2, 15, 16, 17, 32, 33, 2048, 2049, 4500])
 def test_powers_and_products(rng, width):
     ((x,), items), features = vectors(rng, width), Powers(width)
-    *degrees, pairs = features.blocks(summed(features, items))
+    *degrees, pairs = summed(features, items)
     for degree, block in enumerate(degrees, 1):
         assert_sums(block, folded(cut(x) ** degree, -(-width // 2048)))
     a, b = np.triu_indices(width if width <= 32 else 0, 1)
@@ -62,7 +60,7 @@ def test_powers_and_products(rng, width):
 @pytest.mark.parametrize("width", [1, 5, 17, 2049])
 def test_stein_features(rng, width):
     ((x, s), items), features = vectors(rng, width, width), SteinPowers(width)
-    *degrees, pairs = features.blocks(summed(features, items))
+    *degrees, pairs = summed(features, items)
     u, inside = np.clip(x, -REACH, REACH), np.abs(x) < REACH
     for degree, block in enumerate(degrees):
         f = np.polynomial.HermiteE.basis(degree) / np.sqrt([1, 2, 6, 24][degree])
@@ -82,10 +80,10 @@ def test_crossed_columns(rng, widths, folds, halves):
     features = Crossed(widths, tuple(map(tuple, firsts.tolist())))
     sides = [cut(parts[i]) - (halves - 1) * cut(parts[i + halves - 1]) for i in (0, halves)]
     down, across = map(folded, sorted(sides, key=np.size), folds)
-    sums = summed(features, items)
-    assert_sums(features.blocks(sums)[0], (down[:, :, None] * across[:, None]).reshape(131, -1))
+    products, *margins = summed(features, items)
+    assert_sums(products, (down[:, :, None] * across[:, None]).reshape(131, -1))
     if halves == 1:
-        for (first, second), side in zip(features.margins(sums), (down, across), strict=True):
+        for first, second, side in zip(margins[::2], margins[1::2], (down, across), strict=True):
             assert_sums(first, side)
             assert_sums(second, side**2)
 

@@ -5,11 +5,11 @@ import fsspec
 import numpy as np
 import pytest
 import zarr
-from dkt.run.checkpoints import Saved
 from scipy.spatial.distance import cdist
 
 import dkt
-from dkt.store import container
+from dkt.store import container, migrations
+from dkt.summaries.summary import Summary
 from tests.formats import calls
 
 SMALL = {"design": dkt.Nystrom(8), "bandwidth": "median", "rng": 0}
@@ -43,12 +43,12 @@ def test_rows_are_saved_only_on_request(tmp_path, real):
     rows[12:24] = 1000 + rows[12]  # outliers, of which exactly one is in the pilot
     dkt.sketch(rows, real_landmarks=real, rng=0).save(tmp_path, allow_rows=True)
     arrays = saved_arrays(tmp_path)
-    scaled = (rows - arrays["scaling_centre"]) * arrays["scaling_factor"]
-    nearest = cdist(arrays["points"][:, :-1], scaled).min(axis=1)
+    scaled = (rows - arrays["space.centre"]) * arrays["space.factor"]
+    nearest = cdist(arrays["landmarks.points"][:, :-1], scaled).min(axis=1)
     assert (nearest < 1e-3).all() if real else (nearest > 1e-3).all()
-    assert real or np.abs(arrays["points"][:, :-1]).max() < scaled[12].min() / 50
+    assert real or np.abs(arrays["landmarks.points"][:, :-1]).max() < scaled[12].min() / 50
     assert not any(np.isin(rows, values).any() for values in arrays.values())
-    assert arrays["counts"].min() >= 8
+    assert arrays["runs.counts"].min() >= 8
 
 
 def test_a_tiny_sketch_is_saved_only_with_consent(made, tmp_path):
@@ -78,7 +78,7 @@ def test_short_runs_get_fresh_noise_in_every_direction_and_only_once(tmp_path):
         made.save(tmp_path / name)
     dkt.load(tmp_path / "a").save(tmp_path / "again")
     a, b, again = (saved_arrays(tmp_path / name) for name in ("a", "b", "again"))
-    for name in ("sums", "waves"):
+    for name in ("runs.landmarks", "runs.powers", "runs.effect"):
         share = (a[name] - b[name]).var() / 2 / a[name].var(axis=0).mean()
         assert 0.01 < share < 0.5
         assert (a[name] == b[name]).sum() <= 3  # two draws can round to one float32
@@ -91,8 +91,8 @@ def test_a_small_saved_sketch_can_grow_by_a_little_at_a_time(tmp_path):
     for stop in (1903, 2100, 2400):
         dkt.load(tmp_path).extended(rows[:stop]).save(tmp_path)
         arrays = saved_arrays(tmp_path)
-        assert (arrays["noisy_counts"] == arrays["counts"]).all()
-        assert arrays["counts"].min() >= 16 <= len(arrays["counts"])
+        assert (arrays["runs.noisy_counts"] == arrays["runs.counts"]).all()
+        assert arrays["runs.counts"].min() >= 16 <= len(arrays["runs.counts"])
 
 
 @pytest.mark.parametrize(("width", "constant"), [(1, 0), (5, 0), (2, 30), (40, 0)])
@@ -106,14 +106,15 @@ def test_every_saved_sum_has_twice_as_many_unknowns_as_numbers(width, constant, 
     made.save(tmp_path)
     arrays = saved_arrays(tmp_path)
     assert 8 * width >= 2 * arrays["blocks"].shape[1]
-    per_run = arrays["sums"].shape[1] + arrays["waves"].shape[1]
-    assert arrays["counts"].min() * width >= 2 * per_run
-    assert arrays["counts"].sum() == made._reference.tally.counts.sum()
+    per_run = sum(arrays[f"runs.{name}"].shape[1] for name in ("landmarks", "powers", "effect"))
+    assert arrays["runs.counts"].min() * width >= 2 * per_run
+    assert arrays["runs.counts"].sum() == made._reference.runs["counts"].sum()
     pvalues = [dkt.mmd_test(tmp_path, draw(seed, 2000), rng=0).pvalue for seed in range(2, 7)]
     assert np.median(pvalues) > 0.05
     assert dkt.mmd_test(tmp_path, 1.2 * draw(2, 2000), rng=0).reject
     dkt.Monitor(made).save(tmp_path / "state")
-    assert not saved_arrays(tmp_path / "state")["sums"].size
+    state = saved_arrays(tmp_path / "state")
+    assert not any(values.size for name, values in state.items() if name.startswith("runs."))
 
 
 def test_a_save_that_dies_at_any_file_leaves_the_old_sketch(made, tmp_path, monkeypatch):
@@ -136,7 +137,7 @@ def test_a_save_that_dies_at_any_file_leaves_the_old_sketch(made, tmp_path, monk
     assert len(list(tmp_path.iterdir())) == 2
 
 
-@pytest.mark.parametrize("file", ["sums/c/0/0", "sums/zarr.json", "zarr.json"])
+@pytest.mark.parametrize("file", ["runs.landmarks/c/0/0", "runs.landmarks/zarr.json", "zarr.json"])
 def test_damage_is_found_on_load(made, tmp_path, file):
     made.save(tmp_path, allow_rows=True)
     (path,) = tmp_path.glob(f"save-*/{file}")
@@ -182,11 +183,10 @@ def test_credentials_are_not_saved(tmp_path):
 
 def test_the_version_1_sketch_still_loads_and_adds_up():
     old = dkt.load(calls.FOLDER / "sketch-1.zarr")
-    again = dkt.sketch(calls.table(0, 240), like=old)._reference.tally
-    for name in ("sums", "waves", "blocks"):
-        np.testing.assert_allclose(
-            getattr(again, name), getattr(old._reference.tally, name), atol=1e-2
-        )
+    again = dkt.sketch(calls.table(0, 240), like=old)._reference
+    for name in ("landmarks", "effect"):
+        np.testing.assert_allclose(again.runs[name], old._reference.runs[name], atol=1e-2)
+    np.testing.assert_allclose(again.blocks, old._reference.blocks, atol=1e-2)
     assert not dkt.mmd_test(old, calls.table(4, 300), rng=0).reject
     assert dkt.mmd_test(old, calls.table(4, 300, shift=1.0), rng=0).reject
 
@@ -200,9 +200,11 @@ def test_the_version_1_monitor_goes_on():
 
 def test_the_version_1_checkpoint_is_read_and_never_misused(tmp_path):
     path = shutil.copytree(calls.FOLDER / "checkpoint-1.zarr", tmp_path / "copy")
-    saved = container.Place(path).read({"checkpoint": Saved.from_record})
-    assert saved.seed == 1
-    assert saved.passes[-1].summary.arrays["sums"].counts.sum() == 80
+    saved = container.Place(path).read({"checkpoint": migrations.checkpoint})
+    *_, last = passes = saved.attributes["passes"]
+    arrays = {name.removeprefix(f"{len(passes) - 1}_"): a for name, a in saved.arrays.items()}
+    assert saved.attributes["seed"] == 1
+    assert Summary.restored(last["summary"], arrays)["counts"].sum() == 80
     with pytest.raises(dkt.InputError, match="is from other values"):
         dkt.mmd_test(calls.table(2, 40), calls.table(4, 40), checkpoint=path, **calls.CHECKPOINTED)
 
@@ -217,4 +219,4 @@ def test_a_checkpoint_goes_on_under_the_default_that_began_it(tmp_path, name, de
         resumed = calls.default_test(checkpoint=path)
         assert resumed.design == afresh.design
         assert resumed.statistic == pytest.approx(afresh.statistic, rel=1e-3)
-        place.write(place.read({"checkpoint": Saved.from_record}).to_record())
+        place.write(place.read({"checkpoint": migrations.checkpoint}))

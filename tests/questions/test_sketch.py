@@ -1,6 +1,5 @@
 import functools
 import json
-import operator
 
 import dask.array as da
 import numpy as np
@@ -8,9 +7,6 @@ import pandas as pd
 import pytest
 import xarray as xr
 import zarr
-from dkt.run.streams.building import key_for
-from dkt.summaries.blocks import next_starts
-from dkt.summaries.tally import BLOCK, RUNS, Tally
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -18,6 +14,11 @@ from scipy.signal import lfilter
 from scipy.spatial.distance import cdist
 
 import dkt
+from dkt.questions.sketches.blocks import next_starts
+from dkt.questions.sketches.building import key_for
+from dkt.questions.sketches.runs import RUNS, appended, settled
+from dkt.summaries.grouping import BLOCK
+from dkt.summaries.summary import Summary
 
 SMALL = {"design": dkt.Nystrom(16), "rng": 0}
 
@@ -32,35 +33,32 @@ def reference():
 
 
 def naive_features(sketch, rows):
-    basis = sketch._reference.basis
-    scaled = (rows - basis.space.scaling.centre) * basis.space.scaling.factor
-    squares = cdist(scaled, basis.points[:, :-1], "sqeuclidean")
-    return np.hstack([np.exp(-squares / k.bandwidth**2) for k in basis.space.kernels])
+    space, points = sketch._reference.space, sketch._reference.basis.features["landmarks"].points
+    scaled = (rows - space.scaling.centre) * space.scaling.factor
+    squares = cdist(scaled, points[:, :-1], "sqeuclidean")
+    return np.hstack([np.exp(-squares / k.bandwidth**2) for k in space.kernels])
 
 
 def test_runs_and_blocks_hold_the_sums_of_the_kernel_at_the_landmarks(reference):
     rows = normal(1, 1280)
-    tally, features = (
-        dkt.sketch(rows, like=reference)._reference.tally,
-        naive_features(reference, rows),
-    )
-    assert_allclose(tally.sums, features.reshape(128, 10, -1).sum(axis=1), atol=1e-3)
-    centre, matrix = reference._reference.basis.axes
+    made, features = dkt.sketch(rows, like=reference)._reference, naive_features(reference, rows)
+    assert_allclose(made.runs["landmarks"], features.reshape(128, 10, -1).sum(axis=1), atol=1e-3)
+    centre, matrix = made.coordinates.centre, made.coordinates.matrix
     starts = next_starts(key_for(reference._reference.seed, "skips after row 6000"), 0, 1280)
     assert set(np.diff(starts)) == {8, 9}
     blocks = np.array([(features - centre)[s : s + 8].sum(axis=0) for s in starts]) @ matrix
-    assert_allclose(tally.blocks, blocks, atol=2e-2)
+    assert_allclose(made.blocks, blocks, atol=2e-2)
 
 
 def test_exactly_the_pilot_rows_are_left_out():
     rows = normal(2, 1200)
     made = dkt.sketch(rows, design=dkt.Nystrom(100), real_landmarks=True, rng=0)
-    basis = made._reference.basis  # whose landmarks are the whole pilot
-    pilot = basis.points[:, :-1] / basis.space.scaling.factor + basis.space.scaling.centre
-    left_out = cdist(pilot, rows).argmin(axis=1)
+    space, points = made._reference.space, made._reference.basis.features["landmarks"].points
+    pilot = points[:, :-1] / space.scaling.factor + space.scaling.centre
+    left_out = cdist(pilot, rows).argmin(axis=1)  # the landmarks are the whole pilot
     assert len(set(left_out % 12)) > 6
     expected = naive_features(made, np.delete(rows, left_out, axis=0)).sum(axis=0)
-    assert_allclose(made._reference.tally.sums.sum(axis=0), expected, atol=1e-2)
+    assert_allclose(made._reference.runs["landmarks"].sum(axis=0), expected, atol=1e-2)
     assert dkt.mmd_test(made, rows, rng=0).n_used == (1100, 1200)
 
 
@@ -68,7 +66,9 @@ def test_exactly_the_pilot_rows_are_left_out():
 def test_chunking_changes_nothing(order):
     x, y = normal(3, 70_000), normal(4, 500)
     whole, chunked = (dkt.sketch(d, order=order, **SMALL) for d in (x, da.from_array(x, (3001, 2))))
-    assert_allclose(chunked._reference.tally.sums, whole._reference.tally.sums, rtol=1e-12)
+    assert_allclose(
+        chunked._reference.runs["landmarks"], whole._reference.runs["landmarks"], rtol=1e-12
+    )
     assert dkt.mmd_test(whole, y, rng=1).pvalue == dkt.mmd_test(chunked, y, rng=1).pvalue
 
 
@@ -128,7 +128,7 @@ def test_extending_leaves_rows_that_are_not_written_yet(chunk, tmp_path):
             early.extended(store)
     store[2000:] = rows[2000:]
     assert_allclose(
-        *(s._reference.tally.sums for s in (early.extended(store), before.extended(rows)))
+        *(s._reference.runs["landmarks"] for s in (early.extended(store), before.extended(rows)))
     )
 
 
@@ -149,7 +149,9 @@ def test_an_iterator_may_reuse_its_buffer_and_yield_empty_batches(reference):
 
     streamed, whole = (dkt.sketch(data, like=reference) for data in (batches(), rows))
     assert streamed.n_rows == len(rows)
-    assert_allclose(*(s._reference.tally.sums.sum(axis=0) for s in (streamed, whole)), rtol=1e-5)
+    assert_allclose(
+        *(s._reference.runs["landmarks"].sum(axis=0) for s in (streamed, whole)), rtol=1e-5
+    )
     first = dkt.sketch(batches(), **SMALL)
     assert first.extended(rows).n_rows == len(rows)
     assert not dkt.mmd_test(first, normal(10, 2000), rng=0).reject
@@ -163,7 +165,7 @@ def test_extending_reads_only_the_end_of_a_store(tmp_path):
     for chunk in range(7):
         (tmp_path / f"x.zarr/c/{chunk}/0").write_bytes(b"would fail if it were read")
     after, added = before.extended(store), sum([before, dkt.sketch(rows[4000:], like=before)])
-    assert_allclose(after._reference.tally.sums, added._reference.tally.sums)
+    assert_allclose(after._reference.runs["landmarks"], added._reference.runs["landmarks"])
     assert after.extended(store).n_rows == 5000
     with pytest.raises(dkt.InputError, match="does not start with the 5,000 rows"):
         after.extended(normal(12, 6000))
@@ -174,18 +176,17 @@ def test_extending_reads_only_the_end_of_a_store(tmp_path):
 @settings(max_examples=25, deadline=None, derandomize=True)
 @given(st.lists(st.integers(1, 100) | st.integers(1, 10**9), min_size=1, max_size=40))
 def test_adding_keeps_every_row_in_a_bounded_number_of_runs(sizes):
-    def tally(n):
+    def runs(n):
         count = min(max(n // BLOCK, 1), RUNS)
         counts = np.diff(np.arange(count + 1) * n // count)
-        sums = counts[:, None] * 1.0
-        return Tally(counts, 2 * sums, 3 * sums, counts, 0 * counts, np.zeros((0, 1)))
+        return Summary.of({"counts": counts, "landmarks": 2.0 * counts[:, None]})
 
-    total = functools.reduce(operator.add, map(tally, sizes)).settled()
-    assert total.counts.sum() == sum(sizes)
-    assert (total.sums[:, 0] == 2 * total.counts).all()
-    assert len(total.counts) <= 2 * RUNS
-    assert total.counts.min() >= min(BLOCK, sum(sizes))
-    assert len(total.counts) >= RUNS - 1 or sum(sizes) < 10**4 * RUNS
+    total = settled(functools.reduce(appended, map(runs, sizes)))
+    assert total["counts"].sum() == sum(sizes)
+    assert (total["landmarks"][:, 0] == 2 * total["counts"]).all()
+    assert len(total["counts"]) <= 2 * RUNS
+    assert total["counts"].min() >= min(BLOCK, sum(sizes))
+    assert len(total["counts"]) >= RUNS - 1 or sum(sizes) < 10**4 * RUNS
 
 
 def test_tables_are_matched_by_name_and_levels_compared(tmp_path):

@@ -6,8 +6,8 @@ import pytest
 import zarr
 
 import dkt
-from dkt.run import checkpoints
-from dkt.summaries.packing import pack, unpack
+from dkt.engine import checkpoints
+from dkt.summaries.summary import Summary
 from tests.killing import killed_and_resumed, write_stores
 
 X, Y = np.random.default_rng(0).standard_normal((2, 36_000, 2))
@@ -102,11 +102,9 @@ def test_one_changed_value_in_a_store_is_refused(tmp_path, opened):
         dkt.mmd_test(X, opened(path), checkpoint=tmp_path / "c", **SMALL)
 
 
-def test_only_summaries_are_built_from_a_file():
-    with pytest.raises(ValueError, match="unknown kind"):
-        unpack({"summary": ["Mapping", {}]}, {})
-    with pytest.raises(TypeError, match="cannot hold"):
-        pack({"key": object()})
+def test_only_arrays_are_built_from_a_file():
+    with pytest.raises(KeyError, match="object"):
+        Summary.restored([["counts", [0], [1], "object"]], {"int64": np.ones(1, np.int64)})
 
 
 def test_after_sigkill_the_answer_is_the_same_and_little_is_read_again(tmp_path):
