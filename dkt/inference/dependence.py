@@ -1,0 +1,318 @@
+"""One model of the long-run variance: how far the mean of a series of runs strays by chance.
+
+The mean is the zeroth coefficient of the runs' cosine transform. The next ones are about
+independent, no true mean reaches them, and they show the spectrum near frequency zero (Lazarus,
+Lewis, Stock and Watson, 2018). That spectrum is taken to be white; or white plus an AR(1) part,
+over a grid of strengths and decays that reaches to a random walk; or that of fractional noise
+(Mueller, 2014). A shape may hold for the lowest cosines only, so that a season cannot mislead it.
+Whittle's likelihood gives a posterior over the shapes, and so over the variance of the mean.
+
+`benchmarks/level.py dependence` measures what the constants below give.
+"""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import special
+
+from dkt.kernels.distances import Floats
+
+FEWEST_RUNS = 8
+"""A shorter series has no spectrum to speak of."""
+
+# The grids.
+_EDGES = np.array([0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64])  # of the bands of cosines
+_CUTOFFS = (4, 8, 16)  # a shape holds up to one of these cosines, or for all
+_DECAYS = 2.0 ** np.arange(-0.5, 9)  # over the whole series: twice its independent stretches
+_HURST = np.array([0.6, 0.7, 0.8])
+_STRENGTHS = np.append(2.0 ** np.arange(-3, 3), 4.0 ** np.arange(2, 9))  # at the first cosine
+
+# The tuned constants.
+_PRIOR = np.array([0.25, 0.5, 0.25])  # of white noise, AR(1) and fractional noise
+_DOUBT = 32.0  # over the number of cosines: the Bayes factor at which rows count as dependent
+_FREE_RANGE = 8.0  # of the log of a band's level, beyond the cutoff
+_MISFIT = 400.0  # no band is worth more degrees of freedom: a grid fits no spectrum exactly
+_PRIOR_SERIES = 4.0  # what the plain prior is worth, beside the series that share one
+_LOW = 8  # the cosines that show in how many directions a view's mean strays
+_LASTING = 4.0  # a spectrum this much higher at zero than at the last cutoff has not levelled off
+
+_AT_ONCE = 1024  # series; as many fit a shared prior
+_EM_STEPS = 20
+_TINY = 1e-100
+
+
+class Series(NamedTuple):
+    """The runs of one sample, in stored order."""
+
+    values: Floats
+    """Their sums as runs x features, or their inner products as views x runs x runs."""
+    counts: Floats
+    apart: slice = slice(0)
+    """Runs that have a mean of their own, which is then not taken for dependence."""
+
+    def cosines(self, count: int) -> Floats:
+        """Cosines x runs. On independent rows each coefficient varies as the mean row does."""
+        size = len(self.counts)
+        basis = np.cos(np.pi * np.arange(1, count + 1)[:, None] * (np.arange(size) + 0.5) / size)
+        inside = np.zeros(size, bool)
+        inside[self.apart] = True
+        for part in (inside, ~inside):
+            if part.any():
+                basis[:, part] -= (basis @ (self.counts * part) / (self.counts @ part))[:, None]
+        return basis / np.sqrt(basis**2 @ self.counts * self.counts.sum())[:, None]
+
+
+def _edges(n_runs: int) -> NDArray[np.int64]:
+    """The highest cosines are left out: one wild run at either end gives them a shape."""
+    count = min(_EDGES[-1], max(3 * n_runs // 4, 1))
+    return np.append(_EDGES[count > _EDGES], count)
+
+
+def _directions(products: Floats) -> Floats:
+    """``(tr S)^2 / tr S^2``, from the inner products between vectors of covariance S."""
+    lengths = np.einsum("vjj->vj", products)
+    own = (lengths**2).sum(axis=1)
+    across = np.einsum("vjk,vjk->v", products, products) - own
+    return np.maximum((lengths.sum(axis=1) ** 2 - own) / np.maximum(across, _TINY**2), 1)
+
+
+class Spectrum(NamedTuple):
+    """Of many series, each a feature or a view.
+
+    It describes one sample's mean, or the difference between the means of independent samples.
+    For paired samples, give the one series of their differences.
+    """
+
+    energy: Floats
+    """Series x bands: the mean squared length of a coefficient."""
+    freedom: Floats
+    """Series x bands: the degrees of freedom of one such square."""
+    directions: Floats
+    """For each series, in how many directions its mean strays."""
+    n_runs: int
+    """Of the sample with the fewest."""
+
+    @classmethod
+    def of_features(cls, samples: Sequence[Series], floor: ArrayLike = 0.0) -> "Spectrum":
+        """``floor`` is a squared mean that is only rounding."""
+        n_runs = min(len(one.counts) for one in samples)
+        squares = [(one.cosines(_edges(n_runs)[-1]) @ one.values).T ** 2 for one in samples]
+        energy, pooled = _banded(squares, n_runs, floor)
+        return cls(energy, pooled[:, None] + 0 * energy, np.ones(len(energy)), n_runs)
+
+    @classmethod
+    def of_grams(cls, samples: Sequence[Series], floor: ArrayLike = 0.0) -> "Spectrum":
+        n_runs = min(len(one.counts) for one in samples)
+        edges = _edges(n_runs)
+        bases = [one.cosines(edges[-1]) for one in samples]
+        products = [b @ one.values @ b.T for b, one in zip(bases, samples, strict=True)]
+        squares = [np.einsum("vjj->vj", each).clip(0) for each in products]
+        energy, pooled = _banded(squares, n_runs, floor)
+        # A slow part may lie in fewer directions than the rest.
+        total = np.sum(products, axis=0)
+        overall = _directions(total)
+        low = np.minimum(overall, _directions(total[:, :_LOW, :_LOW]))
+        freedom = np.where(edges[1:] <= _LOW, low[:, None], overall[:, None])
+        return cls(energy, freedom, np.maximum(low / pooled, 1), n_runs)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Spectrum"]) -> "Spectrum":
+        energy, freedom, directions = (np.concatenate([p[i] for p in parts]) for i in range(3))
+        return cls(energy, freedom, directions, parts[0].n_runs)
+
+    def only(self, which: slice | NDArray[np.int64] | NDArray[np.bool_]) -> "Spectrum":
+        return Spectrum(
+            self.energy[which], self.freedom[which], self.directions[which], self.n_runs
+        )
+
+    def batches(self) -> Iterator[tuple[slice, "Spectrum"]]:
+        for start in range(0, max(len(self.energy), 1), _AT_ONCE):
+            yield slice(start, start + _AT_ONCE), self.only(slice(start, start + _AT_ONCE))
+
+    def evidence(self) -> Floats:
+        """For each series, the log of the Bayes factor against independent runs."""
+        shapes, found = _shapes(self.n_runs), []
+        coloured = shapes.prior * np.tile((shapes.bands != 1).any(axis=1), len(shapes.used))
+        for _, some in self.batches():
+            logs = _fit(some, shapes).logs
+            top = logs.max(axis=1)
+            mean = np.exp(logs - top[:, None]) @ coloured / coloured.sum()
+            found.append(top - logs[:, 0] + np.log(mean + _TINY))
+        return np.concatenate(found)
+
+
+def _banded(squares: Sequence[Floats], n_runs: int, floor: ArrayLike) -> tuple[Floats, Floats]:
+    """The samples' squares, added up and averaged by band; and how many samples that is worth."""
+    edges, totals = _edges(n_runs), np.sum(squares, axis=2) + _TINY
+    energy = np.add.reduceat(np.sum(squares, axis=0), edges[:-1], axis=1) / np.diff(edges)
+    pooled = 1 / ((totals / totals.sum(axis=0)) ** 2).sum(axis=0)
+    return energy + np.reshape(floor, (-1, 1)) + _TINY, pooled
+
+
+def pooled_evidence(*spectra: Spectrum) -> float:
+    """The log of the mean Bayes factor, in which each spectrum has an equal say.
+
+    However the series go together, independent runs reach ``log(1 / p)`` with a chance below p.
+    """
+    means = [_log_mean(each.evidence()) for each in spectra if len(each.energy)]
+    return _log_mean(np.array(means)) if means else -np.inf
+
+
+def _log_mean(logs: Floats) -> float:
+    return float(np.logaddexp.reduce(logs) - np.log(len(logs)))
+
+
+def shows_dependence(evidence: float, n_runs: int) -> bool:
+    """Whether to give up exact signs. Independent rows lose them about one time in twenty."""
+    return n_runs >= FEWEST_RUNS and evidence > np.log(_DOUBT / _edges(n_runs)[-1])
+
+
+class _Shapes(NamedTuple):
+    """A hypothesis is a cutoff and a shape. The first is white throughout."""
+
+    bands: Floats
+    """Shapes x bands, as shares of the spectrum at zero."""
+    used: NDArray[np.bool_]
+    """Cutoffs x bands."""
+    prior: Floats
+    lasting: NDArray[np.bool_]
+
+
+def _slow_parts(count: int) -> tuple[Floats, Floats]:
+    """The variances of the cosine coefficients, from the zeroth: of AR(1), of fractional noise."""
+    j, decay = np.arange(count + 1), _DECAYS[:, None]
+    width = decay**2 + (np.pi * j) ** 2
+    ends = np.where(j, 4, 2) * (decay / width) ** 2 * (1 - (-1.0) ** j * np.exp(-decay))
+    places = np.arange(2 * _EDGES[-1])
+    basis = np.cos(np.pi * j[:, None] * (places + 0.5) / len(places))
+    lags, power = np.abs(places[:, None] - places), 2 * _HURST[:, None, None]
+    covariance = (lags + 1) ** power + np.abs(lags - 1) ** power - 2 * lags**power
+    return 2 * decay / width - ends, (basis @ covariance * basis).sum(2) / (basis**2).sum(1)
+
+
+def _by_band(spectra: Floats, edges: NDArray[np.int64]) -> Floats:
+    return np.add.reduceat(spectra[:, 1:] / spectra[:, :1], edges[:-1], axis=1) / np.diff(edges)
+
+
+@functools.cache
+def _shapes(n_runs: int) -> _Shapes:
+    edges = _edges(n_runs)
+    autoregressive, fractional = (slow / slow[:, 1:2] for slow in _slow_parts(edges[-1]))
+    mixed = np.vstack([1 + strength * autoregressive for strength in _STRENGTHS])
+    # None rises more beyond the first cosine than up to it: no data could refute that.
+    families = np.ones((1, edges[-1] + 1)), mixed[mixed[:, 0] <= mixed[:, 1] ** 2], fractional
+    spectra, sizes = np.vstack(families), [len(family) for family in families]
+    cutoffs = np.array([edges[-1], *(cutoff for cutoff in _CUTOFFS if cutoff < edges[-1])])
+    lasting = spectra[:, 0] > _LASTING * spectra[:, np.minimum(cutoffs, _CUTOFFS[-1])].T
+    prior = np.tile(np.repeat(_PRIOR / sizes, sizes), len(cutoffs)) / len(cutoffs)
+    return _Shapes(_by_band(spectra, edges), edges[1:] <= cutoffs[:, None], prior, lasting.ravel())
+
+
+def _stated_shapes(n_runs: int, memory: float) -> _Shapes:
+    """From white noise to a moving average over the memory, which is the worst that it allows.
+
+    They hold for about as many cosines as there are stretches of that length.
+    """
+    edges, share = _edges(n_runs), min(memory / n_runs, 1.0)
+    average = np.sinc(np.arange(edges[-1] + 1) * share / 2) ** 2
+    used = (edges[:-1] + edges[1:]) / 2 * share <= 1
+    bands = _by_band(1 + np.linspace(0, 1, 3)[:, None] * (average - 1), edges)
+    return _Shapes(np.where(used, bands, 1), used[None], np.full(3, 1 / 3), np.zeros(3, bool))
+
+
+class _Fit(NamedTuple):
+    """Series x hypotheses. Under each, the variance of the mean is ``scale / Gamma(shape)``."""
+
+    logs: Floats
+    """Of the likelihood, with the level of the spectrum integrated out."""
+    scale: Floats
+    shape: Floats
+
+
+def _fit(spectrum: Spectrum, shapes: _Shapes) -> _Fit:
+    half = 0.5 / (1 / (spectrum.freedom * np.diff(_edges(spectrum.n_runs))) + 1 / _MISFIT)
+    weighed, used = half * spectrum.energy, shapes.used
+    scale = np.stack([(weighed * some) @ (1 / shapes.bands.T) for some in used], axis=1)
+    shape = half @ used.T
+    logs = np.stack([(half * some) @ -np.log(shapes.bands.T) for some in used], axis=1)
+    logs -= shape[..., None] * np.log(scale)
+    own = (half * np.log(weighed) - special.gammaln(half) + np.log(_FREE_RANGE)) @ used.T
+    logs += (special.gammaln(shape) + own)[..., None]
+    size = len(half), len(shapes.prior)
+    return _Fit(logs.reshape(size), scale.reshape(size), shape.repeat(len(shapes.bands), axis=1))
+
+
+class LongRun:
+    """The posterior of each series' long-run variance.
+
+    Parameters
+    ----------
+    share : bool
+        Fit the prior to the series themselves, so that many alike tell each other what they are.
+    memory : float, optional
+        Runs further apart than this are independent, as the user states. It may be a fraction.
+    """
+
+    def __init__(
+        self, spectrum: Spectrum, *, share: bool = False, memory: float | None = None
+    ) -> None:
+        n_runs, self._spectrum = spectrum.n_runs, spectrum
+        self._shapes = _shapes(n_runs) if memory is None else _stated_shapes(n_runs, memory)
+        self._prior = plain = self._shapes.prior
+        if share and len(spectrum.energy):
+            some = spectrum.only(slice(None, None, -(-len(spectrum.energy) // _AT_ONCE)))
+            logs = _fit(some, self._shapes).logs
+            likelihood = np.exp(logs - logs.max(axis=1, keepdims=True))
+            for _ in range(_EM_STEPS):
+                counts = self._prior * (1 / (likelihood @ self._prior) @ likelihood)
+                self._prior = (counts + _PRIOR_SERIES * plain) / (len(logs) + _PRIOR_SERIES)
+
+    def _posteriors(self) -> Iterator[tuple[slice, Floats, _Fit]]:
+        for at, some in self._spectrum.batches():
+            fit = _fit(some, self._shapes)
+            chances = np.exp(fit.logs - fit.logs.max(axis=1, keepdims=True)) * self._prior
+            yield at, chances / chances.sum(axis=1, keepdims=True), fit
+
+    @functools.cached_property
+    def _summaries(self) -> Floats:
+        return np.hstack(
+            [
+                [(chances * np.log(fit.scale / fit.shape)).sum(1), chances @ self._shapes.lasting]
+                for _, chances, fit in self._posteriors()
+            ]
+        )
+
+    @property
+    def variance(self) -> Floats:
+        """Of each mean, summed over a view's directions: the posterior's geometric mean."""
+        return np.exp(self._summaries[0])
+
+    @property
+    def lasting(self) -> Floats:
+        """The chance that dependence lasts for much of the series: a trend, a sort, a walk."""
+        return self._summaries[1]
+
+    def scores(self, means: Floats) -> Floats:
+        """For each feature, the size of a standard normal score as rare as its mean."""
+        tails = np.empty(len(means))
+        for at, chances, fit in self._posteriors():
+            # Student's tail, by Wallace's (1959) approximation.
+            squares = (2 * fit.shape - 0.5) * np.log1p(means[at, None] ** 2 / (2 * fit.scale))
+            tails[at] = (chances * special.ndtr(-np.sqrt(squares))).sum(axis=1)
+        return np.abs(special.ndtri(np.maximum(tails, _TINY**3)))
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        """Series x ``count`` squared lengths that chance could give the mean."""
+        variances = []
+        for _, chances, fit in self._posteriors():
+            for own, scale, shape in zip(chances, fit.scale, fit.shape, strict=True):
+                chosen = rng.choice(len(own), count, p=own)
+                variances.append(scale[chosen] / rng.gamma(shape[chosen]))
+        # Its skewness lies between that of one direction and that of as many equal ones.
+        directions = self._spectrum.directions[:, None]
+        middle = np.sqrt(directions)
+        errors = rng.chisquare(middle, (len(middle), count)) - middle
+        return np.reshape(variances, errors.shape) * (1 + errors / np.sqrt(middle * directions))
