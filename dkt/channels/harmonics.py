@@ -16,6 +16,7 @@ from dkt.channels.base import Adder, Features
 from dkt.kernels.compiled import compiled, inlined
 from dkt.kernels.distances import Floats
 from dkt.kernels.scaling import FAR
+from dkt.kernels.series import FREQUENCY, ORDERS, REACH
 from dkt.kernels.simd import (
     LANES,
     aligned,
@@ -30,21 +31,15 @@ from dkt.kernels.simd import (
 )
 from dkt.summaries.grouping import Batch
 
-REACH = 4.0
-"""Standardised values are cut off here."""
 GRAIN = 2.0**-14
 EXACT_ROWS = 1024
 """How many rows' features add up exactly in float32."""
 
-ORDERS = np.array([1, 1, 0, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6])
-"""The harmonic of each feature: a sine, then a cosine. 0 marks gaps. The smoothest come first."""
 N_FEATURES = len(ORDERS)
 
 GAP = 4 * FAR
 """What stands for a gap among standardised values."""
 
-_FREQUENCY = 2 * np.pi / (3 * REACH)
-_SPREADS = (0.8, 1.25)  # within these, the series is within 0.01 of the kernel
 _SHIFTER = np.float32(1.5 * 2**23 * GRAIN)  # adding this rounds to a multiple of the grain
 _ZERO, _ONE, _MINUS = np.float32(0), np.float32(1), np.float32(-1)
 _REACH, _PER_FAR, _MINUS_TWO = np.float32(REACH), np.float32(1 / FAR), np.float32(-2)
@@ -56,8 +51,8 @@ def _in_squares(function: Callable[[Floats], Floats]) -> tuple[np.float32, ...]:
     return tuple(fit.convert(kind=np.polynomial.Polynomial).coef.astype(np.float32))
 
 
-_COSINE = _in_squares(lambda value: np.cos(_FREQUENCY * value))
-_SINE_OVER_VALUE = _in_squares(lambda value: np.sin(_FREQUENCY * value) / value)
+_COSINE = _in_squares(lambda value: np.cos(FREQUENCY * value))
+_SINE_OVER_VALUE = _in_squares(lambda value: np.sin(FREQUENCY * value) / value)
 
 
 @inlined
@@ -129,24 +124,3 @@ class Harmonics(Features):
 
     def tidy(self, *sums: Floats) -> Floats:
         return sums[0].reshape(len(sums[0]), N_FEATURES, -1)[..., : len(self.columns)]
-
-
-def spread_of(means: Floats) -> Floats:
-    """The circular standard deviation of each column, from columns x features ``means``.
-
-    For Gaussian values it is the standard deviation. It draws on every row, and so corrects the
-    pilot's scale as far as the series allows.
-    """
-    length = np.hypot(means[:, 0], means[:, 1]) / np.maximum(1 - means[:, 2], 1e-12)
-    return np.clip(np.sqrt(-2 * np.log(np.clip(length, 1e-12, 1))) / _FREQUENCY, *_SPREADS)
-
-
-def gaussian_weights(spread: Floats) -> Floats:
-    """Columns x features weights, under which the features give ``exp(-d^2 / (2 spread^2))``.
-
-    A gap has kernel value 1 with a gap and 0 with any number. The weights serve differences
-    between means, in which the series' constant term is minus the feature for gaps.
-    """
-    step = _FREQUENCY * spread[:, None]
-    density = step / np.sqrt(2 * np.pi) * np.exp(-((step * ORDERS) ** 2) / 2)
-    return np.where(ORDERS == 0, density + 1, 2 * density)

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.channels.harmonics import ORDERS, gaussian_weights, spread_of
 from dkt.inference import cell_order, cell_signs
 from dkt.inference.cell_signs import MOST_DIRECTIONS, VIEWS
 from dkt.inference.pairing import Pairing
 from dkt.kernels.distances import Floats
+from dkt.kernels.series import ORDERS, gaussian_weights, spread_of
 
 _UNEQUAL = 1.1
 _TILE_SUMS = 2**17
