@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from dkt.discrepancies.hsic import HSIC
-from dkt.discrepancies.ksd import KSD
-from dkt.discrepancies.mmd import MMD
+from dkt.api import discrepancy_for
 from dkt.engine.driver import Driver
 from dkt.engine.problem import Problem
 from dkt.options import Options
@@ -13,14 +11,8 @@ from dkt.questions.defaults import choose_design, lay_out_test
 from dkt.questions.testing import fit_test
 
 
-def discrepancy_of(test, other):
-    if test == "ksd":
-        return KSD(other if callable(other) else None)
-    return {"mmd": MMD, "hsic": HSIC}[test]()
-
-
 def posed(test, x, other, **options):
-    return Problem.pose(discrepancy_of(test, other), x, other, Options.of("test", options))
+    return Problem.pose(discrepancy_for(test, other), x, other, Options.of("test", options))
 
 
 def laid_out(test, x, other, **options):
@@ -36,4 +28,4 @@ def fitted(test, x, other, **options):
 
 def bounded(question, test, x, y, **options):
     """A private or robust test, with access to its statistics before any noise."""
-    return BoundedTest(discrepancy_of(test, y), x, y, Options.of(question, options))
+    return BoundedTest(discrepancy_for(test, y), x, y, Options.of(question, options))

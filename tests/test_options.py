@@ -9,6 +9,9 @@ import pytest
 import dkt
 from benchmarks.stages import fitted
 from dkt.designs import DESIGNS
+from dkt.inference.combining import METHODS, WEIGHTINGS
+from dkt.inference.multiplicity import CORRECTIONS
+from dkt.options import TABLE
 from dkt.rules import RULES
 
 X, NOISE = np.random.default_rng(0).normal(size=(2, 300, 2))
@@ -163,3 +166,10 @@ def test_wide_rows_get_as_many_landmarks_as_were_asked_for(monkeypatch):
 def test_unequal_samples_get_as_many_runs_as_were_asked_for():
     x, y = np.random.default_rng(0).normal(size=(2, 6000, 1))
     assert dkt.dcmmd(x[:200], y, corrupted=0, runs=100, design=dkt.Fourier(2)).group_size == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "known"), [("combine", METHODS), ("weights", WEIGHTINGS), ("correction", CORRECTIONS)]
+)
+def test_the_table_offers_exactly_what_is_implemented(name, known):
+    assert sorted(TABLE[name].values.choices) == sorted(known)
