@@ -1,16 +1,18 @@
 """Passes over a source that must end before the test can be planned."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, TypeVar
-from uuid import uuid4
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dkt.data.combining import Blocks
-from dkt.data.source import BLOCK_BYTES, Rows, Source
+from dkt.data.source import BLOCK_BYTES, Source
+from dkt.execute import execute
+from dkt.execute.work import Call, Read, Readable, Work
 
 T = TypeVar("T")
 
@@ -35,35 +37,19 @@ def _edges(cuts: Sequence[int], length: int, n_rows: int) -> Iterator[int]:
 
 
 def scan(
-    source: Source, spans: Sequence[tuple[int, int]], summarise: Callable[[Blocks], T]
+    source: Readable, spans: Iterable[tuple[int, int]], summarise: Callable[[Any], T]
 ) -> list[T]:
-    """Summarise each span of rows, on the current client if there is one, or else on threads."""
-    recipes = [source.rows(*span) for span in spans]
-    return follow(recipes, summarise, source.graph(), here=source.in_memory)
+    """Summarise the blocks of each span of rows, in a task of its own unless they are in memory."""
+    function = partial(_summarise, summarise)
+    calls = [Call(function, None, ((Read(0, *span),),)) for span in spans]
+    return list(execute(Work("scan", calls, [source]), light=True))
 
 
-def follow(
-    recipes: Sequence[Rows],
-    summarise: Callable[[Any], T],
-    graph: Mapping[Any, Any],
-    *,
-    here: bool = False,
-) -> list[T]:
-    """Summarise what each recipe reads, in a task of its own unless the data are ``here``."""
-    if here and not any(recipe.inputs for recipe in recipes):
-        return [summarise(recipe.read()) for recipe in recipes]
-
-    import dask.threaded
-    from dask.base import get_scheduler
-    from dask.task_spec import Task, TaskRef
-
-    graph, name = dict(graph), f"scan-{uuid4().hex}"
-    for index, recipe in enumerate(recipes):
-        graph.update({task.key: task for task in recipe.inputs})
-        inputs = (TaskRef(task.key) for task in recipe.inputs)
-        graph[name, index] = Task((name, index), _summarise, summarise, recipe.read, *inputs)
-    get = get_scheduler() or dask.threaded.get
-    return list(get(graph, [(name, index) for index in range(len(recipes))]))
+def in_parallel(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    """Map a function over the items, in at most a thousand tasks."""
+    each, step = partial(_each, function), len(items) // 1000 + 1
+    calls = [Call(each, items[i : i + step], ()) for i in range(0, len(items), step)]
+    return list(execute(Work("scan", calls, []), light=len(calls) == 1))
 
 
 def glance(source: Source) -> NDArray[Any]:
@@ -77,5 +63,9 @@ def _joined(blocks: Blocks) -> NDArray[Any]:
     return np.concatenate([block.copy() for block in blocks])
 
 
-def _summarise(summarise: Callable[[Blocks], T], read: Callable[..., Blocks], *values: Any) -> T:
-    return summarise(read(*values))
+def _summarise(summarise: Callable[[Any], T], _: None, blocks: Any) -> list[T]:
+    return [summarise(blocks[0][0])]
+
+
+def _each(function: Callable[[Any], T], items: Sequence[Any], _: Any) -> list[T]:
+    return list(map(function, items))

@@ -15,11 +15,12 @@ from fsspec.compression import compr
 from fsspec.utils import infer_compression
 from numpy.typing import NDArray
 
+from dkt.data.scanning import in_parallel
 from dkt.data.source import Rows
 from dkt.data.tables import is_hidden
 from dkt.data.tables.csv_layout import Layout, find_layout, last_record_end, not_utf8
 from dkt.data.tables.files import File, FileTable, Piece, read_pieces
-from dkt.data.tables.table import Batch, Selection, in_parallel
+from dkt.data.tables.table import Batch, Selection
 from dkt.data.tables.values import GAPS
 from dkt.errors import InputError
 

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 from dask.task_spec import DataNode, Task, TaskRef
 
-from dkt.data.scanning import follow
+from dkt.data.scanning import scan
 from dkt.data.source import Rows
 from dkt.data.tables.table import (
     Batch,
@@ -96,12 +96,8 @@ class DaskTable(_Frame):
         self._is_shuffled = any("Shuffle" in step or "P2P" in step for step in steps)
 
     def measure(self, names: Sequence[str]) -> None:
-        narrow, token = Selection(tuple(names[:1])), uuid4().hex
-        lengths = [
-            Task((f"dkt-length-{token}", i), len, TaskRef(partition.key))
-            for i, partition in enumerate(self._partitions(narrow.names))
-        ]
-        counts = follow([Rows(_itself, (length,)) for length in lengths], sum, self.graph(narrow))
+        partitions = self._partitions(tuple(names[:1]))
+        counts = scan(_Lengths(partitions), pairwise(range(len(partitions) + 1)), sum)
         self.edges = [0, *accumulate(counts)]
 
     def batches(self, selection: Selection, start: int, stop: int) -> Rows:
@@ -131,8 +127,27 @@ class DaskTable(_Frame):
         return self._projections[names]
 
 
-def _itself(length: int) -> Iterator[int]:
-    yield length
+class _Lengths:
+    """One row for each partition, which holds its length."""
+
+    in_memory = False
+
+    def __init__(self, partitions: list[Any]) -> None:
+        self._partitions, self._name = partitions, f"dkt-length-{uuid4().hex}"
+
+    def rows(self, start: int, stop: int) -> Rows:
+        keys = enumerate((partition.key for partition in self._partitions[start:stop]), start)
+        return Rows(_in_turn, tuple(Task((self._name, i), len, TaskRef(key)) for i, key in keys))
+
+    def graph(self) -> Mapping[Any, Any]:
+        return dict(self._partitions[0].dask)
+
+    def memory(self) -> tuple[int, int]:
+        return 0, 0
+
+
+def _in_turn(*lengths: int) -> Iterator[int]:
+    return iter(lengths)
 
 
 class _Cut(NamedTuple):

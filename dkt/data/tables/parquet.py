@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from dkt.data.scanning import in_parallel
 from dkt.data.source import Rows
 from dkt.data.tables.files import File, FileTable, Piece, read_pieces
-from dkt.data.tables.table import Batch, Selection, batch_rows, distinct_names, in_parallel
+from dkt.data.tables.table import Batch, Selection, batch_rows, distinct_names
 from dkt.data.tables.values import family, joined
 from dkt.errors import InputError
 

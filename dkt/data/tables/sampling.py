@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dkt.data.scanning import follow
-from dkt.data.tables.table import Batch, Selection, Table
+from dkt.data.scanning import scan
+from dkt.data.tables.table import Batch, Batches, Selection, Table
 from dkt.data.tables.values import Missing, family, joined, to_hashes, to_text, without
 
 HEAD_ROWS = 4096
@@ -63,10 +63,7 @@ def _scan(
     """For each column, what its step makes of each batch, joined. Each part is a task."""
     selection = Selection(tuple(names), repetitive=frozenset(names))
     edges = [start, *(edge for edge in sorted(set(table.edges)) if start < edge < stop), stop]
-    recipes = [table.batches(selection, *ends) for ends in pairwise(edges)]
-    found = follow(
-        recipes, partial(_fold, steps, join), table.graph(selection), here=table.in_memory
-    )
+    found = scan(Batches(table, selection), pairwise(edges), partial(_fold, steps, join))
     return [join(parts) for parts in zip(*found, strict=True)]
 
 

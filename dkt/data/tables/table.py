@@ -2,15 +2,15 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from dkt.data.scanning import follow
 from dkt.data.source import Rows
 from dkt.errors import InputError
+
+_BATCH_BYTES = 2**25
 
 Batch = list[pa.Array]
 """Consecutive rows, as one array for each column asked for."""
@@ -78,10 +78,26 @@ class Table(ABC):
                 yield part, max(start, first) - first, min(stop, last) - first
 
 
+class Batches:
+    """Some columns of a table, for a task to read as they are stored."""
+
+    def __init__(self, table: Table, selection: Selection) -> None:
+        self._table, self._selection, self.in_memory = table, selection, table.in_memory
+
+    def rows(self, start: int, stop: int) -> Rows:
+        return self._table.batches(self._selection, start, stop)
+
+    def graph(self) -> Mapping[Any, Any]:
+        return self._table.graph(self._selection)
+
+    def memory(self) -> tuple[int, int]:
+        return _BATCH_BYTES, 0
+
+
 def batch_rows(n_columns: int, text_bytes: float = 0) -> int:
     """How many rows to decode at once: enough to hide overheads, in some tens of megabytes."""
     rows = max(1024, min(2**17, 2**22 // max(n_columns, 1)))
-    return max(1, min(rows, int(2**25 / (text_bytes + 1))))
+    return max(1, min(rows, int(_BATCH_BYTES / (text_bytes + 1))))
 
 
 def distinct_names(where: str, labels: Iterable[Any]) -> tuple[str, ...]:
@@ -92,12 +108,3 @@ def distinct_names(where: str, labels: Iterable[Any]) -> tuple[str, ...]:
             raise InputError(f"{where} has two columns named {name!r}. Rename one of them.")
         names[name] = None
     return tuple(names)
-
-
-def in_parallel(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    """Map a function over the items, in at most a thousand tasks."""
-    step = len(items) // 1000 + 1
-    recipes = [
-        Rows(partial(map, function, items[i : i + step])) for i in range(0, len(items), step)
-    ]
-    return [result for results in follow(recipes, list, {}) for result in results]

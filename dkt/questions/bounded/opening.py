@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dkt.data.choosing import as_names
+from dkt.data.failures import ReadError
 from dkt.data.gaps import require_values
 from dkt.data.opening import open_inputs
 from dkt.data.source import Precedent
@@ -20,12 +21,12 @@ from dkt.options import DataOptions, Options
 T = TypeVar("T")
 
 
-def discreetly(read: Callable[[], T], *also: type[InputError]) -> T:
-    """Call ``read``. Let out only dkt's own refusals, and of those not the kinds in ``also``."""
+def discreetly(read: Callable[[], T]) -> T:
+    """Call ``read``. Let out only dkt's own refusals, which quote no reader."""
     try:
         return read()
     except Exception as error:
-        if isinstance(error, InputError | MemoryError) and not isinstance(error, also):
+        if isinstance(error, InputError | MemoryError) and not isinstance(error, ReadError):
             raise
     # Raised out here, the error has no chained cause, whose text could hold a value.
     raise InputError(

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dkt.data.failures import ReadError
 from dkt.designs import Complete, Design, Fourier
 from dkt.discrepancies.base import Discrepancy
 from dkt.engine.driver import Driver
@@ -107,7 +106,7 @@ class BoundedTest:
         epsilon, delta, alpha = map(
             float, (self.options.epsilon, self.options.delta, self.options.alpha)
         )
-        statistics = discreetly(self.statistics, ReadError)
+        statistics = discreetly(self.statistics)
         reject = private_decision(
             statistics, self.path.sensitivity, noise_scale(epsilon, delta), alpha
         )
