@@ -210,6 +210,12 @@ class DataOptions:
             "monitor": ((None,), "a monitor, which takes rows in their order"),
         },
     )
+    memory: int | timedelta | None = _reading(
+        None,
+        Values("span", _memory),
+        "rows further apart than this are independent: a number of rows, or a duration such as 30D",
+        _DECIDING,
+    )
     nan_policy: str = _reading(
         "auto",
         _one_of("auto", "omit", "raise"),
@@ -271,12 +277,6 @@ class Options(DataOptions):
         _one_of("auto", "independent"),
         "whether the order of the rows may mean something",
         _SAVING,
-    )
-    memory: int | timedelta | None = _method(
-        None,
-        Values("span", _memory),
-        "rows further apart than this are independent: a number of rows, or a duration such as 30D",
-        _DECIDING,
     )
     paired: bool = _method(False, _SWITCH, "row i of x goes with row i of y", ("test", "locate"))
     resampling: str = _method(

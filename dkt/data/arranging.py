@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from dkt.data.choosing import Choice, listed
 from dkt.data.combining import Transformed, side_by_side, take_columns
-from dkt.data.fields import Field, FieldSource, cells_of, hashes_of
+from dkt.data.fields import Cells, Field, FieldSource, cells_of
 from dkt.data.grids import cell_order
 from dkt.data.origins import is_long, remainders_of
 from dkt.data.source import Source, Variable
@@ -76,8 +76,8 @@ def check_limits(name: str, n_rows: int, width: int) -> None:
         raise InputError(f"{name} has {n_rows:,} rows, and the limit is {MAX_ROWS:,}. Test a part.")
 
 
-def label_source(choice: Choice, like: FieldSource, field: Field) -> Source:
-    """The hashes of a variable or coordinate that lies along some or all of the row dimensions."""
+def label_source(choice: Choice, like: FieldSource, field: Field, cells: Cells) -> Source:
+    """One column from a field that lies along some or all of the row dimensions."""
     name, stored = f"{field.name} in {choice.bundle.name}", field.stored
     dims = field.dims if choice.row_dims and field.dims is not None else None
     if not (len(stored.shape) == 1 if dims is None else dims and set(dims) <= set(choice.row_dims)):
@@ -87,7 +87,7 @@ def label_source(choice: Choice, like: FieldSource, field: Field) -> Source:
         spread = tuple(slice(None) if dim in dims else None for dim in choice.row_dims)
         stored = InMemory(np.broadcast_to(stored.load().transpose(axes)[spread], like.row_shape))
         axes = tuple(range(len(spread)))
-    return FieldSource(name, stored, (axes, ()), Variable(field.name), hashes_of(field))
+    return FieldSource(name, stored, (axes, ()), Variable(field.name), cells)
 
 
 def _one_for_one(choice: Choice, model: Choice) -> bool:

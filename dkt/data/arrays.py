@@ -1,6 +1,8 @@
 """Open the inputs of one call that are arrays, and match them to each other."""
 
 from collections.abc import Mapping
+from datetime import timedelta
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +12,11 @@ from dkt.data.arranging import Arranged, arrange, label_source, require_same_uni
 from dkt.data.choosing import as_names, check_names, choose, listed
 from dkt.data.combining import end_to_end
 from dkt.data.containers import open_container
-from dkt.data.dates import date_part
-from dkt.data.fields import Bundle, Field
+from dkt.data.dates import date_part, to_seconds
+from dkt.data.fields import Bundle, Cells, Field, hashes_of
 from dkt.data.source import Precedent, Source
 from dkt.data.stored import InMemory
+from dkt.data.times import IN_ROWS, Times
 from dkt.data.unwritten import Stores, fills_of
 from dkt.errors import InputError
 from dkt.options import DataOptions
@@ -32,6 +35,8 @@ class Opened(NamedTuple):
     stores: Stores = Stores()
     row_dims: tuple[str, ...] = ()
     remainders: Source | None = None
+    times: Times | None = None
+    """Found only if ``memory`` is a duration."""
 
 
 def open_arrays(
@@ -127,7 +132,7 @@ def _join(name: str, files: list[Arranged], options: DataOptions, precedent: Pre
         sources.append(source)
         censuses.append((source.n_rows, census))
         if isinstance(options.groups, str) and (field := _labelling(file, options.groups)):
-            labels.append(label_source(file.choice, file.parts[0], field))
+            labels.append(label_source(file.choice, file.parts[0], field, hashes_of(field)))
     choice, padded = files[0].choice, options.absent_chunks == "omit" and not precedent.older
     rests = [file.remainders for file in files if file.remainders]
     return Opened(
@@ -139,7 +144,35 @@ def _join(name: str, files: list[Arranged], options: DataOptions, precedent: Pre
         Stores(censuses, [fills_of(file) for file in files if padded]),
         choice.row_dims,
         end_to_end(name, rests) if len(rests) == len(files) else None,
+        _times(name, files) if isinstance(options.memory, timedelta) else None,
     )
+
+
+def _times(name: str, files: list[Arranged]) -> Times | None:
+    """From a row dimension's own dates, or else the one coordinate or variable of dates."""
+    sources, is_index = [], True
+    for file in files:
+        bundle, row_dims = file.choice.bundle, file.choice.row_dims
+        dated = [
+            field
+            for field in {**bundle.fields, **bundle.coords}.values()
+            if field.dims and set(field.dims) <= set(row_dims)
+            if field.dates or field.stored.dtype.kind in "mM"
+        ]
+        dated = [field for field in dated if field.name in row_dims] or dated
+        if len(dated) > 1:
+            raise InputError(
+                f"memory is a duration, and {name} has several coordinates of times: "
+                f"{listed([field.name for field in dated])}. Keep only one, or {IN_ROWS}."
+            )
+        if not dated:
+            return None
+        cells = Cells(partial(to_seconds, name, dated[0].dates), 8)
+        sources.append(label_source(file.choice, file.parts[0], dated[0], cells))
+        is_index &= dated[0].name in row_dims
+    seconds = end_to_end(name, sources)
+    seconds.name = name
+    return Times(seconds, is_index)
 
 
 def _labelling(file: Arranged, name: str) -> Field | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import timedelta
 from functools import partial
 from typing import Any, Literal
 
@@ -25,6 +26,7 @@ from dkt.data.origins import count_from_origins
 from dkt.data.precision import at_one_precision
 from dkt.data.source import Inputs, Precedent, Source, Variable
 from dkt.data.tables import is_table, open_tables
+from dkt.data.times import IN_ROWS, rows_spanned
 from dkt.errors import InputError
 from dkt.options import DataOptions
 
@@ -90,6 +92,13 @@ def open_inputs(
         both = f"{sources[0].name} and {source.name}"
         notes += other_units(sources[0].variables, source.variables, both)
 
+    memory = options.memory
+    if isinstance(memory, timedelta):
+        memory = _in_rows(memory, opened, joint or bool(precedent.variables), public or robust)
+        notes.append(f"The stated memory spans up to {memory:,} rows.")
+        if precedent.variables:
+            notes.append("A sketch keeps no times, so its rows were taken to lie no closer.")
+
     if not (public or robust):
         free = match == "rows" or (match == "features" and (len(sources) > 1 or lasting))
         rests = [each.remainders for each in opened]
@@ -107,8 +116,26 @@ def open_inputs(
         tuple(dict.fromkeys([item for each in opened for item in each.set_aside])),
         tuple(notes),
         opened[0].row_dims,
-        getattr(options, "memory", None),
+        memory,
     )
+
+
+def _in_rows(duration: timedelta, opened: Sequence[Opened], shared: bool, guarded: bool) -> int:
+    """The most rows that a duration spans. If times are ``shared``, one input may hold them."""
+    timed = [each.times for each in opened if each.times]
+    if not timed or (len(timed) < len(opened) and not shared):
+        name = [each.source.name for each in opened if not each.times][-1]
+        raise InputError(
+            f"memory is a duration, but the rows of {name} have no times. Give it a coordinate of "
+            f"dates, a DatetimeIndex or a column of dates, or {IN_ROWS}."
+        )
+    for times in timed:
+        if guarded and not times.is_index:
+            raise InputError(
+                f"The dates in {times.seconds.name} are part of its rows, which must not decide "
+                f"how a private or robust test is laid out. Instead, {IN_ROWS}."
+            )
+    return max(rows_spanned(times.seconds, duration) for times in timed)
 
 
 def _check_policies(options: DataOptions, public: bool) -> None:
@@ -149,8 +176,10 @@ def _open_all(
             precedent=precedent,
         )
         labels = found.labels or [None] * len(tables)
-        for name, source, label in zip(tables, found.sources, labels, strict=True):
-            opened[name] = Opened(source, label, True, found.set_aside, found.notes)
+        for name, source, label, times in zip(
+            tables, found.sources, labels, found.times, strict=True
+        ):
+            opened[name] = Opened(source, label, True, found.set_aside, found.notes, times=times)
     ordered = [opened[name] for name in inputs]
     if arrays and match != "rows":
         return [ordered[0], *(_in_order_of(each, ordered[0]) for each in ordered[1:])]

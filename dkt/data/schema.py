@@ -114,9 +114,8 @@ class Schema:
         if self.constants is not None:
             theirs = at_precision_of(theirs, self.variables, self.constants)
         set_aside = {name: why for name, why in self.ignored if why != _EXCLUDED}
-        return Inputs(
-            (theirs,), None, (*(set_aside | dict(opened.set_aside)).items(),), opened.notes
-        )
+        set_aside |= dict(opened.set_aside)
+        return Inputs((theirs,), None, (*set_aside.items(),), opened.notes, memory=opened.memory)
 
     def _reworded(self, message: str) -> str:
         """Between two inputs any column can be left out. One that a sketch holds cannot."""

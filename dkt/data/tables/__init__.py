@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from dkt.data.failures import ReadError, attempt, require
 from dkt.data.source import Precedent, Source
+from dkt.data.times import Times
 from dkt.options import DataOptions
 
 _PARQUET = re.compile(r"\.(parquet|parq|pq)(\.(gzip|gz|snappy|zstd?|lz4|br))?$", re.IGNORECASE)
@@ -28,6 +29,8 @@ class OpenedTables(NamedTuple):
     labels: tuple[Source, ...] | None
     """If ``groups`` names a column: the top 52 bits of its hashes, as float64, for each input."""
     notes: tuple[str, ...]
+    times: list[Times | None]
+    """Found only if ``memory`` is a duration."""
 
 
 def open_tables(
@@ -51,7 +54,7 @@ def open_tables(
     from dkt.data.tables.matching import Purpose, match_tables
 
     purpose = Purpose(match, public, robust, alone, lasting, precedent or Precedent())
-    return OpenedTables(*match_tables(inputs, options, purpose))
+    return match_tables(inputs, options, purpose)
 
 
 def file_format(path: str) -> str | None:

@@ -64,6 +64,12 @@ class _Frame(Table):
         arrow = {d: _to_arrow(pd.Series([], dtype=d), as_text=True).type for d in set(plain)}
         return [arrow[dtype] for dtype in plain]
 
+    def index(self) -> tuple[Table, tuple[str, ...]]:
+        labels = self._frame.index.to_frame(index=False) if self.in_memory else None
+        table = type(self)(self.name, self._frame.index.to_frame() if labels is None else labels)
+        table.measure(table.columns)
+        return table, table.columns
+
     def _select(self, names: Sequence[str], frame: Any) -> Any:
         return frame[[self._labels[name] for name in names]]
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
+from datetime import timedelta
 from difflib import get_close_matches
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 
 from dkt.data.choosing import as_names, listed
 from dkt.data.source import Coding, Precedent, Source
-from dkt.data.tables import file_format, is_frame
+from dkt.data.tables import OpenedTables, file_format, is_frame
 from dkt.data.tables.columns import (
     Column,
     are_long_keys,
@@ -30,6 +31,7 @@ from dkt.data.tables.frames import DaskTable, PandasTable, from_arrow
 from dkt.data.tables.parquet import ParquetTable
 from dkt.data.tables.sampling import find_any, sample_columns
 from dkt.data.tables.table import Table
+from dkt.data.tables.times import table_times
 from dkt.data.tables.values import GAPS, family, to_text
 from dkt.errors import InputError
 from dkt.options import DataOptions
@@ -52,10 +54,7 @@ class Purpose(NamedTuple):
         return self.public or self.robust
 
 
-def match_tables(
-    inputs: Mapping[str, Any], options: DataOptions, purpose: Purpose
-) -> tuple[tuple[Source, ...], SetAside, tuple[Source, ...] | None, tuple[str, ...]]:
-    """The sources, the columns set aside, the sources of group labels, and any notes."""
+def match_tables(inputs: Mapping[str, Any], options: DataOptions, purpose: Purpose) -> OpenedTables:
     tables = [_open(name, data, options, purpose.public) for name, data in inputs.items()]
     group = options.groups if isinstance(options.groups, str) else None
     by_name = purpose.match != "rows"
@@ -85,7 +84,11 @@ def match_tables(
     shared = next(filter(None, labelled), None)
     groups = tuple(source or shared for source in labelled) if shared else None
     notes = tuple(note for table in tables for note in table.notes)
-    return tuple(sources), tuple(dict.fromkeys(set_aside)), groups, notes
+    timed = isinstance(options.memory, timedelta)
+    times = [
+        table_times(t, options.missing or (), purpose.guarded) if timed else None for t in tables
+    ]
+    return OpenedTables(tuple(sources), tuple(dict.fromkeys(set_aside)), groups, notes, times)
 
 
 def _open(name: str, data: Any, options: DataOptions, public: bool) -> Table:

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from dkt.data.scanning import in_parallel
 from dkt.data.source import Rows
 from dkt.data.tables.files import File, FileTable, Piece, read_pieces
-from dkt.data.tables.table import Batch, Selection, batch_rows, distinct_names
+from dkt.data.tables.table import Batch, Selection, Table, batch_rows, distinct_names
 from dkt.data.tables.values import family, joined
 from dkt.errors import InputError
 
@@ -21,6 +21,8 @@ class _Footer(NamedTuple):
     file: File
     fields: dict[str, pa.Field]
     counts: list[int]
+    index: list[Any]  # type: ignore[assignment]
+    """The fields that hold a saved pandas index. Like a DataFrame's, it is no column."""
 
 
 class ParquetTable(FileTable):
@@ -33,7 +35,11 @@ class ParquetTable(FileTable):
                 "values, which a private test cannot allow. Save it without partitions."
             )
         self._public, self._footers = public, in_parallel(partial(_ask, _footer), files)
-        super().__init__(name, [f.file for f in self._footers], [f.fields for f in self._footers])
+        columns = [
+            {name: field for name, field in footer.fields.items() if field.name not in footer.index}
+            for footer in self._footers
+        ]
+        super().__init__(name, [footer.file for footer in self._footers], columns)
         self._parts = [(i, g) for i, f in enumerate(self._footers) for g in range(len(f.counts))]
         self.edges = [0, *accumulate(n for footer in self._footers for n in footer.counts)]
 
@@ -55,6 +61,9 @@ class ParquetTable(FileTable):
             pieces.append(Piece(file, decode, starts[0], sum(stops)))
         return Rows(partial(read_pieces, pieces))
 
+    def index(self) -> tuple[Table, tuple[str, ...]]:
+        return self, tuple(name for name in self._footers[0].fields if name not in self.columns)
+
     def extremes(self, names: Sequence[str]) -> dict[str, pa.Array]:
         found = in_parallel(partial(_ask, partial(_extremes, names)), self._files)
         known = [name for name in names if all(name in each for each in found)]
@@ -62,7 +71,7 @@ class ParquetTable(FileTable):
 
     def _require_one_family(self, name: str) -> None:
         holders: dict[str, list[File]] = {}
-        for file, fields, _ in self._footers:
+        for file, fields, *_ in self._footers:
             if name in fields and (kind := family(fields[name].type)) != "gaps":
                 holders.setdefault(kind, []).append(file)
         if len(holders) < 2:
@@ -103,10 +112,7 @@ def _ask(question: Any, file: File) -> Any:
 
 
 def _fields(file: File, reader: pq.ParquetFile) -> dict[str, pa.Field]:
-    """The file's columns. A saved pandas index is left out, as a DataFrame's is."""
-    schema = reader.schema_arrow
-    index = (schema.pandas_metadata or {}).get("index_columns", [])
-    fields = [field for field in schema if field.name not in index]
+    fields = list(reader.schema_arrow)
     return dict(zip(distinct_names(file.shown, (f.name for f in fields)), fields, strict=True))
 
 
@@ -118,7 +124,8 @@ def _chunks(reader: pq.ParquetFile, field: pa.Field, row_groups: Sequence[int]) 
 
 def _footer(file: File, reader: pq.ParquetFile) -> _Footer:
     counts = [reader.metadata.row_group(g).num_rows for g in range(reader.num_row_groups)]
-    return _Footer(file, _fields(file, reader), counts)
+    index = (reader.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+    return _Footer(file, _fields(file, reader), counts, index)
 
 
 def _has_values(name: str, file: File, reader: pq.ParquetFile) -> bool:

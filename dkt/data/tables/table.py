@@ -64,6 +64,10 @@ class Table(ABC):
         """The least and greatest values and any null, of those columns whose metadata tell."""
         return {name: self.keys[name] for name in names if name in self.keys}
 
+    def index(self) -> tuple["Table", tuple[str, ...]]:
+        """The measured table that holds the labels of these rows, and its columns that do."""
+        return self, ()
+
     def is_untyped(self, name: str) -> bool:
         """Whether a column is text only because its container holds nothing else."""
         return self.separator is not None or name in self.keys

@@ -1,12 +1,14 @@
 """A two-sample test in which a sketch stands for one sample, or for both."""
 
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
 from dkt.channels.base import Resampling
 from dkt.channels.basis import Basis, Views
 from dkt.data.schema import NAME
 from dkt.data.source import Inputs
+from dkt.data.times import IN_ROWS
 from dkt.engine.cost import Plan, plan_of
 from dkt.engine.driver import Driver
 from dkt.engine.layout import Layout
@@ -71,9 +73,9 @@ class Comparison:
         basis = replace(basis, channels=basis.channels[:1])
         return basis, basis.views()._replace(weights=None)
 
-    def _procedure(self, n_used: list[int]) -> Procedure:
+    def _procedure(self, n_used: list[int], memory: int | None = None) -> Procedure:
         # A sketch may be a sum of several, so its runs are in order whatever its parts' were.
-        return procedure_for(self._options, self._views, n_used, "wild", RUNS)._replace(
+        return procedure_for(self._options, self._views, n_used, "wild", RUNS, memory)._replace(
             ordered=True
         )
 
@@ -85,7 +87,11 @@ class Comparison:
             return opened, lay_out(
                 problem_of(opened.sources[0], self._options), self._like, seed, n_runs
             )
-        return Inputs(()), None
+        if isinstance(memory := self._options.memory, timedelta):
+            raise InputError(
+                f"memory is a duration, but a sketch keeps no times. Instead, {IN_ROWS}."
+            )
+        return Inputs((), memory=memory), None
 
     def _sides(self, opened: Inputs) -> tuple[tuple[str, ...], tuple[int, ...]]:
         """The name of each, and its rows."""
@@ -162,7 +168,7 @@ class Comparison:
             Units.of(summary["counts"], [len(side["counts"]) for side in sides]),
             driver.rng("test"),
         )
-        procedure = self._procedure(n_used)
+        procedure = self._procedure(n_used, opened.memory)
         with serial_blas():
             runs = basis.runs(units, summary, Resampling(rng, ordered=True, paired=False))
             decision = decide(runs, procedure, rng)
