@@ -117,7 +117,7 @@ def guard(source: Source, census: Census, policy: str) -> tuple[Source, list[str
     if not census.small:
         return _Checked(source, census) if policy == "auto" else source, []
     absent, total = census.count()
-    if not absent or policy in ("omit", "quiet"):
+    if not absent or policy == "omit":
         return source, []
     if policy == "auto":
         census.refuse_empty(0, source.n_rows)

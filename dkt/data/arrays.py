@@ -45,6 +45,7 @@ def open_arrays(
     *,
     match: str,
     alone: bool,
+    public: bool,
     precedent: Precedent,
 ) -> dict[str, Opened]:
     """Open each input. They are ``alone`` if no table is among the call's other inputs."""
@@ -70,7 +71,7 @@ def open_arrays(
         model = model or first
         like = first if match == "rows" else model
         rest = [arrange(choose(bundle, options, own), like, options) for bundle in bundles[1:]]
-        opened[name] = _join(name, [first, *rest], options, precedent)
+        opened[name] = _join(name, [first, *rest], options, precedent, public)
     return opened
 
 
@@ -110,7 +111,9 @@ def _lend_dims(
                 break
 
 
-def _join(name: str, files: list[Arranged], options: DataOptions, precedent: Precedent) -> Opened:
+def _join(
+    name: str, files: list[Arranged], options: DataOptions, precedent: Precedent, public: bool
+) -> Opened:
     sources, labels, censuses = [], [], []
     notes: list[str] = []
     stated: dict[tuple[str | None, ...], Source] = {}
@@ -123,7 +126,8 @@ def _join(name: str, files: list[Arranged], options: DataOptions, precedent: Pre
                 both = f"{other.name} and {source.name}"
                 require_same_units(other.variables, source.variables, both)
             stated[units] = source
-        if census is not None:
+        # A chunk that is all of the fill value is never written, so absence tells of the values.
+        if census is not None and not public:
             source, counted = guard(source, census, options.absent_chunks)
             notes += counted
         elif options.absent_chunks == "omit" and not source.in_memory:

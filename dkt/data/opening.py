@@ -78,9 +78,6 @@ def open_inputs(
     (2, ('Omitted 1 of the 3 rows of x, which had gaps.',))
     """
     _check_policies(options, public)
-    if public:
-        # A chunk that is all of the fill value is never written, so absence tells of the values.
-        options = replace(options, absent_chunks="quiet")
     precedent = precedent or Precedent()
     opened = _open_all(inputs, options, match, public, robust, lasting, precedent)
     sources = [each.source for each in opened]
@@ -160,7 +157,9 @@ def _open_all(
     tables = {name: data for name, data in inputs.items() if is_table(data, remote)}
     arrays = {name: data for name, data in inputs.items() if name not in tables}
     opened = (
-        open_arrays(arrays, options, match=match, alone=not tables, precedent=precedent)
+        open_arrays(
+            arrays, options, match=match, alone=not tables, public=public, precedent=precedent
+        )
         if arrays
         else {}
     )

@@ -61,7 +61,12 @@ def _zarr_store(data: Any, schema: Schema, options: DataOptions) -> Opened | Non
     ignored = [*(name for name, _ in schema.ignored), *as_names(options.exclude)]
     options = replace(options, exclude=ignored or None, absent_chunks="fill")
     opened = open_arrays(
-        {"x": data}, options, match="features", alone=False, precedent=schema.precedent
+        {"x": data},
+        options,
+        match="features",
+        alone=False,
+        public=False,
+        precedent=schema.precedent,
     )["x"]
     return opened if any(census for _, census in opened.stores.censuses) else None
 
