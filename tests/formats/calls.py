@@ -37,6 +37,20 @@ def default_test(**options):
     return dkt.mmd_test(table(7, 12), table(8, 12, shift=0.5), rng=2, **options)
 
 
+def grouped_test(**options):
+    """checkpoint-3.zarr is this call, stopped after x."""
+    return dkt.mmd_test(table(7, 96), table(8, 96, 0.2), groups=np.arange(96) // 8, **options)
+
+
+def write_default(folder):
+    """Run with 0.3.0. said-0.3.0.json has the answers that its files gave then."""
+    reference = dkt.sketch(table(0, 240), like=dkt.sketch(table(6, 240), rng=0))
+    reference.save(folder / "sketch-2.zarr", allow_rows=True)
+    monitor = dkt.Monitor(reference, alpha=0.05)
+    monitor.catch_up(table(1, 400)[:203])
+    monitor.save(folder / "monitor-2.zarr")
+
+
 def field(seed, n, shift=0.0):
     """Its cells lie along dates of a model's calendar, which NumPy has no type for."""
     days = xr.date_range("2000-02-28", periods=2, calendar="noleap", use_cftime=True)

@@ -191,8 +191,23 @@ def test_the_version_1_sketch_still_loads_and_adds_up():
     assert dkt.mmd_test(old, calls.table(4, 300, shift=1.0), rng=0).reject
 
 
-def test_the_version_1_monitor_goes_on():
-    old = dkt.Monitor.resume(calls.FOLDER / "monitor-1.zarr", calls.FOLDER / "sketch-1.zarr")
+def test_the_version_2_sketch_still_loads_and_adds_up():
+    old = dkt.load(calls.FOLDER / "sketch-2.zarr")
+    again, held = dkt.sketch(calls.table(0, 240), like=old)._reference, old._reference
+    for name in ("landmarks", "powers", "effect"):
+        np.testing.assert_allclose(again.runs[name], held.runs[name], atol=1e-2)
+    np.testing.assert_allclose(again.blocks, held.blocks, atol=1e-2)
+    same, moved = (dkt.mmd_test(old, calls.table(4, 300, shift), rng=0) for shift in (0, 1))
+    said = json.loads((calls.FOLDER / "said-0.3.0.json").read_text())["sketch"]
+    assert (same.reject, moved.reject, moved.design) == (False, True, said["design"])
+    assert moved.effect_size == pytest.approx(said["effect_size"], rel=1e-4)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_monitor_of_any_version_goes_on(version):
+    old = dkt.Monitor.resume(
+        *(calls.FOLDER / f"{kind}-{version}.zarr" for kind in ("monitor", "sketch"))
+    )
     status = old.catch_up(calls.table(1, 400))
     assert (status.n_rows, status.alarm, status.alpha) == (400, False, 0.05)
     assert old.update(calls.table(5, 400, shift=3.0)).alarm
@@ -210,13 +225,18 @@ def test_the_version_1_checkpoint_is_read_and_never_misused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "design"), [("checkpoint-1-default", dkt.Nystrom()), ("checkpoint-2", dkt.Hybrid(48))]
+    ("name", "design", "statistic"),
+    [
+        ("checkpoint-1-default", dkt.Nystrom(128), 0.1447996),
+        ("checkpoint-2", dkt.Hybrid(48), 0.0612350),
+    ],
 )
-def test_a_checkpoint_goes_on_under_the_default_that_began_it(tmp_path, name, design):
+def test_a_checkpoint_goes_on_under_the_default_that_began_it(tmp_path, name, design, statistic):
+    """The statistics are those of 0.2.0."""
     path = shutil.copytree(calls.FOLDER / f"{name}.zarr", tmp_path / "copy")
-    place, afresh = container.Place(path), calls.default_test(design=design)
+    place = container.Place(path)
     for _ in range(2):  # as it was, and as this release saves it
         resumed = calls.default_test(checkpoint=path)
-        assert resumed.design == afresh.design
-        assert resumed.statistic == pytest.approx(afresh.statistic, rel=1e-3)
+        assert resumed.design == repr(design)
+        assert resumed.statistic == pytest.approx(statistic, rel=1e-3)
         place.write(place.read({"checkpoint": migrations.checkpoint}))
