@@ -1,4 +1,4 @@
-"""Open the inputs of one call that are arrays, and match them to each other."""
+"""Open the inputs of one call that are arrays."""
 
 from collections.abc import Mapping
 from datetime import timedelta
@@ -8,17 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dkt.data.absent import census_of, guard
-from dkt.data.arranging import Arranged, arrange, label_source, require_same_units
-from dkt.data.choosing import as_names, check_names, choose, listed
+from dkt.data.arranging import Arranged, arrange, label_source
+from dkt.data.choosing import check_names, choose
 from dkt.data.combining import end_to_end
 from dkt.data.containers import open_container
 from dkt.data.dates import date_part, to_seconds
 from dkt.data.fields import Bundle, Cells, Field, hashes_of
-from dkt.data.source import Precedent, Source
+from dkt.data.matching import require_same_units
+from dkt.data.schema import Purpose, Schema, as_names
+from dkt.data.source import Source
 from dkt.data.stored import InMemory
 from dkt.data.times import IN_ROWS, Times
 from dkt.data.unwritten import Stores, fills_of
-from dkt.errors import InputError
+from dkt.errors import InputError, listed
 from dkt.options import DataOptions
 
 
@@ -28,8 +30,7 @@ class Opened(NamedTuple):
     source: Source
     labels: Source | None = None
     """The hashes of the variable, coordinate or column that ``groups`` names."""
-    named: bool = False
-    """Whether the variables have names to be matched by."""
+    container: str = "array"
     set_aside: tuple[tuple[str, str], ...] = ()
     notes: tuple[str, ...] = ()
     stores: Stores = Stores()
@@ -38,96 +39,84 @@ class Opened(NamedTuple):
     times: Times | None = None
     """Found only if ``memory`` is a duration."""
 
+    @property
+    def schema(self) -> Schema:
+        return Schema(self.container, self.source.variables, name=self.source.name, remake=None)
+
 
 def open_arrays(
-    inputs: Mapping[str, Any],
-    options: DataOptions,
-    *,
-    match: str,
-    alone: bool,
-    public: bool,
-    precedent: Precedent,
+    inputs: Mapping[str, Any], options: DataOptions, purpose: Purpose, schema: Schema | None
 ) -> dict[str, Opened]:
-    """Open each input. They are ``alone`` if no table is among the call's other inputs."""
+    """Open each input. If they share their features, they conform to the schema or the first."""
     files = {
         name: open_container(name, data, options.storage_options) for name, data in inputs.items()
     }
     for name, data in inputs.items():
-        if precedent.older and type(data).__module__.startswith(("dask.", "h5py.")):
+        if purpose.older and type(data).__module__.startswith(("dask.", "h5py.")):
             (field,) = files[name][0].fields.values()  # whose raw values were read before
             files[name] = [Bundle(name, {name: field._replace(packing=None)})]
-    firsts = [bundles[0] for bundles in files.values()]
-    if alone and (options.variables is not None or options.exclude is not None):
-        check_names(firsts, options)
-    _lend_dims(files, options, precedent, match, alone)
-    opened = {}
-    model: Arranged | None = None
-    for name, bundles in files.items():
-        choice = choose(bundles[0], options, precedent)
-        first = arrange(choice, None if match == "rows" else model, options)
-        own = precedent if precedent.older else precedent._replace(row_dims=choice.row_dims)
-        if model is None and choice.row_dims:
-            precedent = own
-        model = model or first
-        like = first if match == "rows" else model
-        rest = [arrange(choose(bundle, options, own), like, options) for bundle in bundles[1:]]
-        opened[name] = _join(name, [first, *rest], options, precedent, public)
+    if purpose.alone and (options.variables is not None or options.exclude is not None):
+        check_names([bundles[0] for bundles in files.values()], options, purpose)
+    _lend_dims(files, options, purpose)
+    opened: dict[str, Opened] = {}
+    usual = (purpose.like and purpose.like.row_dims) or ()
+    for name, (bundle, *others) in files.items():
+        first = arrange(choose(bundle, options, purpose, usual), options)
+        first = first.like(schema) if schema else first
+        own = Schema(bundle.container, first.source.variables, name=bundle.name, remake=None)
+        row_dims = () if purpose.older else first.choice.row_dims
+        rest = [arrange(choose(b, options, purpose, row_dims), options).like(own) for b in others]
+        if not opened:
+            usual, schema = row_dims, schema or (None if purpose.match == "rows" else own)
+        opened[name] = _join(name, [first, *rest], options, purpose)
     return opened
 
 
-def _lend_dims(
-    files: dict[str, list[Bundle]],
-    options: DataOptions,
-    precedent: Precedent,
-    match: str,
-    alone: bool,
-) -> None:
+def _lend_dims(files: dict[str, list[Bundle]], options: DataOptions, purpose: Purpose) -> None:
     """Let an array with no names borrow those of another, so that their rows lie alike."""
     firsts = [bundles[0] for bundles in files.values()]
-    named = [f for bundle in firsts for f in bundle.fields.values() if f.dims]
-    rows = free = as_names(options.dim)
-    if rows and not named and alone and rows != ("0",):
+    named = [(f.dims, f.stored.shape) for b in firsts for f in b.fields.values() if f.dims]
+    free = as_names(options.dim)
+    if like := purpose.like:
+        free = free or like.row_dims or ()
+        lenders = like.variables if len(free) > 1 else ()
+        named = [((*free, *v.dims), (*[0] * len(free), *v.shape)) for v in lenders]
+    elif free and not named and purpose.alone and free != ("0",):
         raise InputError(
-            f"dim names {listed(rows)}, but no input has named dimensions. "
+            f"dim names {listed(free)}, but no input has named dimensions. "
             "Put the rows along the first axis, or wrap the array in an xarray.DataArray."
         )
-    if not rows:
-        lender = next((b for b in firsts if any(f.dims for f in b.fields.values())), None)
-        if lender is None:
-            return
-        choice = choose(lender, options, precedent)
-        named = [f for f in choice.fields.values() if choice.row_axes(f) != (0,)]
-        free = choice.row_dims if match == "features" and len(choice.fields) == 1 else ()
+    elif named and not free:
+        lender = next(b for b in firsts if any(f.dims for f in b.fields.values()))
+        choice = choose(lender, options, purpose, ())
+        fields = [f for f in choice.fields.values() if choice.row_axes(f) != (0,)]
+        named = [(f.dims or (), f.stored.shape) for f in fields]
+        free = choice.row_dims if purpose.match == "features" and len(choice.fields) == 1 else ()
     for bundles in files.values():
         bundle, fields = bundles[0], list(bundles[0].fields.values())
         if len(bundles) > 1 or bundle.several or fields[0].dims is not None:
             continue
         shape = fields[0].stored.shape
-        for model in named:
-            dims = model.dims or ()
-            sizes = zip(dims, model.stored.shape, shape, strict=False)
+        for dims, model in named:
+            sizes = zip(dims, model, shape, strict=False)
             if len(dims) == len(shape) and all(a == b or dim in free for dim, a, b in sizes):
                 bundles[0] = bundle._replace(fields={fields[0].name: fields[0]._replace(dims=dims)})
                 break
 
 
-def _join(
-    name: str, files: list[Arranged], options: DataOptions, precedent: Precedent, public: bool
-) -> Opened:
+def _join(name: str, files: list[Arranged], options: DataOptions, purpose: Purpose) -> Opened:
     sources, labels, censuses = [], [], []
     notes: list[str] = []
     stated: dict[tuple[str | None, ...], Source] = {}
     for file in files:
         source, census = file.source, census_of(file.parts)
-        if source.width != files[0].source.width:
-            raise InputError(f"{source.name} and {files[0].source.name} have different features.")
         if (units := tuple(variable.units for variable in source.variables)) not in stated:
             for other in stated.values():
                 both = f"{other.name} and {source.name}"
                 require_same_units(other.variables, source.variables, both)
             stated[units] = source
         # A chunk that is all of the fill value is never written, so absence tells of the values.
-        if census is not None and not public:
+        if census is not None and not purpose.public:
             source, counted = guard(source, census, options.absent_chunks)
             notes += counted
         elif options.absent_chunks == "omit" and not source.in_memory:
@@ -137,12 +126,12 @@ def _join(
         censuses.append((source.n_rows, census))
         if isinstance(options.groups, str) and (field := _labelling(file, options.groups)):
             labels.append(label_source(file.choice, file.parts[0], field, hashes_of(field)))
-    choice, padded = files[0].choice, options.absent_chunks == "omit" and not precedent.older
+    choice, padded = files[0].choice, options.absent_chunks == "omit" and not purpose.older
     rests = [file.remainders for file in files if file.remainders]
     return Opened(
         end_to_end(name, sources),
         end_to_end("groups", labels) if labels else None,
-        choice.bundle.several,
+        choice.bundle.container,
         tuple(dict.fromkeys(item for file in files for item in file.choice.set_aside)),
         tuple(dict.fromkeys(notes)),
         Stores(censuses, [fills_of(file) for file in files if padded]),

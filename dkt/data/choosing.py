@@ -1,12 +1,12 @@
 """Choose the variables of a bundle and the dimensions along which its rows lie."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dkt.data.fields import NOT_STRINGS, Bundle, Field, are_strings, is_text
-from dkt.data.source import Precedent
+from dkt.data.schema import Purpose, as_names
 from dkt.data.stored import InMemory
-from dkt.errors import InputError
+from dkt.errors import InputError, listed
 from dkt.options import DataOptions
 
 
@@ -24,18 +24,12 @@ class Choice(NamedTuple):
         return tuple(map(field.dims.index, self.row_dims))
 
 
-def as_names(names: Any) -> tuple[str, ...]:
-    if names is None:
-        return ()
-    return (str(names),) if isinstance(names, str | int) else tuple(map(str, names))
-
-
-def check_names(bundles: Sequence[Bundle], options: DataOptions) -> None:
+def check_names(bundles: Sequence[Bundle], options: DataOptions, purpose: Purpose) -> None:
     """Refuse a name that no input knows, which is most likely mistyped."""
     known = dict.fromkeys(key for b in bundles for key in (*b.fields, *b.unreadable, *b.coords))
     for option in ("variables", "exclude"):
         for name in as_names(getattr(options, option)):
-            if name not in known:
+            if name not in known and name not in purpose.known:
                 have = f"Choose from: {listed(list(known))}."
                 raise InputError(
                     f"{option} names {name!r}, which no input holds. "
@@ -43,19 +37,18 @@ def check_names(bundles: Sequence[Bundle], options: DataOptions) -> None:
                 )
 
 
-def listed(names: Sequence[Any]) -> str:
-    more = f" and {len(names) - 12} more" if len(names) > 12 else ""
-    return ", ".join(map(str, names[:12])) + more
-
-
-def choose(bundle: Bundle, options: DataOptions, precedent: Precedent) -> Choice:
-    """Apply ``variables``, ``exclude`` and ``dim``."""
+def choose(
+    bundle: Bundle, options: DataOptions, purpose: Purpose, usual: tuple[str, ...]
+) -> Choice:
+    """Apply ``variables``, ``exclude`` and ``dim``. Another input's rows lie along ``usual``."""
     if not bundle.several:
         (field,) = bundle.fields.values()
         reason = unusable(field)
         if reason:
             raise InputError(f"{bundle.name} {reason}. Give real numbers or strings.")
-        return Choice(bundle, {field.name: field}, _row_dims(bundle, [field], options, precedent))
+        return Choice(
+            bundle, {field.name: field}, _row_dims(bundle, [field], options, purpose, usual)
+        )
 
     every = {**bundle.fields, **bundle.coords}
     asked = as_names(options.variables)
@@ -65,11 +58,11 @@ def choose(bundle: Bundle, options: DataOptions, precedent: Precedent) -> Choice
     reasons = {key: bundle.unreadable[key] for key in names if key in bundle.unreadable}
     fields = {key: every[key] for key in names if key in every}
     reasons.update({key: why for key, field in fields.items() if (why := unusable(field))})
-    if precedent.older:
-        unknown = bundle.terms - {variable.name for variable in precedent.variables}
+    if purpose.older:
+        unknown = bundle.terms - {variable.name for variable in purpose.earlier}
         reasons.update({key: "was not read before" for key in fields if key in unknown})
     usable = [field for key, field in fields.items() if key not in reasons]
-    row_dims = _row_dims(bundle, usable, options, precedent) if usable else ()
+    row_dims = _row_dims(bundle, usable, options, purpose, usual) if usable else ()
     for field in usable:
         if field.dims is not None and not set(row_dims) <= set(field.dims):
             reasons[field.name] = f"does not lie along {listed(row_dims)}"
@@ -105,7 +98,11 @@ def unusable(field: Field) -> str | None:
 
 
 def _row_dims(
-    bundle: Bundle, fields: list[Field], options: DataOptions, precedent: Precedent
+    bundle: Bundle,
+    fields: list[Field],
+    options: DataOptions,
+    purpose: Purpose,
+    usual: tuple[str, ...],
 ) -> tuple[str, ...]:
     named = [field.dims for field in fields if field.dims]
     if not named:
@@ -120,10 +117,10 @@ def _row_dims(
             )
     if given:
         return given
-    if precedent.row_dims and set(precedent.row_dims) <= set(known):
-        return precedent.row_dims
-    if precedent.older:
-        features = {dim for variable in precedent.variables for dim in variable.dims}
+    if usual and set(usual) <= set(known):
+        return usual
+    if purpose.older:
+        features = {dim for variable in purpose.earlier for dim in variable.dims}
         named = [tuple(dim for dim in dims if dim not in features) or dims for dims in named]
     elif found := _draws(bundle, known) or _time(bundle, known):
         return found

@@ -13,14 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.data.choosing import listed
 from dkt.data.failures import Secrets, attempt, redact, require
 from dkt.data.fields import Bundle, Field
 from dkt.data.locations import enclosing_file, in_natural_order, is_url
 from dkt.data.npy import open_npy
 from dkt.data.stored import Box, Lazy, Stored, from_numpy
 from dkt.data.unwrapping import packing_under, zarr_under
-from dkt.errors import InputError
+from dkt.errors import InputError, listed
 
 _PATH = re.compile(r"\.(nc[34]?|cdf|netcdf|h5|hdf5|zarr|zarr\.zip|npy)([/?]|$)", re.IGNORECASE)
 _NETCDF = re.compile(r"((?:.*://.*/|\w+::).*\.(?:nc[34]?|cdf|netcdf))(?:/(.*))?", re.IGNORECASE)

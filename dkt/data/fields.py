@@ -1,6 +1,7 @@
 """Stored arrays with their names, and the source that lays one out as rows."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any, NamedTuple
@@ -61,6 +62,10 @@ class Bundle(NamedTuple):
     """The reason for each member that could not be opened as a variable."""
     terms: frozenset[str] = frozenset()
     """The variables that another names in its formula, measures or geometry."""
+
+    @property
+    def container(self) -> str:
+        return "dataset" if self.several else "array"
 
 
 class Cells(NamedTuple):
@@ -208,6 +213,14 @@ class FieldSource(Source):
         """The same rows, with the features in another box of the grid."""
         axes = self.row_axes, self.feature_axes
         return FieldSource(self.name, self.stored, axes, variable, self._cells, box)
+
+    def transposed(self, dims: tuple[str, ...]) -> "FieldSource":
+        """The same rows, with the dimensions of their features in this order."""
+        (own,) = self.variables
+        order = [own.dims.index(dim) for dim in dims]
+        axes = self.row_axes, tuple(self.feature_axes[i] for i in order)
+        variable = replace(own, dims=dims, shape=tuple(own.shape[i] for i in order))
+        return FieldSource(self.name, self.stored, axes, variable, self._cells, self._box)
 
     def converted(self, cells: Cells) -> "FieldSource":
         """The same values, made into columns in another way."""

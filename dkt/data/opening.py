@@ -3,36 +3,25 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
-from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.data.arranging import check_limits, other_units
+from dkt.data.arranging import check_limits
 from dkt.data.arrays import Opened, open_arrays
-from dkt.data.choosing import listed
-from dkt.data.combining import (
-    Transformed,
-    select_columns,
-    select_rows,
-    side_by_side,
-    take_columns,
-)
-from dkt.data.fields import is_text
+from dkt.data.combining import side_by_side
 from dkt.data.grouping import check_lengths, encode_groups, open_labels
+from dkt.data.matching import conform, find, other_units, require_same_units
 from dkt.data.omitting import Mask, complete_rows, keep_rows, rows_where
 from dkt.data.origins import count_from_origins
-from dkt.data.precision import at_one_precision
-from dkt.data.source import Inputs, Precedent, Source, Variable
+from dkt.data.precision import at_one_precision, at_precision_of
+from dkt.data.schema import EXCLUDED, Match, Purpose, Schema, as_names
+from dkt.data.source import Inputs, Source
 from dkt.data.tables import is_table, open_tables
 from dkt.data.times import IN_ROWS, rows_spanned
-from dkt.errors import InputError
+from dkt.errors import InputError, listed
 from dkt.options import DataOptions
-
-__all__ = ["open_inputs", "select_columns", "select_rows"]
-
-Match = Literal["features", "rows", "both"]
 
 
 def open_inputs(
@@ -45,7 +34,8 @@ def open_inputs(
     robust: bool = False,
     exact: bool = False,
     lasting: bool = False,
-    precedent: Precedent | None = None,
+    older: bool = False,
+    like: Schema | None = None,
 ) -> Inputs:
     """Open each input, under its argument's name.
 
@@ -67,8 +57,10 @@ def open_inputs(
         Whether each sample keeps its precision beside a coarser one.
     lasting : bool
         Whether later inputs will be compared with these, as with a sketch.
-    precedent : Precedent, optional
-        How the input of a sketch or of an earlier test was read.
+    older : bool
+        Whether to read as 0.2.0 did, for a sketch or a checkpoint of that release.
+    like : Schema, optional
+        What they conform to, in place of the first input.
 
     Examples
     --------
@@ -78,11 +70,10 @@ def open_inputs(
     (2, ('Omitted 1 of the 3 rows of x, which had gaps.',))
     """
     _check_policies(options, public)
-    precedent = precedent or Precedent()
-    opened = _open_all(inputs, options, match, public, robust, lasting, precedent)
+    opened = _open_all(inputs, options, Purpose(match, public, robust, lasting, older, like))
     sources = [each.source for each in opened]
     joint = paired or match != "features"
-    _check_shapes(sources, match, joint)
+    _check_shapes(sources, joint)
     labels = _labels(opened, options, joint)
     notes = list(dict.fromkeys(note for each in opened for note in each.notes))
     for source in sources[1:] if match == "features" else ():
@@ -91,16 +82,17 @@ def open_inputs(
 
     memory = options.memory
     if isinstance(memory, timedelta):
-        memory = _in_rows(memory, opened, joint or bool(precedent.variables), public or robust)
+        memory = _in_rows(memory, opened, joint, public or robust)
         notes.append(f"The stated memory spans up to {memory:,} rows.")
-        if precedent.variables:
+        if like:
             notes.append("A sketch keeps no times, so its rows were taken to lie no closer.")
 
     if not (public or robust):
         free = match == "rows" or (match == "features" and (len(sources) > 1 or lasting))
         rests = [each.remainders for each in opened]
+        earlier = like.variables if like else ()
         for team in [[i] for i in range(len(rests))] if match == "rows" else [range(len(rests))]:
-            notes += count_from_origins(team, sources, rests, precedent.variables, free)
+            notes += count_from_origins(team, sources, rests, earlier, free)
     if "omit" in (options.absent_chunks, options.nan_policy):
         everyone = list(range(len(sources)))
         for team in [everyone] if joint else [[index] for index in everyone]:
@@ -114,7 +106,34 @@ def open_inputs(
         tuple(notes),
         opened[0].row_dims,
         memory,
+        opened[0].container,
     )
+
+
+def open_like(schema: Schema, name: str, data: Any, options: DataOptions) -> Inputs:
+    """Open one input as a sketch's was, under its `completed` options."""
+    excluded, chosen = as_names(options.exclude), as_names(options.variables)
+    if schema.container != "array" and (
+        any((v.gaps_of or v.name) in excluded for v in schema.variables)
+        or (chosen and any(find(column, chosen) is None for column in schema.columns))
+    ):
+        raise InputError(
+            f"{name} must be read with the sketch's columns, which are {listed(schema.columns)}. "
+            "To test fewer, give variables or exclude when making the sketch, and not here."
+        )
+    options = replace(options, exclude=[*dict(schema.ignored), *excluded] or None)
+    older = schema.row_dims is None
+    opened = open_inputs({name: data}, options, match="features", older=older, like=schema)
+    (source,) = opened.sources
+    both = f"{schema.name} and {source.name}"
+    if {v.span for v in source.variables} != {v.span for v in schema.variables}:
+        raise InputError(f"Only one of {both} holds text. Give them the same columns and types.")
+    require_same_units(schema.variables, source.variables, both)
+    if schema.constants is not None:
+        source = at_precision_of(source, schema.variables, schema.constants)
+    set_aside = {name: why for name, why in schema.ignored if why != EXCLUDED}
+    set_aside |= dict(opened.set_aside)
+    return opened._replace(sources=(source,), set_aside=tuple(set_aside.items()))
 
 
 def _in_rows(duration: timedelta, opened: Sequence[Opened], shared: bool, guarded: bool) -> int:
@@ -144,92 +163,34 @@ def _check_policies(options: DataOptions, public: bool) -> None:
             )
 
 
-def _open_all(
-    inputs: Mapping[str, Any],
-    options: DataOptions,
-    match: Match,
-    public: bool,
-    robust: bool,
-    lasting: bool,
-    precedent: Precedent,
-) -> list[Opened]:
-    remote = options.storage_options or {}
+def _open_all(inputs: Mapping[str, Any], options: DataOptions, purpose: Purpose) -> list[Opened]:
+    remote, like = options.storage_options or {}, purpose.like
     tables = {name: data for name, data in inputs.items() if is_table(data, remote)}
     arrays = {name: data for name, data in inputs.items() if name not in tables}
-    opened = (
-        open_arrays(
-            arrays, options, match=match, alone=not tables, public=public, precedent=precedent
-        )
-        if arrays
-        else {}
-    )
+    purpose = purpose._replace(alone=not (tables and arrays))
+    opened: dict[str, Opened] = {}
     if tables:
-        found = open_tables(
-            tables,
-            options,
-            match=match,
-            public=public,
-            robust=robust,
-            alone=not arrays,
-            lasting=lasting,
-            precedent=precedent,
-        )
+        found = open_tables(tables, options, purpose)
         labels = found.labels or [None] * len(tables)
-        for name, source, label, times in zip(
-            tables, found.sources, labels, found.times, strict=True
-        ):
-            opened[name] = Opened(source, label, True, found.set_aside, found.notes, times=times)
-    ordered = [opened[name] for name in inputs]
-    if arrays and match != "rows":
-        return [ordered[0], *(_in_order_of(each, ordered[0]) for each in ordered[1:])]
-    return ordered
+        for i, name in enumerate(tables):
+            own = found.sources[i], labels[i], found.containers[i]
+            opened[name] = Opened(*own, found.set_aside, found.notes, times=found.times[i])
+    first, shared = next(iter(inputs)), purpose.match != "rows"
+    if arrays:
+        schema = like or (opened[first].schema if shared and first in tables else None)
+        opened |= open_arrays(arrays, options, purpose, schema)
+    if like or (shared and first in arrays):
+        for name in tables:
+            source, _, container, *_ = opened[name]
+            source = conform(source, container, like or opened[first].schema)
+            opened[name] = opened[name]._replace(source=source)
+    return [opened[name] for name in inputs]
 
 
-def _in_order_of(opened: Opened, model: Opened) -> Opened:
-    """Match a table's columns, a Dataset's variables and an array's labels by name."""
-    ours, theirs = _named_columns(opened), _named_columns(model)
-    names, wanted = [v.name for v in ours], [v.name for v in theirs]
-    labelled = [len(each.source.variables) == 1 for each in (opened, model)]
-    if min(len(ours), len(theirs)) < 2 or names == wanted or all(labelled):
-        return opened
-    if any(labelled) and set(names).isdisjoint(wanted):
-        return opened  # the labels are no names of columns
-    if set(names) != set(wanted):
-        raise InputError(
-            f"Only one of {model.source.name} and {opened.source.name} has "
-            f"{listed(sorted(set(names) ^ set(wanted)))}. "
-            "Use variables or exclude to test what they share."
-        )
-    edges = np.cumsum([0, *(variable.width for variable in ours)])
-    order = [names.index(name) for name in wanted]
-    columns = np.concatenate([np.arange(edges[i], edges[i + 1]) for i in order])
-    variables = tuple(ours[i] for i in order)
-    ordered = partial(Transformed, function=partial(take_columns, columns), variables=variables)
-    remainders = opened.remainders and ordered(opened.remainders)
-    return opened._replace(source=ordered(opened.source), remainders=remainders)
-
-
-def _named_columns(opened: Opened) -> tuple[Variable, ...]:
-    """The variables; or, for one array, the text labels along its one dimension of features."""
-    first, *rest = opened.source.variables
-    if not rest and len(first.dims) == 1 and first.dims[0] in first.coords:
-        labels = first.coords[first.dims[0]][1]
-        if is_text(labels.dtype) and len(set(labels)) == len(labels):
-            return tuple(
-                replace(first, name=str(label), dims=(), shape=(), coords={}) for label in labels
-            )
-    return opened.source.variables if opened.named else ()
-
-
-def _check_shapes(sources: Sequence[Source], match: Match, joint: bool) -> None:
+def _check_shapes(sources: Sequence[Source], joint: bool) -> None:
     first = sources[0]
     for source in sources:
         check_limits(source.name, source.n_rows, source.width)
-        if match != "rows" and source.width != first.width:
-            raise InputError(
-                f"{first.name} has {first.width:,} numeric columns and {source.name} has "
-                f"{source.width:,}. Give them the same features."
-            )
         if joint and source.n_rows != first.n_rows:
             raise InputError(
                 f"{first.name} has {first.n_rows:,} rows and {source.name} has "

@@ -62,7 +62,7 @@ def count_from_origins(
         # A table takes its own origins away as it is read.
         uncounted = [i for i in team if not any(v.origin for v in sources[i].variables)]
         for index in uncounted if any(variable.origin for variable in earlier) else ():
-            origins = _known_origins(sources[index], earlier)
+            origins = np.concatenate([v.origin or np.zeros(v.width) for v in earlier])
             sources[index] = _counted(origins, sources[index], remainders[index])
         return []
     long = [sources[index] for index in team if remainders[index]]
@@ -87,15 +87,6 @@ def _medians(sources: Sequence[Source]) -> Floats:
     middle = np.maximum(np.count_nonzero(~np.isnan(rows), axis=0) - 1, 0) // 2
     medians = np.sort(rows, axis=0)[middle, np.arange(rows.shape[1])]
     return np.where(np.abs(medians) >= EXACT, medians, 0.0)
-
-
-def _known_origins(source: Source, earlier: Sequence[Variable]) -> Floats:
-    """The origins of an earlier input's columns, in this one's order."""
-    by_name = {variable.name: variable for variable in earlier}
-    if by_name.keys() == {variable.name for variable in source.variables}:
-        earlier = [by_name[variable.name] for variable in source.variables]
-    origins = np.concatenate([v.origin or np.zeros(v.width) for v in earlier])
-    return origins if len(origins) == source.width else np.zeros(source.width)
 
 
 def _counted(origins: Floats, source: Source, remainders: Source | None) -> Source:

@@ -1,57 +1,53 @@
-"""What a sketch remembers of its input, so that later ones are read and matched in the same way.
+"""The variables to which an input must conform, and what else decides how it is opened."""
 
-From that it makes two made-up rows with the same columns, and opens each later input beside them.
-So the rules for names, grids and categories are those of a test between two inputs.
-"""
-
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.data.arranging import require_same_units
-from dkt.data.choosing import as_names, listed
-from dkt.data.opening import open_inputs
-from dkt.data.precision import at_precision_of
-from dkt.data.source import Inputs, Precedent, Variable
-from dkt.data.tables import is_table
+from dkt.data.source import Inputs, Variable
 from dkt.errors import InputError
 from dkt.options import DataOptions
 
 NAME = "the sketch"
-_EXCLUDED = "excluded"
-_REMAKE = "Exclude what the sketch lacks, or make the sketch again without what the rows lack,"
-_ROW = "the sketch's rows"
+EXCLUDED = "excluded"
+TABLES = ("table", "series")
 
 Given = TypeVar("Given", bound=DataOptions)
+Match = Literal["features", "rows", "both"]
+
+
+def as_names(names: Any) -> tuple[str, ...]:
+    if names is None:
+        return ()
+    return (str(names),) if isinstance(names, str | int) else tuple(map(str, names))
 
 
 @dataclass(frozen=True, eq=False)
 class Schema:
+    """What is known of the first input of a call, or remembered by a sketch or a witness."""
+
     container: str
     """One of "array", "dataset", "series" and "table"."""
     variables: tuple[Variable, ...]
-    ignored: tuple[tuple[str, str], ...]
+    ignored: tuple[tuple[str, str], ...] = ()
     """The name of each column that was left out, with the reason."""
-    options: DataOptions
+    options: DataOptions = field(default_factory=DataOptions)
     """With lists of names, and no credentials."""
-    row_dims: tuple[str, ...] | None = None
-    """The dimensions along which its rows lay. See `Precedent`."""
+    row_dims: tuple[str, ...] | None = ()
+    """None if it was read by 0.2.0, which did not record them, and whose rules then apply."""
     constants: NDArray[np.float64] | None = None
     """Each column's one value, or NaN. Without these, new rows keep their own precision."""
-
-    @property
-    def precedent(self) -> Precedent:
-        return Precedent(self.variables, self.row_dims)
+    name: str = NAME
+    remake: str | None = "make the sketch again"
+    """What it takes to change its variables, if an option of this call cannot."""
 
     @classmethod
-    def of(cls, data: Any, opened: Inputs, options: DataOptions) -> "Schema":
-        variables = opened.sources[0].variables
-        if is_table(data, options.storage_options or {}):
-            container = "series" if getattr(data, "ndim", 2) == 1 else "table"
-        else:
+    def of(cls, opened: Inputs, options: DataOptions) -> "Schema":
+        """What a sketch remembers of its input."""
+        variables, container = opened.sources[0].variables, opened.container
+        if container not in TABLES:
             named = len(variables) > 1 or options.variables or options.exclude or opened.set_aside
             container = "dataset" if named else "array"
         kept = DataOptions(
@@ -61,9 +57,18 @@ class Schema:
             absent_chunks=options.absent_chunks,
             missing=options.missing,
         )
-        excluded = dict.fromkeys(as_names(options.exclude), _EXCLUDED)
+        excluded = dict.fromkeys(as_names(options.exclude), EXCLUDED)
         ignored = tuple((excluded | dict(opened.set_aside)).items())
         return cls(container, variables, ignored, kept, opened.row_dims)
+
+    @property
+    def width(self) -> int:
+        return sum(variable.width for variable in self.variables)
+
+    @property
+    def columns(self) -> list[str]:
+        """The variables that an input holds itself: not those that mark another's gaps."""
+        return [variable.name for variable in self.variables if not variable.gaps_of]
 
     def completed(self, given: Given) -> Given:
         """The options, with the sketch's own for those that were left at their defaults."""
@@ -82,87 +87,30 @@ class Schema:
             missing=[*(usual.missing or ()), *(given.missing or ())],
         )
 
-    def open(self, name: str, data: Any, options: DataOptions) -> Inputs:
-        """Open one input with the sketch's columns, in their order, under `completed` options."""
-        ignored = [column for column, _ in self.ignored]
-        excluded = as_names(options.exclude)
-        kept = tuple(v for v in self.variables if v.gaps_of not in excluded)
-        precedent = self.precedent._replace(variables=kept)
-        options = replace(options, exclude=[*ignored, *excluded] or None)
-        model, dims = self._model, list(as_names(options.dim))
-        if dims and dims != self.options.dim and self.container in ("array", "dataset"):
-            model = self._labelled(dims)
-        try:
-            opened = open_inputs(
-                {NAME: model, name: data},
-                options,
-                match="features",
-                exact=True,
-                precedent=precedent,
-            )
-        except InputError as error:
-            error.args = (self._reworded(str(error)),)
-            raise
-        ours, theirs = opened.sources
-        if ours.width != self.width or _spans(theirs.variables) != _spans(self.variables):
-            raise InputError(
-                f"{theirs.name} must be read with the sketch's columns, which are "
-                f"{listed([v.name for v in self.variables])}. Check their types. To test "
-                "fewer, give variables or exclude when making the sketch, and not here."
-            )
-        require_same_units(self.variables, theirs.variables, f"{NAME} and {theirs.name}")
-        if self.constants is not None:
-            theirs = at_precision_of(theirs, self.variables, self.constants)
-        set_aside = {name: why for name, why in self.ignored if why != _EXCLUDED}
-        set_aside |= dict(opened.set_aside)
-        return Inputs((theirs,), None, (*set_aside.items(),), opened.notes, memory=opened.memory)
 
-    def _reworded(self, message: str) -> str:
-        """Between two inputs any column can be left out. One that a sketch holds cannot."""
-        for variable in self.variables:
-            option = f"exclude={variable.name!r}"
-            message = message.replace(f"pass {option}", f"make the sketch again with {option}")
-        return message.replace("Use variables or exclude", _REMAKE)
+class Purpose(NamedTuple):
+    """What the inputs are opened for. `open_inputs` says what each field means."""
+
+    match: Match = "features"
+    public: bool = False
+    robust: bool = False
+    lasting: bool = False
+    older: bool = False
+    like: Schema | None = None
+    alone: bool = True
+    """Whether they are all tables or all arrays, so that each option must apply to them."""
 
     @property
-    def width(self) -> int:
-        return sum(variable.width for variable in self.variables)
+    def guarded(self) -> bool:
+        return self.public or self.robust
 
-    @cached_property
-    def _model(self) -> Any:
-        first = self.variables[0]
-        if self.container in ("series", "table"):
-            import pandas as pd
+    @property
+    def earlier(self) -> tuple[Variable, ...]:
+        return self.like.variables if self.like else ()
 
-            # A column of gaps takes its kind from the other input, which may hold dates.
-            free = () if self.options.nan_policy == "omit" else as_names(self.options.variables)
-            stored = [v for v in self.variables if not v.gaps_of]
-            columns = {v.name: np.nan if v.name in free else _cells(v) for v in stored}
-            frame = pd.DataFrame(columns | {name: 0.5 for name, _ in self.ignored}, index=[0, 1])
-            return frame[first.name] if self.container == "series" else frame
-        if self.container == "array" and first.dims in ((), ("feature",)) and not first.coords:
-            return self._labelled(self.options.dim) if self.options.dim else _cells(first)
-        return self._labelled(self.options.dim or self.row_dims or [_ROW])
-
-    def _labelled(self, row_dims: Any) -> Any:
-        import xarray as xr
-
-        sizes = (2, *[1] * (len(row_dims) - 1))
-        arrays = {
-            v.name: xr.DataArray(
-                _cells(v).reshape(*sizes, *v.shape), dict(v.coords), (*row_dims, *v.dims)
-            )
-            for v in self.variables
-        }
-        if self.container == "array":
-            return arrays[self.variables[0].name]
-        spare = {name: ((), 0.5) for name, _ in self.ignored}
-        return xr.Dataset(spare | arrays)
-
-
-def _cells(variable: Variable) -> Any:
-    return np.full((2, *variable.shape), "level" if variable.span > 1 else 0.5)
-
-
-def _spans(variables: tuple[Variable, ...]) -> set[int]:
-    return {variable.span for variable in variables}
+    @property
+    def known(self) -> set[str]:
+        """The names that an option may give, though no input holds them."""
+        if self.like is None:
+            return set()
+        return {*self.like.columns, *dict(self.like.ignored), *(self.like.options.variables or ())}

@@ -73,6 +73,8 @@ class Variable:
     units: str | None = None
     precision: Precision = field(default=Precision())
     coding: Coding | None = None
+    unflattened: tuple[int, ...] | None = field(default=None, kw_only=True)
+    """The shape that its cells had in an array without names. No file keeps this."""
 
     @property
     def gaps_of(self) -> str | None:
@@ -157,15 +159,5 @@ class Inputs(NamedTuple):
     """The dimensions along which the first input's rows lie, if they have names."""
     memory: int | None = None
     """The most rows that the stated memory spans in any input."""
-
-
-class Precedent(NamedTuple):
-    """How an earlier input was read, for later ones to follow."""
-
-    variables: tuple[Variable, ...] = ()
-    row_dims: tuple[str, ...] | None = ()
-    """None if it was read by 0.2.0, which did not record them, and whose rules then apply."""
-
-    @property
-    def older(self) -> bool:
-        return self.row_dims is None
+    container: str = "array"
+    """What kind of thing the first input is. See `Schema`."""

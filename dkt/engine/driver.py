@@ -11,7 +11,6 @@ from dkt.channels.base import Pilot, Setting
 from dkt.channels.basis import Basis
 from dkt.channels.routines import Routines
 from dkt.data.gaps import require_values
-from dkt.data.source import Precedent
 from dkt.designs import FeatureDesign, Hybrid, Incomplete
 from dkt.discrepancies.base import Encoding
 from dkt.engine.checkpoints import Checkpoint, Rules
@@ -44,10 +43,6 @@ class Driver:
         self._checkpoint = None if options.checkpoint is None else Checkpoint(options, inputs)
         self.seed = self._checkpoint.seed if self._checkpoint else seed_from(options.rng)
         self.rules = self._checkpoint.rules if self._checkpoint else Rules()
-
-    @property
-    def precedent(self) -> Precedent:
-        return Precedent(row_dims=None if self.rules.older else ())
 
     def rng(self, purpose: str) -> np.random.Generator:
         return generator(self.seed, purpose)

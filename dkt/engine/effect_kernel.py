@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dkt.data.choosing import listed
 from dkt.data.source import Source, Variable
 from dkt.engine.layout import Layout
-from dkt.errors import InputError
+from dkt.errors import InputError, listed
 from dkt.kernels.catalogue import Kernel, family_named
 from dkt.kernels.distances import Floats
 from dkt.kernels.scales import Column, Scales, stated_bandwidth

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from dkt.data.opening import open_inputs
-from dkt.data.source import Inputs, Precedent, Source
+from dkt.data.source import Inputs, Source
 from dkt.discrepancies.base import Discrepancy
 from dkt.discrepancies.items import Lane, Screen, Stream
 from dkt.errors import InputError
@@ -33,7 +33,7 @@ class Problem:
         x: Any,
         other: Any,
         options: Options,
-        precedent: Precedent = Precedent(),  # noqa: B008
+        older: bool = False,
     ) -> "Problem":
         """Open the inputs. ``other`` is a second sample or variable, a model, or the score."""
         if options.paired and discrepancy.n_samples == 1:
@@ -47,7 +47,7 @@ class Problem:
             match=discrepancy.match if len(given) > 1 else "features",
             paired=options.paired,
             exact=options.question == "estimate" and not fitted,
-            precedent=precedent,
+            older=older,
         )
         first, *others = inputs.sources[0].variables
         shape = first.shape if len(first.shape) > 1 and not others else (-1,)

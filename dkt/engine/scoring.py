@@ -1,23 +1,18 @@
 """Apply a witness to any input: lazily to all of its rows, or to fetch the most telling."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from dkt.channels.witness import Witness
-from dkt.data.combining import Transformed, take_columns
-from dkt.data.containers import open_container
-from dkt.data.grids import cell_order
 from dkt.data.opening import open_inputs
 from dkt.data.scanning import stretches
-from dkt.data.source import Inputs, Precedent, Source, Variable
-from dkt.data.tables import is_table
+from dkt.data.schema import Schema
+from dkt.data.source import Inputs, Source, Variable
 from dkt.discrepancies.items import Screen
-from dkt.errors import InputError
 from dkt.execute import execute
 from dkt.execute.work import Call, Read, Work
 from dkt.kernels.distances import Floats
@@ -72,24 +67,6 @@ def _work(
     return Work("witness", [Call(function, a, ((Read(0, a, b),),)) for a, b in spans], [source])
 
 
-def _names_dims(data: Any, storage_options: Mapping[str, Any] | None) -> bool:
-    if is_table(data, storage_options or {}):
-        return False
-    fields = open_container("rows", data, storage_options)[0].fields
-    return any(field.dims for field in fields.values())
-
-
-def _same_cells(a: Variable, b: Variable) -> bool:
-    if (a.width, a.span) != (b.width, b.span):
-        return False
-    if set(a.dims) & set(b.dims) and (a.dims, a.shape) != (b.dims, b.shape):
-        return False
-    try:
-        return cell_order(a, b, "") is None
-    except InputError:
-        return False
-
-
 @dataclass(frozen=True, eq=False)
 class Scorer:
     """A witness, with what it takes to read new rows as the tested ones were read."""
@@ -120,41 +97,29 @@ class Scorer:
         variables = variables_from(reading, reading["coordinates"])
         return cls(witness_from(tree), variables, **{name: reading[name] for name in _READING})
 
+    @property
+    def _schema(self) -> Schema:
+        several, names = len(self.variables) > 1, [v.name for v in self.variables if not v.gaps_of]
+        container = "dataset" if several or self.chosen else "array"
+        return Schema(
+            "table" if several and self.variables[0].coding else container,
+            self.variables,
+            options=DataOptions(
+                dim=self.dim,
+                variables=None if container == "array" else names,
+                missing=self.missing,
+            ),
+            row_dims=self.row_dims,
+            name="the witness",
+            remake="run the test again",
+        )
+
     def _open(self, data: Any, storage_options: Mapping[str, Any] | None) -> tuple[Source, Screen]:
-        names = [variable.name for variable in self.variables]
-        may_have_names = isinstance(data, str | os.PathLike) or any(
-            hasattr(data, attribute) for attribute in ("columns", "data_vars", "array_keys")
-        )
-        by_name = may_have_names and (len(names) > 1 or self.chosen)
-        dim = self.dim if self.dim is not None and _names_dims(data, storage_options) else None
-        stored = [variable.name for variable in self.variables if not variable.gaps_of]
-        options = DataOptions(
-            dim=dim,
-            variables=stored if by_name else None,
-            storage_options=storage_options,
-            missing=self.missing,
-        )
-        precedent = Precedent(self.variables, self.row_dims)
+        like, older = self._schema, self.row_dims is None
+        options = replace(like.options, storage_options=storage_options)
         (source,) = open_inputs(
-            {"rows": data}, options, match="features", precedent=precedent
+            {"rows": data}, options, match="features", older=older, like=like
         ).sources
-        found = {variable.name: variable for variable in source.variables}
-        if by_name and found.keys() == set(names):
-            ends = dict(zip(found, np.cumsum([v.width for v in found.values()]), strict=True))
-            columns = np.concatenate([np.arange(ends[n] - found[n].width, ends[n]) for n in names])
-            ordered = tuple(found[name] for name in names)
-            if list(found) != names:
-                source = Transformed(source, partial(take_columns, columns), ordered)
-        width = sum(variable.width for variable in self.variables)
-        pairs = zip(source.variables, self.variables, strict=False)
-        if source.width != width or (
-            len(found) == len(names) and not all(_same_cells(*pair) for pair in pairs)
-        ):
-            raise InputError(
-                f"{source.name} does not have the columns that were tested ({source.width:,} "
-                f"numbers in a row, against {width:,}). Give rows with the same columns, types "
-                "and grid, in the same order of dimensions."
-            )
         return source, Screen(source.name, tuple((v.name, v.width) for v in source.variables))
 
     def scores(self, data: Any, storage_options: Mapping[str, Any] | None) -> Any:

@@ -61,7 +61,7 @@ def locate(x: Any, y: Any, **options: Any) -> xr.Dataset:
     require_rows(x=x, y=y)
     parsed = Options.of("locate", options)
     draws, driver = resamples_for(parsed), Driver(parsed, x, y)
-    problem = Problem.pose(MMD(), x, y, parsed, driver.precedent)
+    problem = Problem.pose(MMD(), x, y, parsed, driver.rules.older)
     require_values((inputs := problem.inputs).sources)
     with serial_blas():
         search = Search(problem, driver)

@@ -184,7 +184,7 @@ def fit_test(
 
 def run_test(discrepancy: Discrepancy, x: Any, other: Any, options: Options) -> Result:
     driver = Driver(options, x, other)
-    problem = Problem.pose(discrepancy, x, other, options, driver.precedent)
+    problem = Problem.pose(discrepancy, x, other, options, driver.rules.older)
     problem.require_shapes()
     layout = lay_out_test(problem, choose_design(problem, driver.rules.hybrid), driver.seed)
     rng, effect_rng = driver.rng("test"), driver.rng("effect")

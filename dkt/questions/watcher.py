@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.data.combining import Wrapper, end_to_end, select_rows
+from dkt.data.opening import open_like
 from dkt.data.source import Source
 from dkt.engine.layout import generator
 from dkt.engine.pilot import fetch
@@ -77,7 +78,7 @@ class Watcher:
     def update(self, batch: Any, given: Options) -> None:
         schema = self.reference.schema
         options = schema.completed(given)
-        self._add_batch(schema.open("the batch", batch, options).sources[0], options)
+        self._add_batch(open_like(schema, "the batch", batch, options).sources[0], options)
 
     def catch_up(self, store: Any, given: Options) -> None:
         schema, remedy = self.reference.schema, "Give it a monitor of its own, or use update."

@@ -91,8 +91,9 @@ def test_grids_must_match(rng):
     result = dkt.mmd_test(x, y + x.lat / 10, dim="time", rng=0)
     assert_array_equal(result.witness(y.transpose("time", ...)), result.witness(y))
     for other in (y.isel(lat=[1, 0]), y.transpose("time", "lon", "lat")):
-        with pytest.raises(dkt.InputError, match="grid"):
-            result.witness(other)
+        assert_array_equal(result.witness(other), result.witness(y))
+    with pytest.raises(dkt.InputError, match="different grids"):
+        result.witness(y.assign_coords(lat=[0, 20]))
 
 
 def test_gaps_are_scored_and_infinities_refused(clumped):
@@ -112,7 +113,7 @@ def test_it_survives_pickling(clumped):
 
 def test_what_cannot_be_scored_is_refused(clumped):
     x, y, result = clumped
-    with pytest.raises(dkt.InputError, match="columns that were tested"):
+    with pytest.raises(dkt.InputError, match="the witness and rows have different features"):
         result.witness(np.zeros((5, 3)))
     with pytest.raises(dkt.InputError, match="count"):
         result.most_telling(y, 10**6)

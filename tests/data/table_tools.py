@@ -7,13 +7,14 @@ import pandas as pd
 from dask.delayed import Delayed
 from dask.task_spec import Task, TaskRef
 
+from dkt.data.schema import Purpose
 from dkt.data.tables import open_tables
 from dkt.options import DataOptions
 
 
 def opened(*tables, match="features", public=False, **options):
     inputs = dict(zip("xy", tables, strict=False))
-    return open_tables(inputs, DataOptions(**options), match=match, public=public)
+    return open_tables(inputs, DataOptions(**options), Purpose(match, public))
 
 
 def numbers(source, start=0, stop=None):

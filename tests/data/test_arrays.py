@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from dkt.data import fields
-from dkt.data.opening import select_columns, select_rows
+from dkt.data.combining import select_columns, select_rows
 from dkt.errors import InputError
 from tests.data.reading import opened, read, read_pickled, source_of, values_of
 

@@ -64,7 +64,7 @@ def test_a_dataset_a_table_and_an_array_agree():
     for pair in ((frame, dataset[["c", "a", "b"]]), (dataset, frame[["c", "a", "b"]])):
         x, y = opened(*pair).sources
         assert_array_equal(read(x), read(y))
-    with pytest.raises(InputError, match="Only one of"):
+    with pytest.raises(InputError, match="lacks"):
         opened(frame, dataset.rename(a="z"))
 
 
@@ -84,8 +84,8 @@ def test_an_unnamed_array_borrows_dimensions(climate):
     [
         (lambda d: d.assign_coords(lat=d.lat + 0.01), {}, "different grids: their values of lat"),
         (lambda d: d.isel(lon=slice(3)), {}, "different features"),
-        (lambda d: d.drop_vars("wind"), {}, "x has wind, which y lacks"),
-        (lambda d: d.assign(wind=d.wind.astype(str)), {}, "text in only one"),
+        (lambda d: d.drop_vars("wind"), {}, "x has 'wind', which y lacks"),
+        (lambda d: d.assign(wind=d.wind.astype(str)), {}, "holds text in y but numbers in x"),
         (lambda d: d, {"dim": "tme"}, "dimensions of x are time, lat, lon"),
         (lambda d: d, {"variables": "wnd"}, "Choose from: rain, wind"),
         (lambda d: d, {"variables": ["wind", "height"]}, "does not lie along time"),

@@ -8,6 +8,7 @@ import xarray as xr
 from numpy.testing import assert_array_equal
 
 import dkt
+from dkt.data.opening import open_like
 from dkt.data.schema import Schema
 from dkt.errors import InputError
 from dkt.options import DataOptions
@@ -95,19 +96,19 @@ def test_a_sketch_remembers_its_row_dimensions_and_units(tmp_path):
     schema = dkt.load(tmp_path / "s")._reference.schema
     options = schema.completed(DataOptions())
     for data in (FIELD.rename(time="valid"), FIELD):
-        assert_array_equal(read(schema.open("y", data, options).sources[0]), ROWS)
-    assert np.isnan(read(schema.open("y", FIELD * 0 - 9, options).sources[0])).all()
+        assert_array_equal(read(open_like(schema, "y", data, options).sources[0]), ROWS)
+    assert np.isnan(read(open_like(schema, "y", FIELD * 0 - 9, options).sources[0])).all()
     with pytest.raises(InputError, match="'K' and 'degC'"):
-        schema.open("y", FIELD.assign_attrs(units="degC"), options)
+        open_like(schema, "y", FIELD.assign_attrs(units="degC"), options)
 
 
 @pytest.mark.parametrize(("data", "dim"), [(FIELD, "lat"), (POSTERIOR, "chain")])
 def test_a_sketch_with_no_record_of_its_row_dimensions_reads_as_it_read_its_own(data, dim):
     (own,) = opened(data, dim=dim).sources
     container = "array" if data is FIELD else "dataset"
-    schema = Schema(container, own.variables, (), DataOptions())
+    schema = Schema(container, own.variables, row_dims=None)
     for later in (data, data.transpose(..., dim)):
-        assert_array_equal(read(schema.open("y", later, DataOptions()).sources[0]), read(own))
+        assert_array_equal(read(open_like(schema, "y", later, DataOptions()).sources[0]), read(own))
 
 
 def test_a_grid_is_aligned_whatever_its_coordinates_are_called():
@@ -161,6 +162,6 @@ def test_formula_terms_are_tested_and_what_is_left_out_is_listed(tmp_path):
         assert_array_equal(read(inputs.sources[1]), ROWS[:, :3])
         assert {name for name, _ in inputs.set_aside} == {"top", "height", "more"}
     assert_array_equal(values_of(data.set_coords("ps")), ROWS[:, :3])
-    older = Schema("array", opened(data.t).sources[0].variables, (), DataOptions())
-    (source,) = older.open("y", tmp_path / "x.nc", DataOptions()).sources
+    older = Schema("array", opened(data.t).sources[0].variables, row_dims=None)
+    (source,) = open_like(older, "y", tmp_path / "x.nc", DataOptions()).sources
     assert_array_equal(read(source), ROWS[:, :2])

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from dkt.data import scanning
-from dkt.data.opening import select_columns
+from dkt.data.combining import select_columns
 from dkt.errors import InputError
 from tests.data.reading import opened, read
 

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import dkt
-from dkt.data.opening import open_inputs
+from dkt.data.opening import open_inputs, open_like
 from dkt.data.schema import Schema
 from dkt.data.tables.levels import SPAN, encode_levels
 from dkt.errors import InputError
@@ -26,12 +26,14 @@ BIG = 1_700_000_000_000_000_000
 
 def saved_schema(table):
     inputs = open_inputs({"x": table}, DataOptions(), match="features", lasting=True)
-    entries, arrays = _schema_entries(Schema.of(table, inputs, DataOptions()))
+    entries, arrays = _schema_entries(Schema.of(inputs, DataOptions()))
     return _schema_from(json.loads(json.dumps(entries)), arrays)
 
 
 def later_rows(schema, table, **options):
-    return numbers(schema.open("y", table, schema.completed(DataOptions(**options))).sources[0])
+    return numbers(
+        open_like(schema, "y", table, schema.completed(DataOptions(**options))).sources[0]
+    )
 
 
 @pytest.mark.parametrize("sign", ["None", "-", "n.d."])

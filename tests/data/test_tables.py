@@ -162,8 +162,8 @@ def test_group_labels_are_hashes_of_the_column(store, column):
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
-        (lambda y: y.drop(columns="rate"), {}, "x has a column 'rate', and y does not"),
-        (lambda y: y.assign(more=1), {}, "y has a column 'more'"),
+        (lambda y: y.drop(columns="rate"), {}, "x has 'rate', which y lacks"),
+        (lambda y: y.assign(more=1), {}, "y has 'more', which x lacks"),
         (lambda y: y.assign(amount="a"), {}, "'amount' holds numbers in x but text in y"),
         (lambda y: y.assign(amount=1j), {}, "'amount' of y holds compound"),
         (lambda y: y.assign(amount=[[1, 2]] * len(y)), {}, "'amount' of y holds compound"),

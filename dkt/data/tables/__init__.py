@@ -7,10 +7,11 @@ import zipfile
 from collections.abc import Mapping
 from functools import partial
 from glob import has_magic
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from dkt.data.failures import ReadError, attempt, require
-from dkt.data.source import Precedent, Source
+from dkt.data.schema import Purpose
+from dkt.data.source import Source
 from dkt.data.times import Times
 from dkt.options import DataOptions
 
@@ -29,32 +30,17 @@ class OpenedTables(NamedTuple):
     labels: tuple[Source, ...] | None
     """If ``groups`` names a column: the top 52 bits of its hashes, as float64, for each input."""
     notes: tuple[str, ...]
+    containers: tuple[str, ...]
     times: list[Times | None]
     """Found only if ``memory`` is a duration."""
 
 
-def open_tables(
-    inputs: Mapping[str, Any],
-    options: DataOptions,
-    *,
-    match: Literal["features", "rows", "both"],
-    public: bool = False,
-    robust: bool = False,
-    alone: bool = True,
-    lasting: bool = False,
-    precedent: Precedent | None = None,
-) -> OpenedTables:
-    """Open each table under its argument's name, with one variable for each column.
-
-    Columns are matched by name unless ``match`` is ``"rows"``. With ``public``, nothing that is
-    decided or reported depends on a value in the tables. With ``robust``, no value sets a column
-    aside. Unless they are ``alone``, the options may name what only another input has.
-    """
+def open_tables(inputs: Mapping[str, Any], options: DataOptions, purpose: Purpose) -> OpenedTables:
+    """Open each table under its argument's name, with one variable for each column."""
     require("pyarrow", "tables", f"{next(iter(inputs))} is a table")
-    from dkt.data.tables.matching import Purpose, match_tables
+    from dkt.data.tables.opening import open_together
 
-    purpose = Purpose(match, public, robust, alone, lasting, precedent or Precedent())
-    return match_tables(inputs, options, purpose)
+    return open_together(inputs, options, purpose)
 
 
 def file_format(path: str) -> str | None:

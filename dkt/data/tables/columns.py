@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from dkt.data.matching import other_type
 from dkt.data.tables.table import Table
 from dkt.data.tables.values import (
     AMONG_NUMBERS,
@@ -114,11 +115,7 @@ def common_kind(alike: Sequence[Column]) -> str:
         return "numbers"
     if all(column.may_be_codes for column in alike):
         return "text"
-    kinds = " but ".join(f"{holds} in {name}" for holds, name in holders.items())
-    raise InputError(
-        f"Column {alike[0].name!r} holds {kinds}. Give it the same type in both, "
-        f"or pass exclude={alike[0].name!r}."
-    )
+    raise other_type(alike[0].name, holders)
 
 
 def why_set_aside(alike: Sequence[Column], *, robust: bool) -> str | None:

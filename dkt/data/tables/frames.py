@@ -51,8 +51,9 @@ def _without_views(dtype: pa.DataType) -> pa.DataType:
 
 class _Frame(Table):
     def __init__(self, name: str, data: Any) -> None:
-        self.name, self.is_series = name, data.ndim == 1
-        if self.is_series:
+        self.name = name
+        if data.ndim == 1:
+            self.container = "series"
             data = data.to_frame(name if data.name is None else data.name)
         self._frame = data
         self.columns = distinct_names(name, data.columns)

@@ -35,7 +35,7 @@ class Table(ABC):
     edges: Sequence[int]
     """The first row of each part, and then the number of rows."""
     in_memory = False
-    is_series = False
+    container = "table"
     separator: str | None = None
     """Set for delimited text, whose columns have no types of their own."""
     unnamed: tuple[str, ...] = ()

@@ -2,14 +2,13 @@
 
 from functools import partial
 
-from dkt.data.choosing import listed
 from dkt.data.tables.columns import is_settled
 from dkt.data.tables.encoding import Encoder, Field, TableSource
 from dkt.data.tables.sampling import sample_columns
 from dkt.data.tables.table import Table
 from dkt.data.tables.values import Missing, family, fits, to_text
 from dkt.data.times import IN_ROWS, Times
-from dkt.errors import InputError
+from dkt.errors import InputError, listed
 
 
 def table_times(table: Table, missing: Missing, guarded: bool) -> Times | None:

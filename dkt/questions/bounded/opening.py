@@ -8,11 +8,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dkt.data.choosing import as_names
 from dkt.data.failures import ReadError
 from dkt.data.gaps import require_values
 from dkt.data.opening import open_inputs
-from dkt.data.source import Precedent
+from dkt.data.schema import as_names
 from dkt.discrepancies.base import Discrepancy
 from dkt.engine.problem import Problem
 from dkt.errors import InputError
@@ -86,15 +85,13 @@ def _typed(name: str, data: Any, options: DataOptions) -> Any:
     return data
 
 
-def pose(
-    discrepancy: Discrepancy, x: Any, y: Any, options: Options, precedent: Precedent
-) -> Problem:
+def pose(discrepancy: Discrepancy, x: Any, y: Any, options: Options, older: bool) -> Problem:
     private, given = options.question == "private", discrepancy.inputs(x, y)
     with np.errstate(all="ignore"):
         if private:
             given = {name: _typed(name, data, options) for name, data in given.items()}
         rules = {"match": discrepancy.match, "public": private, "robust": not private}
-        read = partial(open_inputs, given, options, precedent=precedent, **rules)  # type: ignore[arg-type]
+        read = partial(open_inputs, given, options, older=older, **rules)  # type: ignore[arg-type]
         problem = Problem(discrepancy, discreetly(read) if private else read(), options)
     problem.require_shapes(fewest=2)
     if not private:

@@ -76,7 +76,7 @@ class BoundedTest:
     def __init__(self, discrepancy: Discrepancy, x: Any, y: Any, options: Options) -> None:
         self.options, self._draws = options, resamples_for(options)
         self._driver, ways = Driver(options, x, y), _WAYS[discrepancy.name]
-        self.problem = pose(discrepancy, x, y, options, self._driver.precedent)
+        self.problem = pose(discrepancy, x, y, options, self._driver.rules.older)
         design, sources = _design(self.problem, ways), self.problem.sources
         self._resampling = check_bounded(discrepancy.name, design.name)
         # With no pilot to centre them, rows need all the digits that they were stored with.

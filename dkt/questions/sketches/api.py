@@ -3,8 +3,7 @@
 import os
 from typing import Any
 
-from dkt.data.choosing import listed
-from dkt.errors import InputError
+from dkt.errors import InputError, listed
 from dkt.kernels.scales import Scales
 from dkt.options import Options, check_choice, takes
 from dkt.questions.sketches import formats

@@ -10,7 +10,7 @@ import numpy as np
 
 from dkt.channels.basis import Basis
 from dkt.data.combining import Wrapper, end_to_end
-from dkt.data.opening import open_inputs
+from dkt.data.opening import open_inputs, open_like
 from dkt.data.schema import Schema
 from dkt.data.source import Inputs, Source
 from dkt.discrepancies.mmd import MMD
@@ -160,13 +160,13 @@ def build(data: Any, like: Reference | None, options: Options) -> Reference:
         raise InputError("There are no rows to sketch. Check the input, or use a fresh iterator.")
     if like is None:
         opened = open_inputs(
-            {name: first}, options, match="features", lasting=True, precedent=driver.precedent
+            {name: first}, options, match="features", lasting=True, older=driver.rules.older
         )
-        schema = Schema.of(first, opened, options)
+        schema = Schema.of(opened, options)
     else:
         schema, options = like.schema, like.schema.completed(options)
-        opened = schema.open(name, first, options)
-    later = (schema.open(name, batch, options).sources[0] for batch in batches)
+        opened = open_like(schema, name, first, options)
+    later = (open_like(schema, name, batch, options).sources[0] for batch in batches)
     sources = _gathered(chain(opened.sources, later)) if streamed else iter(opened.sources)
     source, left_out = next(sources), _NO_ROWS
     if like is None:

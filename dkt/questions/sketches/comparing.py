@@ -6,6 +6,7 @@ from typing import Any
 
 from dkt.channels.base import Resampling
 from dkt.channels.basis import Basis, Views
+from dkt.data.opening import open_like
 from dkt.data.schema import NAME
 from dkt.data.source import Inputs
 from dkt.data.times import IN_ROWS
@@ -82,7 +83,7 @@ class Comparison:
     def _open(self, seed: int) -> tuple[Inputs, Layout | None]:
         """Whichever input is not a sketch. It is never saved, so its runs may be single rows."""
         for name in self._inputs.keys() - self._sketches:
-            opened = self._like.schema.open(name, self._inputs[name], self._options)
+            opened = open_like(self._like.schema, name, self._inputs[name], self._options)
             n_runs = min(max(len(self._like.runs["counts"]), 16), RUNS)
             return opened, lay_out(
                 problem_of(opened.sources[0], self._options), self._like, seed, n_runs

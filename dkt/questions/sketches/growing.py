@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.data.arrays import Opened, open_arrays
-from dkt.data.choosing import as_names
 from dkt.data.combining import select_rows
-from dkt.data.schema import Schema
+from dkt.data.opening import open_like
+from dkt.data.schema import Purpose, Schema, as_names
 from dkt.data.source import Source
 from dkt.data.tables import is_table
 from dkt.engine.pilot import fetch
@@ -42,7 +42,7 @@ def look_at(
     """
     omitting = "omit" in (options.absent_chunks, options.nan_policy)  # which renumbers the rows
     lenient = options if omitting else replace(options, absent_chunks="fill")
-    (source,) = schema.open("x", data, lenient).sources
+    (source,) = open_like(schema, "x", data, lenient).sources
     bookmark.require_start_of(source, remedy)
     start, stop = bookmark.n_rows, source.n_rows
     if start < stop and (store := _zarr_store(data, schema, lenient)):
@@ -50,7 +50,7 @@ def look_at(
         if stop == start and bookmark.held_back:
             stop = min(start + bookmark.held_back, source.n_rows)
             if strict:
-                (source,) = schema.open("x", data, options).sources
+                (source,) = open_like(schema, "x", data, options).sources
     after = Bookmark.at_end(select_rows(source, 0, stop)) if stop > start else bookmark
     return select_rows(source, start, stop), after._replace(held_back=source.n_rows - stop)
 
@@ -60,14 +60,8 @@ def _zarr_store(data: Any, schema: Schema, options: DataOptions) -> Opened | Non
         return None
     ignored = [*(name for name, _ in schema.ignored), *as_names(options.exclude)]
     options = replace(options, exclude=ignored or None, absent_chunks="fill")
-    opened = open_arrays(
-        {"x": data},
-        options,
-        match="features",
-        alone=False,
-        public=False,
-        precedent=schema.precedent,
-    )["x"]
+    purpose = Purpose(older=schema.row_dims is None, like=schema)
+    opened = open_arrays({"x": data}, options, purpose, schema)["x"]
     return opened if any(census for _, census in opened.stores.censuses) else None
 
 

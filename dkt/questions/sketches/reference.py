@@ -10,13 +10,12 @@ import numpy as np
 from dkt.channels.basis import Basis
 from dkt.channels.coordinates import Coordinates
 from dkt.channels.feature_maps import FeatureMap, Subsampled
-from dkt.data.choosing import listed
 from dkt.data.combining import select_rows
 from dkt.data.schema import Schema
 from dkt.data.source import Source
 from dkt.engine.effect_kernel import columns_of
 from dkt.engine.pilot import fetch
-from dkt.errors import InputError
+from dkt.errors import InputError, listed
 from dkt.kernels.distances import Floats
 from dkt.kernels.scales import Scales
 from dkt.kernels.space import Space

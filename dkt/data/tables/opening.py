@@ -1,18 +1,20 @@
-"""Open the tables of one call, choose their columns, and match these to each other."""
+"""Open the tables of one call, choose their columns, and decide how each is encoded."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from difflib import get_close_matches
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import dask
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dkt.data.choosing import as_names, listed
-from dkt.data.source import Coding, Precedent, Source
+from dkt.data.matching import by_name, find, order_of, other_type
+from dkt.data.schema import TABLES, Purpose, Schema, as_names
+from dkt.data.source import Coding, Source, Variable
 from dkt.data.tables import OpenedTables, file_format, is_frame
 from dkt.data.tables.columns import (
     Column,
@@ -33,37 +35,25 @@ from dkt.data.tables.sampling import find_any, sample_columns
 from dkt.data.tables.table import Table
 from dkt.data.tables.times import table_times
 from dkt.data.tables.values import GAPS, family, to_text
-from dkt.errors import InputError
+from dkt.errors import InputError, listed
 from dkt.options import DataOptions
 
 SetAside = tuple[tuple[str, str], ...]
 
 
-class Purpose(NamedTuple):
-    """What the tables are opened for. `open_inputs` says what each field means."""
-
-    match: str
-    public: bool
-    robust: bool
-    alone: bool
-    lasting: bool
-    precedent: Precedent
-
-    @property
-    def guarded(self) -> bool:
-        return self.public or self.robust
-
-
-def match_tables(inputs: Mapping[str, Any], options: DataOptions, purpose: Purpose) -> OpenedTables:
+def open_together(
+    inputs: Mapping[str, Any], options: DataOptions, purpose: Purpose
+) -> OpenedTables:
+    """A column's type is judged from all the tables that share it."""
     tables = [_open(name, data, options, purpose.public) for name, data in inputs.items()]
     group = options.groups if isinstance(options.groups, str) else None
-    by_name = purpose.match != "rows"
+    shared = purpose.match != "rows"
     if purpose.alone:
-        _require_known(tables, options, group, by_name=by_name)
+        _require_known(tables, options, group, purpose)
     chosen = [_choose(table, options, group) for table in tables]
-    if by_name and not all(table.is_series for table in tables):
-        chosen = [_align(tables[0], chosen[0], *pair) for pair in zip(tables, chosen, strict=True)]
-    labels = [group and _find(group, table.columns) for table in tables]
+    if shared:
+        chosen = _paired(tables, chosen, purpose.like)
+    labels = [group and find(group, table.columns) for table in tables]
     described = [
         _describe(table, [*names, *filter(None, [label])], options, purpose)
         for table, names, label in zip(tables, chosen, labels, strict=True)
@@ -72,7 +62,7 @@ def match_tables(inputs: Mapping[str, Any], options: DataOptions, purpose: Purpo
 
     sources: list[Source] = []
     set_aside = [(name, "row labels") for table in tables for name in table.unnamed]
-    for together in [columns] if by_name else [[own] for own in columns]:
+    for together in [columns] if shared else [[own] for own in columns]:
         made, left_out = _sources(together, options, purpose)
         sources += made
         set_aside += left_out
@@ -81,14 +71,16 @@ def match_tables(inputs: Mapping[str, Any], options: DataOptions, purpose: Purpo
         for found, label in zip(described, labels, strict=True)
     ]
     # Inputs that share their rows share their labels, so one of them may hold the column.
-    shared = next(filter(None, labelled), None)
-    groups = tuple(source or shared for source in labelled) if shared else None
+    held = next(filter(None, labelled), None)
+    groups = tuple(source or held for source in labelled) if held else None
     notes = tuple(note for table in tables for note in table.notes)
+    containers = tuple(table.container for table in tables)
     timed = isinstance(options.memory, timedelta)
     times = [
         table_times(t, options.missing or (), purpose.guarded) if timed else None for t in tables
     ]
-    return OpenedTables(tuple(sources), tuple(dict.fromkeys(set_aside)), groups, notes, times)
+    left_out = tuple(dict.fromkeys(set_aside))
+    return OpenedTables(tuple(sources), left_out, groups, notes, containers, times)
 
 
 def _open(name: str, data: Any, options: DataOptions, public: bool) -> Table:
@@ -116,22 +108,15 @@ def _open(name: str, data: Any, options: DataOptions, public: bool) -> Table:
     return table
 
 
-def _find(name: str, columns: Collection[str]) -> str | None:
-    """The column of this name, or else the only one that differs from it in letter case alone."""
-    if name in columns:
-        return name
-    alike = [column for column in columns if column.casefold() == name.strip().casefold()]
-    return alike[0] if len(alike) == 1 else None
-
-
 def _require_known(
-    tables: Sequence[Table], options: DataOptions, group: str | None, *, by_name: bool
+    tables: Sequence[Table], options: DataOptions, group: str | None, purpose: Purpose
 ) -> None:
     asked = {"variables": options.variables, "exclude": options.exclude, "groups": group}
     for option, names in asked.items():
         for name in as_names(names):
-            lacking = [table for table in tables if _find(name, table.columns) is None]
-            if len(lacking) == len(tables) or (lacking and by_name and option != "exclude"):
+            lacking = [table for table in tables if find(name, table.columns) is None]
+            needed = purpose.match != "rows" and option != "exclude"
+            if name not in purpose.known and (len(lacking) == len(tables) or (lacking and needed)):
                 columns = lacking[0].columns
                 offered = get_close_matches(name, columns, n=20, cutoff=0)
                 raise InputError(
@@ -141,7 +126,7 @@ def _require_known(
 
 
 def _found(names: Any, table: Table) -> list[str]:
-    return [found for name in as_names(names) if (found := _find(name, table.columns)) is not None]
+    return [found for name in as_names(names) if (found := find(name, table.columns)) is not None]
 
 
 def _choose(table: Table, options: DataOptions, group: str | None) -> list[str]:
@@ -152,43 +137,35 @@ def _choose(table: Table, options: DataOptions, group: str | None) -> list[str]:
     return [name for name in table.columns if name in wanted]
 
 
-def _align(first: Table, order: list[str], table: Table, names: list[str]) -> list[str]:
-    """A table's names, in the order of the first table's."""
-    wanted, present = set(order), set(names)
-    spare = [name for name in names if name not in wanted]
-    aligned = []
-    for name in order:
-        found = name if name in present else _find(name, spare)
-        if found is None:
-            raise _unshared(name, first, table)
-        if found != name:
-            spare.remove(found)
-        aligned.append(found)
-    if spare:
-        raise _unshared(spare[0], table, first)
-    return aligned
-
-
-def _unshared(name: str, holder: Table, other: Table) -> InputError:
-    return InputError(
-        f"{holder.name} has a column {name!r}, and {other.name} does not. Columns are matched "
-        f"by name: rename it, or pass exclude={name!r}."
-    )
+def _paired(
+    tables: Sequence[Table], chosen: list[list[str]], like: Schema | None
+) -> list[list[str]]:
+    """Each table's names in one order, so that even those to be set aside are in all of them."""
+    if like is None or like.container not in TABLES:
+        variables = tuple(map(Variable, chosen[0]))
+        like = Schema(tables[0].container, variables, name=tables[0].name, remake=None)
+    schema = replace(like, variables=tuple(v for v in like.variables if not v.gaps_of))
+    return [
+        [names[i] for i in order_of(names, table.name, table.container, schema)]
+        if by_name(table.container, len(names), schema)
+        else names
+        for table, names in zip(tables, chosen, strict=True)
+    ]
 
 
 def _describe(
     table: Table, names: list[str], options: DataOptions, purpose: Purpose
 ) -> dict[str, Column]:
-    codings = [v.coding for v in purpose.precedent.variables if v.coding and v.gaps_of]
+    codings = [v.coding for v in purpose.earlier if v.coding and v.gaps_of]
     table.measure([*names, *(_mark(table, coding).name for coding in codings)])
     if table.edges[-1] == 0:
         raise InputError(f"{table.name} has no rows. Check that it was saved whole.")
     if purpose.public:
         empty = [pa.nulls(0, dtype) for dtype in table.types(names)]
         return describe(table, dict(zip(names, empty, strict=True)))
-    settled = partial(is_settled, table, purpose.precedent.older)
+    settled = partial(is_settled, table, purpose.older)
     samples = sample_columns(table, names, options.missing or (), settled)
-    return describe(table, samples, older=purpose.precedent.older)
+    return describe(table, samples, older=purpose.older)
 
 
 def _sources(
@@ -196,20 +173,23 @@ def _sources(
 ) -> tuple[list[Source], SetAside]:
     """Sources for tables whose columns correspond, and the columns set aside from all of them."""
     tables = [own[0].table for own in columns]
-    named, like = set(_found(options.variables, tables[0])), purpose.precedent.variables
-    earlier = {variable.name: variable for variable in like}
-    are_series = all(table.is_series for table in tables)
+    named, like = set(_found(options.variables, tables[0])), purpose.like
+    earlier = {variable.name: variable for variable in purpose.earlier}
+    are_series = all(table.container == "series" for table in tables)
     # An array or a model beside the tables would know nothing of an origin or a further column.
     compared = purpose.alone and purpose.match == "features" and len(tables) + purpose.lasting > 1
-    older = purpose.precedent.older
+    older = purpose.older
     spelt = Coding(spelt_gaps=older or any(table.separator for table in tables))
     kept, set_aside, marks = {}, [], {}
     for alike in zip(*columns, strict=True):
         name = alike[0].name
-        is_alone = len(like) == len(columns[0]) == 1
-        if known := like[0] if is_alone else earlier.get(_find(name, earlier) or ""):
+        is_alone = len(earlier) == len(columns[0]) == 1
+        if known := purpose.earlier[0] if is_alone else earlier.get(find(name, earlier) or ""):
             coding = known.coding or Coding(spelt_gaps=older)
             origin = int(known.origin[0]) if known.coding and known.origin else 0
+            if like and alike[0].is_calendar and not (name in named or are_series):
+                holds = "text" if known.span > 1 else "numbers"
+                raise other_type(name, {holds: like.name, "dates": tables[0].name}, like)
             kept[name] = _fields(alike, coding, origin, was_text=known.span > 1)
         elif not (name in named or are_series) and (
             reason := why_set_aside(alike, robust=purpose.robust)
@@ -230,7 +210,7 @@ def _sources(
             "Name those that you want tested in variables."
         )
     if like or older or not compared:
-        marks = {v.name: v.coding for v in like if v.coding and v.gaps_of}
+        marks = {v.name: v.coding for v in purpose.earlier if v.coding and v.gaps_of}
     elif not (purpose.lasting or purpose.guarded):
         gappy = {name for t in tables for name in _with_gaps(t, marks, options, purpose)}
         marks = {name: coding for name, coding in marks.items() if name in gappy}
@@ -244,7 +224,7 @@ def _sources(
 
 def _mark(table: Table, coding: Coding) -> Field:
     """The field that marks the gaps of a column that is set aside."""
-    if (found := _find(name := str(coding.gaps_of), table.columns)) is None:
+    if (found := find(name := str(coding.gaps_of), table.columns)) is None:
         raise InputError(
             f"{table.name} has no column {name!r}, which is set aside, but has its gaps tested. "
             f"Add it, or make the sketch or test again with exclude={name!r}."
@@ -285,12 +265,6 @@ def _fields(
     if is_text:
         repeats = [len(to_text(c.sample).unique()) <= len(c.sample) / 2 for c in alike]
         return [Field(c.name, "levels", coding, r) for c, r in zip(alike, repeats, strict=True)]
-    if was_text:
-        table, name, holds, *_ = alike[-1]
-        raise InputError(
-            f"Column {name!r} holds {holds} in {table.name}, but was tested as text. "
-            "Give it the same type."
-        )
     return [Field(column.name, column.spelling, coding, origin=origin) for column in alike]
 
 
@@ -309,7 +283,7 @@ def _encoder(
         is_csv=bool(table.separator),
         gaps_are_levels=options.nan_policy == "auto",
         itemsize=4 if kind is Encoder and all(dtype == pa.float32() for dtype in types) else 8,
-        older=purpose.precedent.older,
+        older=purpose.older,
         public=purpose.public,
     )
 
