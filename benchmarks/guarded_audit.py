@@ -18,13 +18,13 @@ from scipy.stats import binomtest
 import dkt
 from benchmarks.common import header, row
 from benchmarks.stages import bounded
-from dkt.inference.privacy import noise_scale, private_decision
+from dkt.inference.privacy import noise_scale, private_decision, with_floor
 from dkt.rules import BOUNDED_RULES
 
 ROWS = 64
 EPSILON = 1.0
 ALPHA = 0.5  # with one resample no other noise blurs the comparison, which is the worst case
-SETTINGS = {"epsilon": EPSILON, "alpha": ALPHA, "n_resamples": 1, "order": "independent", "rng": 0}
+SETTINGS = {"epsilon": EPSILON, "alpha": ALPHA, "n_resamples": 1, "rng": 0}
 
 
 class Audit(NamedTuple):
@@ -33,15 +33,16 @@ class Audit(NamedTuple):
     """With 99.8% confidence, the true epsilon is at least this."""
 
 
-def _statistics(test, design, x, y):
+def _statistics(test, design, order, x, y):
     # One frequency lets a row turn its features right round, as the worst case needs.
     design = dkt.Fourier(2) if design == "fourier" else design
-    prepared = bounded("private", test, x, y, design=design, **SETTINGS)
-    return prepared.statistics(), prepared.path.sensitivity
+    prepared = bounded("private", test, x, y, design=design, order=order, **SETTINGS)
+    bound = prepared.path.sensitivity
+    return with_floor(*prepared.measure(), bound), bound
 
 
 @cache
-def neighbours(test, design):
+def neighbours(test, design, order):
     """The statistics of many pairs of data sets that are one row apart.
 
     Each value is 0 or as far from it as the kernel can tell. A greedy walk builds up both the
@@ -51,7 +52,7 @@ def neighbours(test, design):
     def with_one_row(a, b):
         x, y = np.zeros((2, ROWS))
         x[0], y[0] = a, b if test == "hsic" else 0
-        return _statistics(test, design, x, y)[0][0]
+        return _statistics(test, design, order, x, y)[0][0]
 
     values = np.geomspace(0.3, 100, 40)
     a = max(values, key=lambda value: with_one_row(value, 1.0))
@@ -61,7 +62,7 @@ def neighbours(test, design):
         found = {}
         for state in product((0, a), (0, b)):
             data[:, at] = state
-            found[state] = _statistics(test, design, *data)
+            found[state] = _statistics(test, design, order, *data)
         # For MMD, x's value and y's are two rows, of which only one may change.
         pairs += [
             (found[one], found[other])
@@ -82,10 +83,11 @@ def _contrast(pair, cut):
     return np.abs(np.log(rates[0] / rates[1])).max()
 
 
-def audit(test, design, trials, cut=1):
+def audit(test, design, trials, cut=1, order="independent"):
     """``cut`` divides the noise, to show that the audit can fail."""
     scale, counts = noise_scale(EPSILON, 0.0) // cut, []
-    for statistics, bound in max(neighbours(test, design), key=lambda pair: _contrast(pair, cut)):
+    pairs = neighbours(test, design, order)
+    for statistics, bound in max(pairs, key=lambda pair: _contrast(pair, cut)):
         decisions = (private_decision(statistics, bound, scale, ALPHA) for _ in range(trials))
         counts.append(sum(decisions))
     ratios = [1.0]
@@ -96,15 +98,15 @@ def audit(test, design, trials, cut=1):
 
 
 def main(trials):
-    header(
-        "Test", "Design", "Noise", "Rejection rates", "epsilon is at least", f"Within {EPSILON:g}"
-    )
+    titles = "Rejection rates", "epsilon is at least", f"Within {EPSILON:g}"
+    header("Test", "Design", "Order", "Noise", *titles)
     for test, design in BOUNDED_RULES:
-        for cut in (1, 2, 8):
-            rates, proven = audit(test, design, trials, cut)
+        for order, cut in product(("independent", "auto"), (1, 8)):
+            rates, proven = audit(test, design, trials, cut, order)
             noise, shown = f"1/{cut}" if cut > 1 else "full", "{:.3f}, {:.3f}".format(*rates)
             verdict = "yes" if proven <= EPSILON else "no"
-            row(f"dp{test.upper()}", design.capitalize(), noise, shown, f"{proven:.2f}", verdict)
+            names = f"dp{test.upper()}", design.capitalize(), order
+            row(*names, noise, shown, f"{proven:.2f}", verdict)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Level and power of the private and the robust tests, by simulation.
 
-python -m benchmarks.guarded_power {level,privacy,robustness,pooling} [--trials 200]
+python -m benchmarks.guarded_power {level,floor,privacy,robustness,pooling} [--trials 200]
 
 One pass serves every epsilon, so the scripts call the steps that the public functions are made of.
 """
@@ -14,8 +14,8 @@ from scipy.signal import lfilter
 import dkt
 from benchmarks.common import header, row
 from benchmarks.stages import bounded
-from dkt.inference.privacy import noise_scale, private_decision
-from dkt.inference.robustness import allowance_for, robust_finding
+from dkt.inference.privacy import noise_scale, private_decision, with_floor
+from dkt.inference.robustness import robust_finding
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
 ALPHA, RESAMPLES, ROWS, MANY_ROWS = 0.05, 199, 1000, 10_000
@@ -30,8 +30,9 @@ VARIANTS = {
 def decisions(test, x, y, rng, epsilons=(), corrupted=(), **options):
     """Whether the private test rejects at each epsilon, then the robust one at each count."""
     prepared = bounded("robust", test, x, y, corrupted=0, n_resamples=RESAMPLES, rng=rng, **options)
-    statistics, bound = prepared.statistics(), prepared.path.sensitivity
-    findings = (robust_finding(statistics, allowance_for(bound, r), ALPHA) for r in corrupted)
+    measured, bound = prepared.measure(), prepared.path.sensitivity
+    statistics = with_floor(*measured, bound)
+    findings = (robust_finding(*measured, bound, r, ALPHA) for r in corrupted)
     return [
         *(private_decision(statistics, bound, noise_scale(e, 0), ALPHA) for e in epsilons),
         *(finding.pvalue <= ALPHA for finding in findings),
@@ -44,10 +45,11 @@ def alternative(test, rng, n, effect):
     return x, y + effect if test == "mmd" else effect * x + np.sqrt(1 - effect**2) * y
 
 
-def _series(rho):
+def _series(rho, columns=2):
     def draw(rng, n):
-        noise = rng.normal(size=(2, n + 1000, 2))
-        return lfilter([np.sqrt(1 - rho**2)], [1, -rho], noise, axis=1)[:, 1000:]
+        noise = rng.normal(size=(2, n, columns))
+        noise[:, 0] /= np.sqrt(1 - rho**2)
+        return lfilter([np.sqrt(1 - rho**2)], [1, -rho], noise, axis=1)
 
     return draw
 
@@ -84,6 +86,36 @@ def level(trials, rng):
             ]
             cells.append("{:.3f} / {:.3f}".format(*np.mean(found, axis=0)))
         row(name, *cells)
+
+
+def _with_and_without_floor(test, x, y, rng, design):
+    """The private test; then the robust one with no allowance, and that with no floor."""
+    prepared = bounded("robust", test, x, y, corrupted=0, n_resamples=99, rng=rng, design=design)
+    (statistics, floor), bound = prepared.measure(), prepared.path.sensitivity
+    robust = (robust_finding(statistics, f, bound, 0, ALPHA).pvalue <= ALPHA for f in (floor, None))
+    raised = with_floor(statistics, floor, bound)
+    return [private_decision(raised, bound, noise_scale(1, 0), ALPHA), *robust]
+
+
+def floor(trials, rng):
+    """Each cell has the rate at epsilon = 1, with no noise, and with no noise and no floor."""
+    paths = [(test, design) for test in TESTS for design in ("complete", "fourier")]
+    header("Rows", "Effect", "Trials", *(f"{t.upper()}, {d.capitalize()}" for t, d in paths))
+    for name, draw, effect, count in [
+        ("5 stretches, 1 column", _series(0.99, 1), 0, 5 * trials),
+        ("independent, 1 column", _series(0.0, 1), 0.13, trials),
+        ("5 stretches, 2 columns", _series(0.99), 0, trials),
+        ("50 stretches, 1 column", _series(0.9, 1), 0.5, trials),
+        ("1 stretch, 1 column", _series(0.998, 1), 0, trials),
+    ]:
+        cells = []
+        for test, design in paths:
+            found = []
+            for x, y in (draw(rng, ROWS) for _ in range(count)):
+                y = y + effect if test == "mmd" else effect * x + np.sqrt(1 - effect**2) * y
+                found.append(_with_and_without_floor(test, x, y, rng, design))
+            cells.append("{:.3f} / {:.3f} ({:.2f})".format(*np.mean(found, axis=0)))
+        row(name, effect or "none", f"{count:,}", *cells)
 
 
 def _figure(name, panels, xlabel, **axis):
@@ -183,7 +215,7 @@ def pooling(trials, rng):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (level, privacy, robustness, pooling)}
+    parts = {part.__name__: part for part in (level, floor, privacy, robustness, pooling)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--trials", type=int, default=200)

@@ -59,8 +59,12 @@ class OuterProducts(Features):
         return [products.reshape(-1, nx, ny), *margins]
 
 
+@dataclass(frozen=True, eq=False)
 class ExactDifferences(OuterProducts):
     """The products of differences in float64, as the bounds of a private or robust test need."""
+
+    margins: bool = True
+    """Whether each variable's own differences are summed too."""
 
     def _differences(self, side: int, items: Floats) -> Floats:
         own = self.maps[side]
@@ -72,10 +76,18 @@ class ExactDifferences(OuterProducts):
     def _add(self, batch: Batch, sums: Floats) -> None:
         x, y = (self._differences(side, batch.items) for side in (0, 1))
         for group, start, stop in zip(batch.groups, batch.bounds, batch.bounds[1:], strict=False):
-            sums[group] += (x[start:stop].T @ y[start:stop]).ravel()
+            a, b = x[start:stop], y[start:stop]
+            margins = [np.ones(len(a)) @ own for own in (a, b) if self.margins]
+            sums[group] += np.concatenate([(a.T @ b).ravel(), *margins])
 
     def adders(self) -> list[Adder]:
-        return [Adder(self.maps[0].room * self.maps[1].room, self._add)]
+        x, y = (own.room for own in self.maps)
+        return [Adder(x * y + self.margins * (x + y), self._add)]
+
+    def tidy(self, *sums: Floats) -> Floats:
+        x, y = (own.room for own in self.maps)
+        parts = np.split(sums[0], [x * y, x * y + x], axis=1)
+        return super().tidy(*(parts if self.margins else sums))
 
 
 @dataclass(frozen=True, eq=False)

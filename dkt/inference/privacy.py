@@ -8,6 +8,9 @@ import math
 from fractions import Fraction
 from random import Random, SystemRandom
 
+import numpy as np
+
+from dkt.inference.floors import Floor
 from dkt.inference.sensitivity import Sensitivity
 from dkt.kernels.distances import Floats
 
@@ -40,6 +43,18 @@ def discrete_laplace(scale: int, entropy: Random) -> int:
 def noise_scale(epsilon: float, delta: float) -> int:
     """``2 D / xi`` in steps of the grid, rounded up. Rounding to the grid adds to ``D``."""
     return math.ceil(2 * (STEPS + 2) / Fraction(epsilon - math.log1p(-delta)))
+
+
+def with_floor(statistics: Floats, floor: Floor | None, sensitivity: Sensitivity) -> Floats:
+    """Raise the resampled statistics until the first leads none by more than it leads the floor.
+
+    That lead is shrunk, so that a row moves it no further than it does the others.
+    """
+    if floor is None:
+        return statistics
+    observed, shrink = statistics[0], 2 / (1 + floor.sensitivity.of(1) / sensitivity.of(1))
+    least = observed - shrink * (observed - floor.value)
+    return np.append(observed, np.maximum(statistics[1:], least))
 
 
 def private_decision(

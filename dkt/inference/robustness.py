@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dkt.inference.floors import Floor
 from dkt.inference.sensitivity import Sensitivity
 from dkt.kernels.distances import Floats
 
@@ -22,9 +23,15 @@ def allowance_for(sensitivity: Sensitivity, corrupted: int) -> float:
     return 2 * sensitivity.of(corrupted)
 
 
-def robust_finding(statistics: Floats, allowance: float, alpha: float) -> RobustFinding:
+def robust_finding(
+    statistics: Floats, floor: Floor | None, sensitivity: Sensitivity, corrupted: int, alpha: float
+) -> RobustFinding:
     """Rank the first statistic among the others, each raised by the allowance."""
+    allowance = allowance_for(sensitivity, corrupted)
     raised = np.sort(statistics[1:] + allowance)[::-1]
+    if floor is not None:
+        padding = sensitivity.of(corrupted) + floor.sensitivity.of(corrupted)
+        raised = np.maximum(raised, floor.value + padding)
     pvalues = np.arange(1, len(statistics) + 1) / len(statistics)
     pvalue = pvalues[np.count_nonzero(raised >= statistics[0])]
     threshold = raised[np.count_nonzero(pvalues <= alpha) - 1]

@@ -24,6 +24,9 @@ class Sensitivity(NamedTuple):
         """The most that a statistic moves when so many rows are replaced."""
         return rows * self.per_row + self.rounding
 
+    def times(self, factor: float) -> "Sensitivity":
+        return self._replace(per_row=factor * self.per_row, rounding=factor * self.rounding)
+
     def by_chance(self, alpha: float, kernels: int) -> float:
         """A threshold that holds the level for any independent rows, by McDiarmid's inequality."""
         mean, spread = self.chance

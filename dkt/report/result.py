@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 Path = str | os.PathLike[str]
 Remote = Mapping[str, Any] | None
 
-_REMEDY = "If the order of the rows means nothing, order='independent' has more power."
+_REMEDY = (
+    "If the order of the rows means nothing, order='independent' has more power; and so has "
+    "memory=, if you know how long they depend on each other."
+)
 _UNIT_SCALE = (
     "The columns were taken to have unit scale. If their spread is far from 1, a difference can "
     "be missed: give scale."
@@ -257,7 +260,7 @@ class PrivateResult(_Decision):
     def __str__(self) -> str:
         notes = ["Each further test on these rows spends more of the budget."]
         if not self.reject and self.order == "auto" and self.group_size > 1:
-            notes.append(f"Sorted rows can hide a difference from runs. {_REMEDY}")
+            notes.append(f"Sorted or dependent rows can hide a difference. {_REMEDY}")
         return self._text(f"epsilon = {self.epsilon:g}, delta = {self.delta:g}", "Private", *notes)
 
 

@@ -160,7 +160,7 @@ def test_nothing_but_the_decision_depends_on_the_rows(
 def test_chunks_change_nothing(test, design, order):
     x, y = differing_rows(test, np.random.default_rng(0), 301)
     whole, chunked = (
-        prepared(test, a, b, design=design, order=order).statistics()
+        prepared(test, a, b, design=design, order=order).measure().statistics
         for a, b in ((x, y), (da.from_array(x, (7, 1)), da.from_array(y, (100, 2))))
     )
     np.testing.assert_allclose(chunked, whole, rtol=1e-10)
@@ -181,7 +181,7 @@ def test_a_bad_value_counts_as_the_centre():
     x, y = null_rows(np.random.default_rng(0), 50) + 7
     bad, filled = x.copy(), x.copy()
     bad[:3, 0], filled[:3, 0] = (np.nan, np.inf, -1e300), 7
-    one, other = (prepared("mmd", rows, y, center=7).statistics() for rows in (bad, filled))
+    one, other = (prepared("mmd", rows, y, center=7).measure().statistics for rows in (bad, filled))
     assert one.tolist() == other.tolist()
 
 
@@ -190,12 +190,12 @@ def test_public_scales_undo_units(test, design):
     x, y = differing_rows(test, np.random.default_rng(0), 100)
     center, scale = {"a": 1e9, "b": 0.0}, {"b": 1e-20, "a": 1e3}
     frames = [pd.DataFrame(r * [1e3, 1e-20] + [1e9, 0], columns=["a", "b"]) for r in (x, y)]
-    expected = prepared(test, x, y, design=design).statistics()
+    expected = prepared(test, x, y, design=design).measure().statistics
     for options in (
         {"center": center, "scale": pd.Series(scale)},
         {"center": [1e9, 0], "scale": [1e3, 1e-20]},
     ):
-        found = prepared(test, *frames, design=design, **options).statistics()
+        found = prepared(test, *frames, design=design, **options).measure().statistics
         np.testing.assert_allclose(found, expected, rtol=1e-6)
 
 

@@ -16,6 +16,7 @@ from dkt.channels.feature_maps import FeatureMap
 from dkt.execute import execute
 from dkt.inference import norms
 from dkt.inference.permutations import draw_orders
+from dkt.inference.privacy import with_floor
 from dkt.kernels.space import as_items
 from tests.guarded_tools import PATHS, differing_rows, prepared
 
@@ -43,7 +44,7 @@ def test_statistics_match_the_authors_package(order):
             bandwidth=tuple(bandwidth) if isinstance(bandwidth, list) else bandwidth,
             order=order,
         )
-        assert test.statistics()[0] ** 2 == pytest.approx(case["value"], rel=1e-9)
+        assert test.measure().statistics[0] ** 2 == pytest.approx(case["value"], rel=1e-9)
 
 
 def test_permuted_mmd_matches_its_definition():
@@ -76,7 +77,9 @@ def test_permuted_hsic_matches_its_definition(length):
 def test_fourier_statistic_approaches_the_exact_one(test):
     x, y = differing_rows(test, np.random.default_rng(0), 1000)
     design = dkt.Fourier(2000 if test == "mmd" else 300)
-    streamed, exact = (prepared(test, x, y, design=d).statistics()[0] for d in (design, "complete"))
+    streamed, exact = (
+        prepared(test, x, y, design=d).measure().statistics[0] for d in (design, "complete")
+    )
     assert streamed == pytest.approx(exact, rel=0.1)
 
 
@@ -87,7 +90,9 @@ def test_pooling_combines_the_single_kernels(test, design):
 
     def statistics(on_x, **options):
         bandwidth = on_x if test == "mmd" else (on_x, 1.0)
-        return prepared(test, x, y, design=design, bandwidth=bandwidth, **options).statistics()
+        return (
+            prepared(test, x, y, design=design, bandwidth=bandwidth, **options).measure().statistics
+        )
 
     each, ladder = np.array([statistics(value) for value in (0.5, 3.0)]), [0.5, 3.0]
     assert_allclose(statistics(ladder, combine="max"), each.max(axis=0))
@@ -142,13 +147,18 @@ def test_no_row_moves_a_statistic_beyond_the_sensitivity(test, design, data):
         "n_resamples": 19,
     }
     before = prepared(test, x, y, **options)
-    old, bound = before.statistics(), before.path.sensitivity
+    (old, floor), bound = before.measure(), before.path.sensitivity
     changed, row = (x.copy(), y.copy()), data.draw(st.integers(0, min(m, n) - 1))
     for rows in changed if test == "hsic" else [changed[pick(0, 1)]]:
         rows[row] = pick(*WILD, offset + 50), pick(*WILD, offset + 50)
     after = prepared(test, *changed, **options)
     assert after.path.sensitivity == bound
-    assert np.abs(after.statistics() - old).max() <= bound.of(1)
+    new, new_floor = after.measure()
+    assert np.abs(new - old).max() <= bound.of(1)
+    if options["order"] == "auto":
+        assert abs(new_floor.value - floor.value) <= floor.sensitivity.of(1)
+        moved = with_floor(new, new_floor, bound) - with_floor(old, floor, bound)
+        assert np.abs(moved[0] - moved).max() <= 2 * bound.of(1)
     assert old.max() <= bound.largest + bound.rounding
 
 
@@ -156,7 +166,9 @@ def test_no_row_moves_a_statistic_beyond_the_sensitivity(test, design, data):
 def test_the_worst_row_attains_the_mmd_sensitivity(order):
     x, y, moved = np.zeros(64), np.zeros(200), np.append(1e3, np.zeros(63))
     old, new = (prepared("mmd", rows, y, order=order) for rows in (x, moved))
-    assert new.statistics()[0] - old.statistics()[0] == pytest.approx(math.sqrt(2) / 64, rel=1e-5)
+    assert new.measure().statistics[0] - old.measure().statistics[0] == pytest.approx(
+        math.sqrt(2) / 64, rel=1e-5
+    )
     assert 1 < new.path.sensitivity.of(1) / (math.sqrt(2) / 64) < 1.001
 
 
@@ -169,7 +181,9 @@ def test_the_worst_row_attains_the_fourier_sensitivity(test, stated, dtype):
 
     def moved(a, b):
         one, other = (np.append(value, x[1:]).astype(dtype) for value in (a, b))
-        return prepared(test, one, other if test == "hsic" else x, **options).statistics()[0]
+        return (
+            prepared(test, one, other if test == "hsic" else x, **options).measure().statistics[0]
+        )
 
     values = np.geomspace(0.3, 100, 60)
     best = max(values, key=lambda a: moved(a, 1.0))

@@ -19,7 +19,9 @@ from tests.guarded_tools import PATHS, ROBUST, differing_rows, null_rows, prepar
 def test_threshold_is_the_papers(test, per_row):
     x, y = differing_rows(test, np.random.default_rng(0), 200)
     result = ROBUST[test](x, y, corrupted=3, order="independent", rng=0)
-    observed, *permuted = prepared(test, x, y, order="independent", n_resamples=500).statistics()
+    observed, *permuted = (
+        prepared(test, x, y, order="independent", n_resamples=500).measure().statistics
+    )
     quantile = np.sort(permuted)[math.ceil(501 * 0.95) - 1]
     assert result.statistic == observed
     assert result.threshold == pytest.approx(quantile + 2 * 3 * per_row, rel=1e-3)
@@ -198,3 +200,25 @@ def test_results_say_when_unit_scale_was_assumed(test, needed):
     for given in ({"scale": 1000}, {"scale": [900, 1100]}, {"bandwidth": 1000}):
         assert "unit scale" not in str(test(x, y, **needed, **given))
     assert not test(x.astype(str), y.astype(str), **needed).unit_scale
+
+
+@pytest.mark.parametrize(("test", "design"), PATHS)
+def test_the_floor_holds_the_level_at_five_stretches(test, design):
+    """Resampling runs alone rejects about half of these."""
+    rng = np.random.default_rng(0)
+    results = (
+        ROBUST[test](*null_rows(rng, 400, 0.975), corrupted=0, design=design, n_resamples=39, rng=0)
+        for _ in range(40)
+    )
+    assert sum(result.reject for result in results) <= 5
+
+
+@pytest.mark.parametrize(("test", "design"), PATHS)
+def test_a_stated_memory_sets_the_runs_and_lifts_the_floor(test, design):
+    x, y = null_rows(np.random.default_rng(0), 640)
+    pairs = 2 if (test, design.name) == ("hsic", "fourier") else 1
+    for memory, length in [(1, 40 // pairs), (4, 64 if pairs == 1 else 40), (10, 80 // pairs)]:
+        stated = prepared(test, x, y, design=design, memory=memory)
+        assert (stated.path.group_size, stated.measure().floor) == (length, None)
+    with pytest.raises(dkt.InputError, match="a run needs 400 rows"):
+        prepared(test, x, y, design=design, memory=100)

@@ -25,9 +25,10 @@ from dkt.engine.layout import PARTS, Layout, generator
 from dkt.engine.problem import Problem
 from dkt.engine.tasks import divide
 from dkt.errors import InputError
-from dkt.inference import norms, sensitivity
+from dkt.inference import floors, norms, sensitivity
 from dkt.inference.permutations import draw_orders
 from dkt.inference.resampling import require_outcomes
+from dkt.inference.runs import run_starts
 from dkt.kernels.distances import Floats
 from dkt.kernels.space import Space
 from dkt.pairs.sums import grams
@@ -42,6 +43,8 @@ MOST_HELD = 2**27
 
 _SCATTERED_GROUPS = 256
 _MOST_GROUPS = 512  # aimed at in the larger sample; twice as many are allowed
+_MEMORIES_IN_A_RUN = 4, 16  # at the least; and wherever that leaves a few runs
+_FEW_RUNS = 8
 
 
 class Public(NamedTuple):
@@ -51,6 +54,8 @@ class Public(NamedTuple):
     spaces: list[Space]
     design: Any
     seed: int
+    older: bool
+    """Whether it goes on with a checkpoint of 0.2.0, which summed less."""
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -70,9 +75,11 @@ class Public(NamedTuple):
         """More runs give more power, and longer runs outlast more dependence, so both grow."""
         if self.problem.options.order == "independent":
             return min(_SCATTERED_GROUPS, n_items)
-        return min(
-            self.problem.options.runs or min(max(round(n_items ** (1 / 3)), 16), 128), n_items
-        )
+        count = self.problem.options.runs or min(max(round(n_items ** (1 / 3)), 16), 128)
+        if memory := self.problem.memory:
+            short, long = (n_items // (memories * memory) for memories in _MEMORIES_IN_A_RUN)
+            count = min(count, max(long, min(short, _FEW_RUNS), 1))
+        return min(count, n_items)
 
     def key(self, stream: int) -> int | None:
         """What scatters a stream's items over its groups, if their order means nothing."""
@@ -82,6 +89,9 @@ class Public(NamedTuple):
 
     def require(self, outcomes: float, what: str) -> None:
         remedy = "Use more rows or more runs, or raise alpha."
+        if memory := self.problem.memory:
+            least = _MEMORIES_IN_A_RUN[0] * memory
+            remedy = f"With this memory a run needs {least:,} rows. Use more rows, or raise alpha."
         require_outcomes(min(outcomes, 10**18), self.problem.options.alpha, what, remedy)
 
     def waves(self) -> list[FeatureMap]:
@@ -107,6 +117,7 @@ class Path(NamedTuple):
     n_used: tuple[int, ...]
     group_size: int
     """The rows, or pairs of rows, that are resampled together."""
+    floor: Callable[[Summary], floors.Floor] | None = None
 
 
 def _additions(layout: Layout, longest_group: int) -> int:
@@ -129,6 +140,22 @@ class _Pool(NamedTuple):
     def weights(self, count: int, rng: np.random.Generator) -> Floats:
         sizes = self.counts[self.in_x].sum(), self.counts[~self.in_x].sum()
         return norms.relabellings(self.in_x, self.counts == self.length, sizes, count, rng)
+
+    def path(
+        self,
+        public: Public,
+        laid_out: tuple[Layout, Basis],
+        lengths: Callable[[Summary], floors.Lengths],
+        bound: sensitivity.Sensitivity,
+    ) -> Path:
+        def resample(summary: Summary, count: int, rng: np.random.Generator) -> Floats:
+            return lengths(summary)(self.weights(count, rng))
+
+        def floor(summary: Summary) -> floors.Floor:
+            shape = self.counts, self.in_x, self.length
+            return floors.two_sample_floor(lengths(summary), *shape, bound)
+
+        return Path(*laid_out, resample, bound, public.sizes, self.length, floor)
 
 
 def _pool(public: Public, length: int, most: int) -> _Pool:
@@ -159,19 +186,19 @@ def _in_groups(public: Public) -> _Pool:
     return _pool(public, length, 2 * _MOST_GROUPS * length)
 
 
+def _gram_columns(core: Any, items: Floats, start: int, stop: int) -> Floats:
+    return gram(core, items[:stop], items[start:stop])
+
+
 def _row_by_row(public: Public) -> Path:
     pool, (encoder, core, *_) = _pool(public, 1, max(public.sizes)), public.encoding
 
-    def resample(summary: Summary, count: int, rng: np.random.Generator) -> Floats:
-        items = summary["items"]
-        return norms.gram_norms(
-            lambda start, stop: gram(core, items[:stop], items[start:stop]),
-            pool.weights(count, rng),
-        )
+    def lengths(summary: Summary) -> floors.Lengths:
+        return partial(norms.gram_norms, partial(_gram_columns, core, summary["items"]))
 
     bound = sensitivity.exact_mmd(public.sizes, public.kernel_steps + 2 * sum(public.sizes))
     way = ItemsPass(pool.streams, encoder.width, pool.groupings)
-    return Path(*public.laid_out(way), resample, bound, public.sizes, 1)
+    return pool.path(public, public.laid_out(way), lengths, bound)
 
 
 def exact_mmd(public: Public) -> Path:
@@ -182,28 +209,27 @@ def exact_mmd(public: Public) -> Path:
         return _row_by_row(public)
     pool = _in_groups(public)
 
-    def resample(summary: Summary, count: int, rng: np.random.Generator) -> Floats:
+    def lengths(summary: Summary) -> floors.Lengths:
         sums, _ = grams(summary, len(pool.counts))
-        return norms.gram_norms(lambda a, b: sums[:, :b, a:b], pool.weights(count, rng))
+        return partial(norms.gram_norms, lambda a, b: sums[:, :b, a:b].copy())
 
     steps = public.kernel_steps + int(pool.counts.max()) ** 2 + 2 * len(pool.counts)
     way = QuadraticPass(pool.streams, public.encoding.encoder.width, pool.groupings, Complete())
     bound = sensitivity.exact_mmd(public.sizes, steps)
-    return Path(*public.laid_out(way), resample, bound, public.sizes, pool.length)
+    return pool.path(public, public.laid_out(way), lengths, bound)
 
 
 def streamed_mmd(public: Public) -> Path:
     pool, (waves,), size = _in_groups(public), public.waves(), public.design.per_kernel
 
-    def resample(summary: Summary, count: int, rng: np.random.Generator) -> Floats:
-        sums = waves.by_kernel(summary["waves"]) / math.sqrt(size / 2)
-        return norms.feature_norms(sums, pool.weights(count, rng))
+    def lengths(summary: Summary) -> floors.Lengths:
+        return partial(norms.feature_norms, waves.by_kernel(summary["waves"]) / math.sqrt(size / 2))
 
     way = ChannelPass(pool.streams, public.encoding.encoder.width, pool.groupings)
     layout, basis = public.laid_out(way, waves=waves)
     steps = _additions(layout, int(pool.counts.max())) + len(pool.counts) + size
     bound = sensitivity.fourier_mmd(public.sizes, steps)
-    return Path(layout, basis, resample, bound, public.sizes, pool.length)
+    return pool.path(public, (layout, basis), lengths, bound)
 
 
 def exact_hsic(public: Public) -> Path:
@@ -226,9 +252,18 @@ def exact_hsic(public: Public) -> Path:
         on_x, on_y = (gram(core, items, items) for core in cores)
         return norms.covariance_norms(on_x, on_y, draw_orders(n_runs, count, rng), length)
 
+    def floor(summary: Summary) -> floors.Floor:
+        items = summary["items"]
+        parts = floors.far_contrasts(np.arange(n_rows), n_rows, n_rows) / n_rows
+        on_x, on_y = (
+            norms.gram_norms(partial(_gram_columns, core, items), parts).sum(axis=1)
+            for core in cores
+        )
+        return floors.product_floor(on_x, on_y, math.sqrt(2) / n_rows, bound)
+
     way = ItemsPass(public.problem.streams(), encoder.width, ())
     bound = sensitivity.exact_hsic(n_rows, public.kernel_steps + length**2 + 2 * n_rows)
-    return Path(*public.laid_out(way), resample, bound, (n_rows,), length)
+    return Path(*public.laid_out(way), resample, bound, (n_rows,), length, floor)
 
 
 def streamed_hsic(public: Public) -> Path:
@@ -241,16 +276,35 @@ def streamed_hsic(public: Public) -> Path:
 
     def resample(summary: Summary, count: int, rng: np.random.Generator) -> Floats:
         shape = grouping.n_groups, len(public.spaces[0].kernels), size, -1, size
-        sums = summary["products"].reshape(shape).transpose(1, 3, 0, 2, 4)
+        sums = products.split(summary["products"])[0].reshape(shape).transpose(1, 3, 0, 2, 4)
         # A product of two features has length size / 2, and each pair counts half.
         sums = sums.reshape(-1, grouping.n_groups, size**2) / (size * half)
         return norms.feature_norms(sums, norms.sign_flips(grouping.n_groups, count, rng))
 
-    products = ExactDifferences(
-        tuple(public.waves()), (encoding.columns_of(0), encoding.columns_of(1))
-    )
+    def floor(summary: Summary) -> floors.Floor:
+        # Pairs of rows leave the null wider than the exact test's, so the parts are shorter.
+        starts = run_starts(grouping.n_groups, 2 * floors.CONTRASTS)
+        on_x, on_y = (
+            np.linalg.norm(own.by_kernel(np.add.reduceat(sums, starts)), axis=2).sum(axis=1)
+            / (2 * half * math.sqrt(size / 2))
+            for own, sums in zip(
+                products.maps, products.split(summary["products"])[1:], strict=True
+            )
+        )
+        return floors.product_floor(on_x, on_y, bound.per_row / 2, bound)
+
+    columns = encoding.columns_of(0), encoding.columns_of(1)
+    products = ExactDifferences(tuple(public.waves()), columns, margins=not public.older)
     way = ChannelPass(problem.streams(), encoding.encoder.width, (grouping,))
     layout, basis = public.laid_out(way, products=products)
     steps = _additions(layout, grouping.longest) + grouping.n_groups + size**2
     bound = sensitivity.fourier_hsic(2 * half, steps)
-    return Path(layout, basis, resample, bound, (2 * half,), grouping.longest)
+    return Path(
+        layout,
+        basis,
+        resample,
+        bound,
+        (2 * half,),
+        grouping.longest,
+        floor if products.margins else None,
+    )

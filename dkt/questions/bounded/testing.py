@@ -1,6 +1,7 @@
 """Carry out a private or a robust test, from its inputs to its result."""
 
 import math
+from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -13,7 +14,8 @@ from dkt.engine.problem import Problem
 from dkt.errors import InputError
 from dkt.execute.blas import serial_blas
 from dkt.inference.combining import pool
-from dkt.inference.privacy import noise_scale, private_decision
+from dkt.inference.floors import Floor
+from dkt.inference.privacy import noise_scale, private_decision, with_floor
 from dkt.inference.robustness import allowance_for, robust_finding
 from dkt.kernels.catalogue import Kernel, named
 from dkt.kernels.distances import Floats
@@ -70,6 +72,14 @@ def _check_size(design: Design, kernels: list[tuple[Kernel, ...]]) -> None:
         )
 
 
+class Measured(NamedTuple):
+    """Pooled over the kernels. Nothing protects these."""
+
+    statistics: Floats
+    """Observed, and then resampled."""
+    floor: Floor | None
+
+
 class BoundedTest:
     """A test that is ready to run. For a private one, no row has been read yet."""
 
@@ -84,7 +94,9 @@ class BoundedTest:
         spaces = public_spaces(
             sources[: discrepancy.n_spaces], options, np.float32 if single else np.float64
         )
-        public = paths.Public(self.problem, spaces, design, self._driver.seed)
+        public = paths.Public(
+            self.problem, spaces, design, self._driver.seed, self._driver.rules.older
+        )
         self.kernels = public.encoding.kernels()
         _check_size(design, self.kernels)
         self.path: paths.Path = (ways.streamed if isinstance(design, Fourier) else ways.exact)(
@@ -92,21 +104,24 @@ class BoundedTest:
         )
         self.weights = kernel_weights(options.weights, self.kernels)
 
-    def statistics(self) -> Floats:
-        """The pooled statistic, observed and then resampled. Nothing protects these."""
-        with serial_blas():
+    def measure(self) -> Measured:
+        options, floor = self.options, None
+        nu = float(options.nu or min(self.problem.sizes))
+        pooled = partial(pool, options.combine, weights=self.weights, nu=nu)
+        with serial_blas(), np.errstate(all="ignore"):
             summary = self._driver.summarise(self.path.layout, self.path.basis)
             each = self.path.resample(summary, self._draws, self._driver.rng("resamples"))
-        nu = float(self.options.nu or min(self.problem.sizes))
-        with np.errstate(all="ignore"):
-            return pool(self.options.combine, each, self.weights, nu)
+            if self.path.floor and options.ordered and self.problem.memory is None:
+                floor = self.path.floor(summary)
+                floor = floor._replace(value=pooled(floor.value[:, None])[0])
+            return Measured(pooled(each), floor)
 
     def private(self) -> PrivateResult:
         """Nothing that depends on the rows leaves this method, but the decision."""
         epsilon, delta, alpha = map(
             float, (self.options.epsilon, self.options.delta, self.options.alpha)
         )
-        statistics = discreetly(self.statistics)
+        statistics = with_floor(*discreetly(self.measure), self.path.sensitivity)
         reject = private_decision(
             statistics, self.path.sensitivity, noise_scale(epsilon, delta), alpha
         )
@@ -122,7 +137,7 @@ class BoundedTest:
                 f"so the test could never reject. Use more rows, or corrupted={most} at the very "
                 "most."
             )
-        finding = robust_finding(self.statistics(), allowance, alpha)
+        finding = robust_finding(*self.measure(), bound, options.corrupted, alpha)
         beyond_chance = finding.statistic > bound.by_chance(alpha, len(self.kernels)) + allowance
         return RobustResult(
             **self._settings(finding.pvalue <= alpha, options.ordered and beyond_chance),
