@@ -40,6 +40,7 @@ N_FEATURES = len(ORDERS)
 GAP = 4 * FAR
 """What stands for a gap among standardised values."""
 
+_TILE_COLUMNS = 256  # whose features fit in the nearest cache
 _SHIFTER = np.float32(1.5 * 2**23 * GRAIN)  # adding this rounds to a multiple of the grain
 _ZERO, _ONE, _MINUS = np.float32(0), np.float32(1), np.float32(-1)
 _REACH, _PER_FAR, _MINUS_TWO = np.float32(REACH), np.float32(1 / FAR), np.float32(-2)
@@ -61,46 +62,53 @@ def _polynomial(x: Any, c: tuple[np.float32, ...]) -> Any:
 
 
 @inlined
-def _add(tile: Floats, feature: int, value: Any) -> None:
-    store(tile, feature * LANES, load(tile, feature * LANES) + (value + _SHIFTER - _SHIFTER))
+def _add(tile: Floats, at: int, value: Any) -> None:
+    store(tile, at, load(tile, at) + (value + _SHIFTER - _SHIFTER))
 
 
 @inlined
-def _add_rows(items: Floats, start: int, stop: int, column: int, width: int, tile: Floats) -> None:
+def _add_features(value: Any, tile: Floats, at: int) -> None:
+    gap = minimum(maximum(fma(value, _PER_FAR, _MINUS_TWO), _ZERO), _ONE)
+    value = minimum(maximum(value, -_REACH), _REACH)
+    square, present = value * value, _ONE - gap
+    sine = _polynomial(square, _SINE_OVER_VALUE) * (value * present)
+    cosine = _polynomial(square, _COSINE) * present
+    _add(tile, at, sine)
+    _add(tile, at + LANES, cosine)
+    store(tile, at + 2 * LANES, load(tile, at + 2 * LANES) + gap)
+    twice, last_sine, last_cosine = cosine + cosine, zeros_for(tile), present
+    for feature in range(3, N_FEATURES, 2):
+        sine, last_sine = fma(twice, sine, last_sine * _MINUS), sine
+        cosine, last_cosine = fma(twice, cosine, last_cosine * _MINUS), cosine
+        _add(tile, at + feature * LANES, sine)
+        _add(tile, at + (feature + 1) * LANES, cosine)
+
+
+@inlined
+def _add_rows(items: Floats, start: int, stop: int, first: int, last: int, tile: Floats) -> None:
     for row in range(start, stop):
-        at = row * items.shape[1] + column
-        value = (
-            load(items, at) if width - column >= LANES else load_first(items, at, width - column)
-        )
-        gap = minimum(maximum(fma(value, _PER_FAR, _MINUS_TWO), _ZERO), _ONE)
-        value = minimum(maximum(value, -_REACH), _REACH)
-        square, present = value * value, _ONE - gap
-        sine = _polynomial(square, _SINE_OVER_VALUE) * (value * present)
-        cosine = _polynomial(square, _COSINE) * present
-        _add(tile, 0, sine)
-        _add(tile, 1, cosine)
-        store(tile, 2 * LANES, load(tile, 2 * LANES) + gap)
-        twice, last_sine, last_cosine = cosine + cosine, zeros_for(tile), present
-        for feature in range(3, N_FEATURES, 2):
-            sine, last_sine = fma(twice, sine, last_sine * _MINUS), sine
-            cosine, last_cosine = fma(twice, cosine, last_cosine * _MINUS), cosine
-            _add(tile, feature, sine)
-            _add(tile, feature + 1, cosine)
+        for column in range(first, last, LANES):
+            at, left = row * items.shape[1] + column, last - column
+            value = load(items, at) if left >= LANES else load_first(items, at, left)
+            _add_features(value, tile, (column - first) * N_FEATURES)
 
 
 @compiled
 def _add_harmonics(batch: Batch, width: int, tile: Floats, sums: Floats) -> None:
-    """``tile`` is zeroed room for one vector of each feature."""
+    """``tile`` is zeroed room for the features of `_TILE_COLUMNS`, a vector of them at a time."""
     stride = sums.shape[1] // N_FEATURES
     for segment, group in enumerate(batch.groups):
         end = batch.bounds[segment + 1]
         for start in range(batch.bounds[segment], end, EXACT_ROWS):
-            for column in range(0, width, LANES):
-                _add_rows(batch.items, start, min(start + EXACT_ROWS, end), column, width, tile)
-                for feature in range(N_FEATURES):
-                    at = group * sums.shape[1] + feature * stride + column
-                    store(sums, at, load(sums, at) + load(tile, feature * LANES))
-                    store(tile, feature * LANES, _ZERO)
+            for first in range(0, width, _TILE_COLUMNS):
+                last = min(first + _TILE_COLUMNS, width)
+                _add_rows(batch.items, start, min(start + EXACT_ROWS, end), first, last, tile)
+                for column in range(first, last, LANES):
+                    for feature in range(N_FEATURES):
+                        at = group * sums.shape[1] + feature * stride + column
+                        held = (column - first) * N_FEATURES + feature * LANES
+                        store(sums, at, load(sums, at) + load(tile, held))
+                        store(tile, held, _ZERO)
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +120,7 @@ class Harmonics(Features):
     """The most rows in a group, which says in what type the sums are exact."""
 
     def adders(self) -> list[Adder]:
-        tile, width = aligned((N_FEATURES, LANES), np.float32), len(self.columns)
+        tile, width = aligned((_TILE_COLUMNS, N_FEATURES), np.float32), len(self.columns)
 
         def add(batch: Batch, sums: Floats) -> None:
             if self.columns[-1] >= width:  # other columns lie among them
