@@ -278,7 +278,11 @@ def false_alarms(case):
     return alarms
 
 
-@every_channel()
+# One design each: tests/questions/test_level.py goes through the designs.
+SIMULATED = {(case.test, case.order, name): (case, name) for case, name in reversed(SERVED)}
+
+
+@pytest.mark.parametrize(("case", "name"), SIMULATED.values(), ids=str)
 def test_it_holds_the_level_on_its_own_views(case, name):
     assert false_alarms(case)[name] <= binom.isf(0.002, TRIALS, ALPHA)
 

@@ -9,11 +9,14 @@ import dkt
 
 X, Y = np.random.default_rng(0).standard_normal((2, 3000, 3), np.float32)
 SORTED_X, SORTED_Y = X[X[:, 1].argsort()], Y[Y[:, 1].argsort()] + np.float32([0, 0.3, 0])
-OPTIONS = {
-    "order='independent'": {"order": "independent"},
-    "paired=True": {"paired": True},
-    "groups=": {"groups": [np.arange(3000) % 100] * 2},
-}
+
+
+def options_for(y):
+    return {
+        "order='independent'": {"order": "independent"},
+        "paired=True": {"paired": True},
+        "groups=": {"groups": [np.arange(len(rows)) % 100 for rows in (X, y)]},
+    }
 
 
 def refusal(call, *inputs, **options):
@@ -33,14 +36,14 @@ def note(*inputs, **options):
     [
         (SORTED_Y, {}, ["order='independent'", "paired=True", "groups="]),
         (SORTED_Y[::-1], {"paired": True}, ["order='independent'", "groups="]),
-        (SORTED_Y[::2], {"design": dkt.Hybrid()}, ["order='independent'"]),
+        (SORTED_Y[::2], {"design": dkt.Hybrid()}, ["order='independent'", "groups="]),
     ],
 )
 def test_an_inconclusive_test_names_only_options_that_are_new_and_allowed(y, given, expected):
-    advice = note(SORTED_X, y, **given)
-    assert [name for name in OPTIONS if name in advice] == expected
+    advice, options = note(SORTED_X, y, **given), options_for(y)
+    assert [name for name in options if name in advice] == expected
     for name in expected:
-        assert dkt.mmd_test(SORTED_X, y, rng=0, **given, **OPTIONS[name]).reject
+        assert dkt.mmd_test(SORTED_X, y, rng=0, **given, **options[name]).reject
 
 
 def test_a_sketch_is_made_again_only_if_that_changes_it():
