@@ -16,6 +16,7 @@ LAYERS = [
 MODULES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
     for path in PACKAGE.rglob("*.py")
+    if path.name != "fit_weights.py"  # a script, which runs the engine and which nothing imports
 }
 
 

@@ -1,4 +1,4 @@
-"""The default design's fitted numbers. fit_weights.py, beside this file, fits the weights.
+"""The default design's fitted numbers. fit_weights.py, beside this file, refits the weights.
 
 A tuple runs evenly along a ladder of bandwidths, from wide to narrow. A view that is not listed
 weighs 1. All were fitted on the tuning part of benchmarks/problems.py.
