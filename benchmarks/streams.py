@@ -71,9 +71,7 @@ def _labelled(rng, n, changed):
 
 
 def rejects(x, y, seed):
-    """Rows are tested under the design that a sketch has."""
-    options = {} if isinstance(x, dkt.Sketch) else {"design": dkt.Nystrom()}
-    return dkt.mmd_test(x, y, rng=seed, **options).reject
+    return dkt.mmd_test(x, y, rng=seed).reject
 
 
 def power(trials, rows=4000):

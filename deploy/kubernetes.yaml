@@ -31,7 +31,7 @@ spec:
       automountServiceAccountToken: false
       containers:
         - name: client
-          image: &image registry.example.com/dkt:0.2.0
+          image: &image registry.example.com/dkt:0.3.0
           args: [dkt, mmd, "s3://bucket/x.zarr", "s3://bucket/y.zarr", --json,
                  --scheduler, "$(DASK_SCHEDULER_ADDRESS)"]
           # The operator starts all pods at once, and the scheduler's may still be pulling the image.

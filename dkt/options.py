@@ -255,7 +255,10 @@ class Options(DataOptions):
         None, Values("sides"), "one or several, such as gaussian, laplace or imq", _WITH_KERNELS
     )
     bandwidth: Any = _method(
-        "auto", Values("sides"), "auto, median, quantiles, or one or several numbers", _WITH_KERNELS
+        "auto",
+        Values("sides"),
+        "one or several numbers, or auto, median or quantiles",
+        _WITH_KERNELS,
     )
     standardize: bool | str = _method(
         "auto",
@@ -308,7 +311,7 @@ class Options(DataOptions):
     weights: Any = _method(
         "uniform",
         Values("several", _weights, WEIGHTINGS),
-        "of the kernels, by their bandwidths; or a number for each",
+        "a number for each kernel, or a rule in their bandwidths",
         _JOINT,
     )
     normalize: bool | str = _method(

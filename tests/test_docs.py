@@ -6,28 +6,15 @@ from pathlib import Path
 import pytest
 
 import dkt
-from dkt.rules import RULES
+from docs import generate
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def rules_table():
-    """The table in docs/designs.md. Combinations with the same rule share a row."""
-    designs = {}
-    for (discrepancy, design), rule in RULES.items():
-        designs.setdefault((discrepancy, rule[:3]), []).append(f"`{design.capitalize()}`")
-    rows = [["Test", "Design", "`resampling`", "`estimator`", "`groups`"], ["---"] * 5]
-    for (discrepancy, (resampling, estimators, groups)), names in designs.items():
-        name = discrepancy.upper().replace("ONE-SAMPLE", "One-sample")
-        rows.append(
-            [name, *map(", ".join, (names, resampling, estimators)), "yes" if groups else ""]
-        )
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
-
-
-def test_the_table_of_rules_is_current():
-    assert rules_table() in (ROOT / "docs" / "designs.md").read_text()
+@pytest.mark.parametrize("page", generate.PAGES, ids=lambda page: page.name)
+def test_generated_tables_are_current(page):
+    assert page.read_text() == generate.current(page), "Run python -m docs.generate"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
