@@ -18,7 +18,6 @@ from scipy import stats
 
 import dkt
 from benchmarks.guarded_audit import audit
-from dkt.data.failures import attempt
 from dkt.inference import privacy
 from tests.guarded_tools import PATHS, PRIVATE, differing_rows, null_rows, prepared
 
@@ -288,7 +287,7 @@ def test_a_failed_read_quotes_nothing(test, kind, tmp_path, monkeypatch):
         x = da.zeros((50, 2)).map_blocks(fail, meta=np.empty((0, 0)))
     elif kind == "store":
         x = zarr.create_array(tmp_path / "x", data=np.ones((50, 2)))
-        monkeypatch.setattr("dkt.data.zarr_chunks.attempt", lambda *_, **__: attempt(fail, "x"))
+        monkeypatch.setattr("dkt.data.zarr_chunks.Chunks._open", fail)
     else:
         last = f"{secret},1" if kind == "first column" else f"1,{secret}"
         (path := tmp_path / "x.csv").write_text("a,b\n" + "1.5,2.5\n" * 99 + last)
