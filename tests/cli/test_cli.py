@@ -16,7 +16,7 @@ import zarr
 
 import dkt
 from dkt.cli import demo, main, values
-from dkt.cli.flags import SECTIONS
+from dkt.cli.flags import SECTIONS, spelt
 from dkt.cli.parser import COMMANDS
 from dkt.options import taken_by
 from tests.cluster_tools import DKT, ROOT, output, started
@@ -67,7 +67,7 @@ def test_flags_are_the_options_of_the_function(name):
 
 def test_the_manual_names_every_command_and_flag():
     text = (ROOT / "docs/command-line.md").read_text()
-    flags = [f"--{name.replace('_', '-')}" for section in SECTIONS.values() for name in section]
+    flags = sorted({spelt(name) for command in COMMANDS.values() for name in command.flags})
     assert [word for word in (*flags, *(f"dkt {c}" for c in COMMANDS)) if word not in text] == []
 
 
