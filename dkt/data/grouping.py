@@ -72,18 +72,16 @@ def _open(labels: Any, options: DataOptions) -> Source:
 
 def encode_groups(labels: Sequence[Source], *, public: bool) -> Groups:
     """Number the labels in the order of their hashes, or share codes if there are too many."""
-    known = None
+    known, sizes = None, tuple[int, ...]()
     if not public:
-        found = [
-            hashes
+        own = {
+            source: np.unique(np.concatenate(scan(source, stretches(source), _distinct)))
             for source in dict.fromkeys(labels)
-            for hashes in scan(source, stretches(source), _distinct)
-        ]
-        known = np.unique(np.concatenate(found))
-        if len(known) > MAX_GROUPS:
-            known = None
+        }
+        if len(found := np.unique(np.concatenate([*own.values()]))) <= MAX_GROUPS:
+            known, sizes = found, tuple(len(own[source]) for source in labels)
     codes = (Transformed(s, partial(_codes, known), (Variable("groups"),)) for s in labels)
-    return Groups(tuple(codes), MAX_GROUPS if known is None else len(known))
+    return Groups(tuple(codes), MAX_GROUPS if known is None else len(known), sizes)
 
 
 def _distinct(blocks: Blocks) -> NDArray[np.float64]:

@@ -144,6 +144,8 @@ class Groups(NamedTuple):
 
     codes: tuple[Source, ...]
     count: int  # type: ignore[assignment]
+    sizes: tuple[int, ...] = ()
+    """How many labels each input has, unless they share codes."""
 
 
 class Inputs(NamedTuple):

@@ -10,20 +10,48 @@ from dkt.designs import Cross, Design, FeatureDesign, Hybrid, Nystrom, Thinned
 from dkt.engine.layout import Layout, groupings_for, pass_for
 from dkt.engine.problem import Problem
 from dkt.errors import InputError
+from dkt.inference.permutations import splits_of
+from dkt.inference.resampling import require_outcomes
 from dkt.kernels.bandwidths import ladder
 from dkt.rules import RULES, check_test
 
 MOST_PERMUTED_GROUPS = 1024
 MOST_PERMUTED_ROWS = 4096
 SMALL = 256  # rows in all, up to which "auto" permutes them
+_FEW_SIGNS = 4  # patterns of signs that could reject, below which "auto" permutes groups
+
+
+def permutes_groups(problem: Problem) -> bool:
+    """Whether the user's groups trade places between two samples, in place of taking signs."""
+    groups, options = problem.inputs.groups, problem.options
+    if groups is None or len(groups.sizes) != 2 or problem.discrepancy.n_samples != 2:
+        return False
+    if options.paired or options.normaliser == "sigma" or set(groups.sizes) == {groups.count}:
+        return False
+    reach = 2.0 ** (min(groups.sizes) - 1) * options.alpha
+    if sum(groups.sizes) > groups.count:
+        # A shared label may tie two groups together. Permuting them only errs towards caution.
+        wanted = options.resampling in ("auto", "permutation") and reach < 1
+    else:
+        wanted = options.resampling == "permutation" or (
+            options.resampling == "auto" and reach < _FEW_SIGNS
+        )
+    if wanted:
+        what, remedy = "{} and {} groups".format(*groups.sizes), "Give more groups, or raise alpha."
+        require_outcomes(splits_of(groups.sizes), options.alpha, what, remedy)
+    return wanted
 
 
 def choose_resampling(problem: Problem, design: Design) -> str:
     options, name = problem.options, problem.discrepancy.name
     rule = RULES.get((name, design.name))
+    if rule and rule.groups and options.sampler is None and permutes_groups(problem):
+        return "permutation"
+    grouped = problem.inputs.groups is not None
     obstacles = {
         "paired": options.paired,
-        "groups": problem.inputs.groups is not None,
+        "groups that both samples share, or over 256 of them": grouped and name == "mmd",
+        "groups": grouped,
         "normalize='sigma'": options.normaliser == "sigma",
     }
     obstacle = next((what for what, present in obstacles.items() if present), None)
@@ -35,7 +63,7 @@ def choose_resampling(problem: Problem, design: Design) -> str:
         )
         allowed = rule is not None and "permutation" in rule.resampling and not obstacle
         chosen = "permutation" if allowed and (rows <= SMALL or lopsided) else "wild"
-    check_test(name, design.name, chosen, obstacles["groups"])
+    check_test(name, design.name, chosen, grouped)
     if chosen != "wild" and obstacle:
         raise InputError(
             f"resampling={chosen!r} does not go with {obstacle}, which only signs leave intact. "
@@ -109,7 +137,7 @@ def lay_out_test(
                 f"Permuting {problem.sizes[0]:,} rows needs their whole kernel matrices; the limit "
                 f"is {MOST_PERMUTED_ROWS:,} rows. Use resampling='wild'."
             )
-    elif resampling == "permutation":
+    elif resampling == "permutation" and problem.inputs.groups is None:
         length = _permuted_length(problem)
     count = design.runs * (8 if isinstance(design, Cross) and not options.ordered else 1)
     groupings = groupings_for(
