@@ -130,14 +130,22 @@ def ksd_test(x: Any, score: Any, **options: Any) -> Result:
     not, such as the exponential, is always rejected: transform the variable first, for example by
     its logarithm.
 
+    KSD cannot see a mode that no chain visited: draws from one mode fit the score there. Start
+    chains far apart. If they disagree, the result says which, and is never "no difference".
+
     Parameters
     ----------
-    x : array, table, xarray object, or the path or URL of one
+    x : array, table, xarray object, ArviZ data, or the path or URL of one
+        Of ArviZ data, the posterior. Rows along ``chain`` and ``draw`` are taken chain by chain.
     score : array or function
         The gradient of the model's log density at each row: stored like ``x``, or a function of a
-        float64 block of rows, which runs on the workers.
+        float64 block of rows, which runs on the workers. Several variables stand side by side,
+        each flattened, in the order of ``variables`` or else as they are stored.
+    by_name : bool
+        Whether the function takes a mapping from each variable's name to its draws, along the
+        first axis, and returns one of gradients in the same shapes.
     **options
-        As for `mmd_test`. The default kernel is "imq".
+        As for `mmd_test`. The default kernel is "imq". See docs/chains.md.
 
     Examples
     --------

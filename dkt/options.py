@@ -299,6 +299,12 @@ class Options(DataOptions):
     sampler: Any = _method(
         None, Values("function"), "draws from the model, given a Generator and a count", ("test",)
     )
+    by_name: bool = _method(
+        False,
+        _SWITCH,
+        "the score takes and returns a mapping from the variables' names to arrays",
+        ("test", "estimate"),
+    )
     combine: str = _method(
         "aggregate",
         _one_of("aggregate", "bisection", "bonferroni", *POOLINGS),

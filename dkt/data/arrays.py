@@ -16,7 +16,7 @@ from dkt.data.dates import date_part, to_seconds
 from dkt.data.fields import Bundle, Cells, Field, hashes_of
 from dkt.data.matching import require_same_units
 from dkt.data.schema import Purpose, Schema, as_names
-from dkt.data.source import Source
+from dkt.data.source import Labels, Source
 from dkt.data.stored import InMemory
 from dkt.data.times import IN_ROWS, Times
 from dkt.data.unwritten import Stores, fills_of
@@ -38,6 +38,7 @@ class Opened(NamedTuple):
     remainders: Source | None = None
     times: Times | None = None
     """Found only if ``memory`` is a duration."""
+    chains: Labels | None = None
 
     @property
     def schema(self) -> Schema:
@@ -138,7 +139,23 @@ def _join(name: str, files: list[Arranged], options: DataOptions, purpose: Purpo
         choice.row_dims,
         end_to_end(name, rests) if len(rests) == len(files) else None,
         _times(name, files) if isinstance(options.memory, timedelta) else None,
+        None if purpose.older else _chains(files),
     )
+
+
+def _chains(files: list[Arranged]) -> Labels | None:
+    fields, sources = [_labelling(file, "chain") for file in files], []
+    places: dict[Any, int] = {}
+    for file, field in zip(files, fields, strict=True):
+        if field is None or len(field.dims or ()) != 1 or field.name in file.choice.fields:
+            return None
+        if not set(field.dims or ()) <= set(file.choice.row_dims):
+            return None
+        names, found = np.unique(field.load(), return_inverse=True)
+        codes = np.array([places.setdefault(name, len(places)) for name in names.tolist()], float)
+        field = Field("chain", InMemory(codes[found]), field.dims)
+        sources.append(label_source(file.choice, file.parts[0], field, Cells(np.asarray, 8)))
+    return Labels(list(places), end_to_end("chain", sources))
 
 
 def _times(name: str, files: list[Arranged]) -> Times | None:

@@ -107,6 +107,7 @@ def open_inputs(
         opened[0].row_dims,
         memory,
         opened[0].container,
+        opened[0].chains,
     )
 
 
@@ -221,7 +222,7 @@ def _labels(opened: Sequence[Opened], options: DataOptions, joint: bool) -> list
 
 def _omit(
     team: list[int],
-    opened: Sequence[Opened],
+    opened: list[Opened],
     sources: list[Source],
     labels: list[Source],
     options: DataOptions,
@@ -240,6 +241,9 @@ def _omit(
             sources[index] = keep_rows(sources[index], masks, check)
             if labels:
                 labels[index] = keep_rows(labels[index], masks)
+            if chains := opened[index].chains:
+                chains = chains._replace(codes=keep_rows(chains.codes, masks))
+                opened[index] = opened[index]._replace(chains=chains)
 
     def written(start: int, stop: int) -> NDArray[np.bool_]:
         return np.all([opened[index].stores.written(start, stop) for index in team], axis=0)

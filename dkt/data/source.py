@@ -148,6 +148,12 @@ class Groups(NamedTuple):
     """How many labels each input has, unless they share codes."""
 
 
+class Labels(NamedTuple):
+    names: list[Any]
+    codes: Source
+    """One column: each row's place in ``names``."""
+
+
 class Inputs(NamedTuple):
     """The inputs of one call, opened and matched to each other."""
 
@@ -163,3 +169,5 @@ class Inputs(NamedTuple):
     """The most rows that the stated memory spans in any input."""
     container: str = "array"
     """What kind of thing the first input is. See `Schema`."""
+    chains: Labels | None = None
+    """Those of the first input, if its rows lie along a dimension or coordinate ``chain``."""

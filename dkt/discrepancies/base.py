@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
+from dkt.data.source import Variable
 from dkt.designs import Design
 from dkt.discrepancies.cores import Core
 from dkt.discrepancies.items import Encoder, Lane, Stream
@@ -79,8 +80,13 @@ class Discrepancy(ABC):
         """The arguments that are to be opened, by name."""
         return {"x": x, "y": other}
 
-    def for_rows(self, shape: tuple[int, ...]) -> Self:
-        """For rows that the user sees in this shape."""
+    @property
+    def calls_score(self) -> bool:
+        """Whether rows are handed to a score function."""
+        return False
+
+    def for_rows(self, variables: Sequence[Variable], by_name: bool) -> Self:
+        """For rows of these variables, which a score may take ``by_name``."""
         return self
 
     def arranged(self, design: Design, *, units_known: bool) -> Self:

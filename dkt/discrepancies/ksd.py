@@ -1,22 +1,25 @@
 """The kernel Stein discrepancy (Chwialkowski et al. and Liu et al., ICML 2016)."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from dkt.data.source import Variable
 from dkt.discrepancies.base import AgainstModel, Encoding
 from dkt.discrepancies.cores import evaluate
 from dkt.discrepancies.items import Encoder, Screen, Slot
-from dkt.errors import InputError
+from dkt.errors import InputError, listed
 from dkt.kernels.distances import DOT, TILE_SIZE, Floats, add_notes, measure
 from dkt.kernels.profiles import KernelTable, kernel_values, relative_slopes
 from dkt.kernels.scaling import fixed_scaling
 from dkt.kernels.simd import LANES, fma, load, store
 from dkt.kernels.space import Space
+
+_BY_NAME = "If it takes the variables by name, pass by_name=True."
 
 
 class SteinCore(NamedTuple):
@@ -60,7 +63,14 @@ def _score_dot_row(width: int, items: Floats) -> Floats:
 
 def _scores(score: Callable[[Floats], Any], shape: tuple[int, ...], block: Floats) -> Floats:
     rows = block.astype(np.float64).reshape(len(block), *shape)
-    scores = np.asarray(score(rows))
+    try:
+        scores = score(rows)
+    except IndexError as error:
+        error.add_note(f"The score was given an array of shape {rows.shape}. {_BY_NAME}")
+        raise
+    if isinstance(scores, Mapping):
+        raise InputError(f"score returned a mapping, where an array was wanted. {_BY_NAME}")
+    scores = np.asarray(scores)
     flat = block.shape[1] == 1 and scores.shape == (len(block),)
     if scores.dtype.kind not in "fiu" or not (flat or scores.shape in (rows.shape, block.shape)):
         raise InputError(
@@ -69,6 +79,27 @@ def _scores(score: Callable[[Floats], Any], shape: tuple[int, ...], block: Float
             "shape of the rows."
         )
     return scores.astype(np.float64, copy=False).reshape(block.shape)
+
+
+def _by_name(score: Any, shapes: Mapping[str, tuple[int, ...]], rows: Floats) -> Floats:
+    """A score that takes and returns a mapping, as a function of the variables side by side."""
+    parts = np.split(rows, np.cumsum([math.prod(shape) for shape in shapes.values()])[:-1], axis=1)
+    given = {n: part.reshape(-1, *shapes[n]) for n, part in zip(shapes, parts, strict=True)}
+    scores = score(given)
+    names = list(map(str, scores)) if isinstance(scores, Mapping) else None
+    if names is None or set(names) != set(shapes):
+        got = type(scores).__name__ if names is None else f"gradients for {listed(names)}"
+        raise InputError(
+            f"score returned {got}. With by_name it must return a mapping with the gradient for "
+            f"each of {listed(list(shapes))}. Leave derived quantities out, with exclude."
+        )
+    for name, shape in shapes.items():
+        if np.shape(scores[name]) != (len(rows), *shape):
+            raise InputError(
+                f"score returned shape {np.shape(scores[name])} for {name}, and must return that "
+                f"of its draws, {(len(rows), *shape)}."
+            )
+    return np.hstack([np.asarray(scores[name]).reshape(len(rows), -1) for name in shapes])
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,8 +118,18 @@ class KSD(AgainstModel):
     def inputs(self, x: Any, other: Any) -> dict[str, Any]:
         return {"x": x} if self.score is not None else {"x": x, "score": other}
 
-    def for_rows(self, shape: tuple[int, ...]) -> Self:
-        return replace(self, row_shape=shape)
+    @property
+    def calls_score(self) -> bool:
+        return self.score is not None
+
+    def for_rows(self, variables: Sequence[Variable], by_name: bool) -> Self:
+        if by_name:
+            shapes = {variable.name: variable.shape for variable in variables}
+            return replace(self, score=partial(_by_name, self.score, shapes))
+        first, *others = variables
+        return replace(
+            self, row_shape=first.shape if len(first.shape) > 1 and not others else (-1,)
+        )
 
     def item_width(self, widths: Sequence[int]) -> int:
         return 2 * (widths[0] + 1)

@@ -1,16 +1,20 @@
 """A question about some opened inputs: which discrepancy, and under which kernels."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
 
+from dkt.data.chains import Chains
+from dkt.data.combining import in_order
+from dkt.data.matching import find
 from dkt.data.opening import open_inputs
+from dkt.data.schema import as_names
 from dkt.data.source import Inputs, Source
 from dkt.discrepancies.base import Discrepancy
 from dkt.discrepancies.items import Lane, Screen, Stream
-from dkt.errors import InputError
+from dkt.errors import InputError, listed
 from dkt.kernels import bandwidths
 from dkt.kernels.catalogue import Family, family_named
 from dkt.kernels.space import KernelChoice
@@ -38,6 +42,8 @@ class Problem:
         """Open the inputs. ``other`` is a second sample or variable, a model, or the score."""
         if options.paired and discrepancy.n_samples == 1:
             raise InputError("paired goes with a two-sample test only. Leave it out.")
+        if options.by_name and not discrepancy.calls_score:
+            raise InputError("by_name goes with KSD and a score function only. Leave it out.")
         # Only scales that are fitted to the rows can magnify rounding.
         fitted = isinstance(options.bandwidth, str) or options.standardize not in ("auto", False)
         given = discrepancy.inputs(x, other)
@@ -49,9 +55,11 @@ class Problem:
             exact=options.question == "estimate" and not fitted,
             older=older,
         )
-        first, *others = inputs.sources[0].variables
-        shape = first.shape if len(first.shape) > 1 and not others else (-1,)
-        return cls(discrepancy.for_rows(shape), inputs, options)
+        if discrepancy.calls_score and not older:
+            inputs = _for_score(inputs, options)
+        return cls(
+            discrepancy.for_rows(inputs.sources[0].variables, options.by_name), inputs, options
+        )
 
     @property
     def sources(self) -> tuple[Source, ...]:
@@ -70,6 +78,12 @@ class Problem:
     def memory(self) -> int | None:
         """The stated memory, in rows: those further apart than this are independent."""
         return self.inputs.memory
+
+    @cached_property
+    def chains(self) -> Chains | None:
+        """Of a sample that is set against a model, if it has them."""
+        labels = self.inputs.chains
+        return Chains.read(labels) if labels and self.discrepancy.against_model else None
 
     def require_shapes(self, fewest: int | None = None) -> None:
         """Refuse what no test of whole rows can take."""
@@ -139,6 +153,19 @@ class Problem:
         """For two variables, a tuple of two holds x's value and y's. Anything else serves both."""
         split = self.discrepancy.n_spaces == 2 and isinstance(value, tuple) and len(value) == 2
         return value[side] if split else value
+
+
+def _for_score(inputs: Inputs, options: Options) -> Inputs:
+    """With the variables in the order in which they were named, and a note of that order."""
+    (source,), notes = inputs.sources, inputs.notes
+    names = [variable.name for variable in source.variables]
+    named = [find(name, names) for name in as_names(options.variables)]
+    order = dict.fromkeys(names.index(name) for name in (*named, *names) if name is not None)
+    source = in_order(source, list(order))
+    if len(names) > 1 and not options.by_name:
+        each = [v.name + f" ({v.width} columns)" * (v.width > 1) for v in source.variables]
+        notes += (f"The score was given, side by side: {listed(each)}.",)
+    return inputs._replace(sources=(source,), notes=notes)
 
 
 def families_of(names: Any, smooth: bool = False) -> tuple[Family, ...]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from dkt.engine.problem import Problem
 from dkt.execute.work import Call, Read, Work
+from dkt.inference.mixing import BATCHES
 from dkt.kernels.distances import Floats
 from dkt.summaries.grouping import Indices
 from dkt.summaries.summary import Summary
@@ -34,6 +35,8 @@ def subsample_size(problem: Problem) -> int:
     fewest = _FEWEST_ROWS // (2 if two_samples and width > _NARROW else 1)
     cheap = min(total / 8, 2 * _FEWEST_ROWS, math.sqrt(_CHEAP / width))
     wanted = min(max(3 * math.sqrt(total), fewest, cheap), _MOST_ROWS)
+    if problem.chains:  # enough to compare them
+        wanted = min(max(wanted, 4 * BATCHES * len(problem.chains.names)), _MOST_ROWS)
     if tolerance:
         wanted = min(max(2 * wanted, _PRECISION / tolerance), 2 * _MOST_ROWS)
     widths = [source.width * source.itemsize for source in problem.sources]

@@ -14,6 +14,7 @@ from dkt.inference.permutations import splits_of
 from dkt.inference.resampling import require_outcomes
 from dkt.kernels.bandwidths import ladder
 from dkt.rules import RULES, check_test
+from dkt.summaries.grouping import Grouping
 
 MOST_PERMUTED_GROUPS = 1024
 MOST_PERMUTED_ROWS = 4096
@@ -147,5 +148,7 @@ def lay_out_test(
         count=count,
         length=length,
     )
+    if (chains := problem.chains) and options.ordered and chains.are_even(problem.n_rows):
+        groupings = (Grouping.of_series(problem.n_rows, len(chains.starts), count),)
     way = pass_for(problem, design, groupings, striped=options.order == "auto", free=True)
     return Layout(problem, design, way, choices, resampling).checked()

@@ -40,10 +40,11 @@ from dkt.inference.signs import Contrast, contrasts
 from dkt.kernels.distances import Floats
 from dkt.kernels.space import as_items
 from dkt.options import DataOptions, Options
+from dkt.questions.chains import result_for_chains
 from dkt.questions.defaults import choose_design, lay_out_test
 from dkt.questions.incomplete import pair_contrast, refuse_ordered
 from dkt.questions.procedure import procedure_for
-from dkt.questions.verdict import Outcome, result_of
+from dkt.questions.verdict import Outcome
 from dkt.report.result import Result
 from dkt.rules import rule_for
 from dkt.summaries.summary import Summary
@@ -255,4 +256,4 @@ def run_test(discrepancy: Discrepancy, x: Any, other: Any, options: Options) -> 
         drift=drift,
         scorer=scorer,
     )
-    return result_of(outcome)
+    return result_for_chains(outcome, problem, kept[0], keep[0])

@@ -66,6 +66,13 @@ class Grouping(NamedTuple):
         return cls(n_items, -(-n_items // length), 1, length, key if length > 1 else None)
 
     @classmethod
+    def of_series(cls, n_items: int, n_series: int, count: int) -> "Grouping":
+        """At most ``count`` runs of series of one length: parts of one series, or whole ones."""
+        if n_series <= count:
+            return cls.even(n_items, count - count % n_series)
+        return cls.of_length(n_items, n_items // n_series * -(-n_series // count))
+
+    @classmethod
     def by_label(cls, n_items: int, count: int) -> "Grouping":
         return cls(n_items, count, count, n_items, labelled=True)
 

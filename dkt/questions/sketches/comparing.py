@@ -52,7 +52,9 @@ class Comparison:
 
     def __init__(self, x: Any, y: Any, options: Options) -> None:
         options.refuse((*FIXED_BY_THE_PILOT, "scales"), "a sketch, which fixed it when it was made")
-        options.refuse(("groups", "paired", "sampler"), "a sketch, which keeps only runs of rows")
+        options.refuse(
+            ("groups", "paired", "sampler", "by_name"), "a sketch, which keeps only runs of rows"
+        )
         if options.resampling != "wild":
             options.refuse(["resampling"], "a sketch, whose runs take signs")
         self._inputs = {"x": x, "y": y}
