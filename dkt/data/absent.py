@@ -34,6 +34,7 @@ class _Array:
         self.starts = [self.chunks.starts[axis] for axis in part.row_axes]
         self.grid = [len(starts) for starts in self.chunks.starts]
         self._across = [range(self.grid[axis]) for axis in part.feature_axes]
+        self.per_row = prod(map(len, self._across))
 
     def index(self, row: Sequence[int], cell: Sequence[int] | None = None) -> tuple[int, ...]:
         leading = [bisect_right(at, i) - 1 for i, at in zip(row, self.starts, strict=True)]
@@ -61,6 +62,12 @@ class Census:
     def small(self) -> bool:
         costs = (prod(a.grid) * (_REMOTE_COST if a.chunks.remote else 1) for a in self._arrays)
         return sum(costs) <= COUNTED
+
+    def watch(self) -> None:
+        """Guard against deletion those chunks that could pass for a mask beside another."""
+        if sum(array.per_row for array in self._arrays) > 1:
+            for array in self._arrays:
+                array.chunks.take_inventory()
 
     def count(self) -> tuple[int, int]:
         """How many chunks are absent, and of how many."""
@@ -115,6 +122,8 @@ def census_of(parts: Sequence[FieldSource]) -> Census | None:
 def guard(source: Source, census: Census, policy: str) -> tuple[Source, list[str]]:
     """Apply ``absent_chunks``: at once in a small store, and task by task in a large one."""
     if not census.small:
+        if policy != "fill":
+            census.watch()
         return _Checked(source, census) if policy == "auto" else source, []
     absent, total = census.count()
     if not absent or policy == "omit":

@@ -15,6 +15,7 @@ from dkt.data.containers import open_container
 from dkt.data.dates import date_part, to_seconds
 from dkt.data.fields import Bundle, Cells, Field, hashes_of
 from dkt.data.matching import require_same_units
+from dkt.data.precision import stored_at
 from dkt.data.schema import Purpose, Schema, as_names
 from dkt.data.source import Labels, Source
 from dkt.data.stored import InMemory
@@ -117,6 +118,9 @@ def _join(name: str, files: list[Arranged], options: DataOptions, purpose: Purpo
                 require_same_units(other.variables, source.variables, both)
             stated[units] = source
         # A chunk that is all of the fill value is never written, so absence tells of the values.
+        if census is None and not purpose.public and options.absent_chunks != "fill":
+            for part in file.parts:
+                part.stored.watch()
         if census is not None and not purpose.public:
             source, counted = guard(source, census, options.absent_chunks)
             notes += counted
@@ -130,7 +134,7 @@ def _join(name: str, files: list[Arranged], options: DataOptions, purpose: Purpo
     choice, padded = files[0].choice, options.absent_chunks == "omit" and not purpose.older
     rests = [file.remainders for file in files if file.remainders]
     return Opened(
-        end_to_end(name, sources),
+        _in_turn(name, sources),
         end_to_end("groups", labels) if labels else None,
         choice.bundle.container,
         tuple(dict.fromkeys(item for file in files for item in file.choice.set_aside)),
@@ -156,6 +160,17 @@ def _chains(files: list[Arranged]) -> Labels | None:
         field = Field("chain", InMemory(codes[found]), field.dims)
         sources.append(label_source(file.choice, file.parts[0], field, Cells(np.asarray, 8)))
     return Labels(list(places), end_to_end("chain", sources))
+
+
+def _in_turn(name: str, files: list[Source]) -> Source:
+    joined = end_to_end(name, files)
+    if len(files) > 1:
+        # One plain array may stand for several variables.
+        alike = [f.variables for f in files if len(f.variables) == len(joined.variables)]
+        joined.variables = tuple(
+            stored_at(each[0], {v.precision for v in each}) for each in zip(*alike, strict=True)
+        )
+    return joined
 
 
 def _times(name: str, files: list[Arranged]) -> Times | None:

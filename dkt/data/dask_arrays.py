@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from dkt.data.source import Rows
 from dkt.data.stored import Box, Stored
+from dkt.data.unwrapping import watching
 from dkt.errors import InputError
 
 
@@ -46,6 +47,9 @@ class DaskArray(Stored):
 
     def graph(self) -> Mapping[Any, Any]:
         return self._graph
+
+    def watch(self) -> None:
+        self._array = watching(self._name, self._array)
 
     def load(self) -> NDArray[Any]:
         return np.asarray(self._array)

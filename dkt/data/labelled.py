@@ -26,7 +26,7 @@ from dkt.data.fields import INNER_GROUP, Bundle, Field
 from dkt.data.locations import RemoteFile, is_url
 from dkt.data.precision import packed_precision
 from dkt.data.stored import Box, Lazy, Stored, from_numpy
-from dkt.data.unwrapping import origins_of, packing_under, zarr_under
+from dkt.data.unwrapping import origins_of, packing_under, watching, zarr_under
 from dkt.errors import InputError
 
 
@@ -169,6 +169,9 @@ class _Slicer:
         self._name, self._lengths = name, lengths
         self._variable = variable.copy(deep=False)
         self._variable.attrs, self._variable.encoding = {}, {}
+
+    def watch(self) -> None:
+        self._variable._data = watching(self._name, self._variable._data)
 
     def __call__(self, box: Box) -> NDArray[Any]:
         values = self._variable[box].values

@@ -187,7 +187,7 @@ def _on_grid(part: Any, theirs: Variable, schema: Schema) -> Source:
         whole: Source = part
         return whole
     columns = np.arange(ours.width).reshape(-1, ours.span)[cells].ravel()
-    moved_to = replace(theirs, units=ours.units, precision=ours.precision, origin=None)
+    moved_to = replace(theirs, units=ours.units, precision=ours.precision, origin=None, mixed=False)
     return Transformed(part, partial(take_columns, columns), (moved_to,))
 
 

@@ -97,7 +97,7 @@ def open_inputs(
         everyone = list(range(len(sources)))
         for team in [everyone] if joint else [[index] for index in everyone]:
             notes += _omit(team, opened, sources, labels, options)
-    if match == "features" and not exact:
+    if match == "features" and not exact and (len(sources) > 1 or lasting):
         sources = at_one_precision(sources)
     return Inputs(
         tuple(sources),

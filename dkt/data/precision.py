@@ -3,7 +3,8 @@
 A tenth in float32 is not a tenth in float64. Where values repeat, a test would find that.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -60,6 +61,16 @@ def _round_block(
     return block
 
 
+def _coarsest(each: Collection[Precision]) -> Precision:
+    grid = max(each, key=lambda precision: (abs(precision.step), precision))
+    return grid._replace(itemsize=min(precision.itemsize for precision in each))
+
+
+def stored_at(variable: Variable, each: Collection[Precision]) -> Variable:
+    """The variable, as it comes from files with these distinct precisions."""
+    return replace(variable, precision=_coarsest(each), mixed=len(each) > 1)
+
+
 def _coarser(samples: Sequence[Sequence[Variable]]) -> Columns:
     """The columns whose precision is not the same in every sample, under the coarsest."""
     ends = [np.cumsum([variable.width for variable in variables]) for variables in samples]
@@ -67,11 +78,10 @@ def _coarser(samples: Sequence[Sequence[Variable]]) -> Columns:
     edges = sorted({0}.union(*(own.tolist() for own in ends)))
     holders = zip(*(own.searchsorted(edges[1:]).tolist() for own in ends), strict=True)
     for start, stop, places in zip(edges, edges[1:], holders, strict=False):
-        each = {variables[at].precision for variables, at in zip(samples, places, strict=True)}
-        if len(each) > 1:
-            grid = max(each, key=lambda precision: (abs(precision.step), precision))
-            coarsest = grid._replace(itemsize=min(precision.itemsize for precision in each))
-            found.setdefault(coarsest, []).append(np.arange(start, stop))
+        own = [variables[at] for variables, at in zip(samples, places, strict=True)]
+        each = {variable.precision for variable in own}
+        if len(each) > 1 or any(variable.mixed for variable in own):
+            found.setdefault(_coarsest(each), []).append(np.arange(start, stop))
     return {precision: np.concatenate(parts) for precision, parts in found.items()}
 
 
@@ -82,7 +92,8 @@ def _at(source: Source, columns: Columns, constants: NDArray[Any] | None = None)
 
 
 def at_one_precision(sources: Sequence[Source]) -> list[Source]:
-    if len({variable.precision for source in sources for variable in source.variables}) == 1:
+    kinds = {(v.precision, v.mixed) for source in sources for v in source.variables}
+    if len(kinds) == 1 and not kinds.pop()[1]:
         return list(sources)
     columns = _coarser([source.variables for source in sources])
     return [

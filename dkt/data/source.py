@@ -73,6 +73,8 @@ class Variable:
     units: str | None = None
     precision: Precision = field(default=Precision())
     coding: Coding | None = None
+    mixed: bool = field(default=False, kw_only=True)
+    """Whether its files differ in precision. It then has the coarsest, until it is rounded."""
     unflattened: tuple[int, ...] | None = field(default=None, kw_only=True)
     """The shape that its cells had in an array without names. No file keeps this."""
 

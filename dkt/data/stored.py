@@ -40,6 +40,9 @@ class Stored(ABC):
     def graph(self) -> Mapping[Any, Any]:
         return {}
 
+    def watch(self) -> None:  # noqa: B027
+        """If another library reads it from Zarr, refuse from now on to fill a deleted chunk."""
+
     def load(self) -> NDArray[Any]:
         """All the values. This is for coordinates, which are small."""
         whole = tuple(slice(0, size) for size in self.shape)
@@ -183,10 +186,15 @@ class Lazy(Stored):
     def cuts(self, axis: int) -> range:
         return range(0, self.shape[axis], self._chunks[axis])
 
+    def watch(self) -> None:
+        if hasattr(self._get, "watch"):
+            self._get.watch()
+
     def slabs(self, box: Box, axis: int) -> Rows:
         return Rows(partial(self._read, box, axis))
 
     def _read(self, box: Box, axis: int) -> Iterator[NDArray[Any]]:
         for part in slab_boxes(box, axis, self._chunks[axis], self.dtype.itemsize, 4 * BLOCK_BYTES):
             where = f"rows {part[axis].start:,} to {part[axis].stop:,} of {self._name}"
-            yield attempt(partial(self._get, part), where, self._remote, remote=bool(self._remote))
+            read = partial(self._get, part)
+            yield attempt(read, where, self._remote, remote=bool(self._remote), allowed=True)

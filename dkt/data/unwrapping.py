@@ -4,6 +4,7 @@ Reading a Zarr array directly is faster, and shows which chunks are absent. Anyt
 recognised here is read through its own library instead, with the values that it shows.
 """
 
+import copy
 import re
 import sys
 from functools import partial
@@ -45,6 +46,30 @@ def origins_of(data: Any) -> Origins:
 def _innermost(data: Any) -> Any:
     while type(data).__module__.startswith("xarray.") and hasattr(data, "array"):
         data = data.array
+    return data
+
+
+def watching(name: str, data: Any) -> Any:
+    """A copy of a Dask array or of xarray's lazy one, whose Zarr arrays refuse deleted chunks."""
+    if hasattr(data, "__dask_graph__"):
+        graph = data.__dask_graph__()
+        layers = getattr(graph, "layers", {})
+        originals = {key: layers[key][key] for key in layers if key.startswith("original-")}
+        new = {key: watching(name, array) for key, array in originals.items()}
+        new = {key: {key: array} for key, array in new.items() if array is not originals[key]}
+        if not new:
+            return data
+        graph = type(graph)(layers | new, graph.dependencies)
+        return type(data)(graph, data.name, data.chunks, meta=data._meta)
+    if isinstance(data, getattr(sys.modules.get("zarr"), "Array", ())):
+        from dkt.data.inventory import watched
+
+        return watched(name, data)
+    inner = "_array" if type(data).__name__ == "ZarrArrayWrapper" else "array"
+    if not (type(data).__module__.startswith("xarray.") and hasattr(data, inner)):
+        return data
+    if (array := watching(name, getattr(data, inner))) is not getattr(data, inner):
+        setattr(data := copy.copy(data), inner, array)
     return data
 
 

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
-from itertools import accumulate, islice, product
+from itertools import accumulate, compress, islice, product
 from math import prod
 from typing import Any, BinaryIO, TypeVar, cast
 
@@ -18,9 +18,10 @@ from numpy.typing import NDArray
 from zarr.abc.store import ByteRequest, RangeByteRequest, SuffixByteRequest
 from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
-from zarr.storage import LocalStore, MemoryStore, ZipStore
+from zarr.storage import LocalStore, StorePath
 
 from dkt.data.failures import Secrets, attempt
+from dkt.data.inventory import IN_PLACE, Inventory, deleted, inventory_of, is_remote
 from dkt.errors import InputError
 
 T = TypeVar("T")
@@ -29,8 +30,6 @@ Place = tuple[str, ByteRequest | None]
 
 REQUESTS = 32
 """How many requests one reader has open at a remote store."""
-
-IN_PLACE = "Leave the store as it is while the test runs, or test a copy."
 
 _REMOTE_BYTES = 32 << 20
 _EMPTY = 2**64 - 1
@@ -49,12 +48,13 @@ class Chunks:
         self.name, self.secrets = name, secrets
         self._store, self._prefix = array.store, f"{array.path}/".lstrip("/")
         self._root = str(self._store.root) if type(self._store) is LocalStore else None
-        self.remote = not isinstance(self._store, LocalStore | MemoryStore | ZipStore)
+        self.remote = is_remote(self._store)
         metadata = array.metadata
         self._encoding = getattr(metadata, "chunk_key_encoding", None)
         self._separator = getattr(metadata, "dimension_separator", ".")
         self._extent = array.shape
         self._absent: bytes | None = None
+        self._inventory: Inventory | None = None
         self.filled = False
         """Whether a read in this process has met an absent chunk."""
         self.codecs = [codec.to_dict() for codec in getattr(metadata, "codecs", ())]
@@ -111,16 +111,29 @@ class Chunks:
         self._absent = np.packbits(absent).tobytes()
         return int(absent.sum())
 
+    def take_inventory(self) -> None:
+        """List the objects instead, where there are too many to look for each."""
+        per_shard = self._per_shard or (1,) * len(self.starts)
+        grid = tuple(-(-len(s) // n) for s, n in zip(self.starts, per_shard, strict=True))
+        self._inventory = inventory_of(StorePath(self._store, self._prefix), grid)
+
     def allow_absent(self, indices: Sequence[Index]) -> None:
         """Refuse to fill these chunks if the array is not as it was on opening."""
         self.filled = True
         self.require_array()
+        if self._inventory is not None:
+            keys = {self.key(index): index for index in indices}
+            had = list(compress(keys, self._inventory.had([*keys])))
+            # A shard that is still there need not hold every chunk.
+            for key, found in zip(had, self._exist(had, [keys[key] for key in had]), strict=True):
+                if not found:
+                    raise deleted(key, self.name)
         if self._absent is None:
             return
         absent, grid = np.unpackbits(np.frombuffer(self._absent, "u1")), [*map(len, self.starts)]
         for index in indices:
             if not absent[np.ravel_multi_index(index, grid)]:
-                raise InputError(f"Chunk {self.key(index)} of {self.name} was deleted. {IN_PLACE}")
+                raise deleted(self.key(index), self.name)
 
     def require_array(self) -> None:
         """Refuse to take chunks for absent when the array cannot be seen, or has shrunk."""

@@ -16,12 +16,13 @@ import zarr
 from fsspec import url_to_fs
 from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 from zarr.core.sync import collect_aiterator, sync
-from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, ZipStore
+from zarr.storage import FsspecStore, LocalStore, StorePath, ZipStore
 
 from dkt.data.conventions import coordinates_named, packing, units_of
 from dkt.data.dates import date_decoder
 from dkt.data.failures import Secrets, attempt
 from dkt.data.fields import INNER_GROUP, Bundle, Field
+from dkt.data.inventory import is_remote
 from dkt.data.locations import enclosing_file, in_natural_order, is_url
 from dkt.data.stored import InMemory
 from dkt.data.zarr_arrays import ZarrArray
@@ -116,7 +117,7 @@ class _Reader:
 
     def __init__(self, name: str, store: Any, secrets: Secrets) -> None:
         self._name, self._store, self._secrets = name, store, secrets
-        self._remote = not isinstance(store, LocalStore | MemoryStore | ZipStore)
+        self._remote = is_remote(store)
 
     def node(self, path: str) -> Any:
         return self._attempt(partial(self._node, StorePath(self._store, path)))

@@ -2,14 +2,18 @@
 
 import os
 import pickle
-from functools import partial
+from functools import partial, partialmethod
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
+import dask.array as da
+import fsspec
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 import zarr
+from fsspec.implementations.memory import MemoryFileSystem
 from numpy.testing import assert_array_equal
 from zarr.codecs import Crc32cCodec
 
@@ -169,3 +173,69 @@ def test_a_npy_file_cut_during_a_read(tmp_path, order):
     assert_array_equal(first, values[: len(first)])
     with pytest.raises(InputError, match=r"x\.npy .*truncated"):
         list(blocks), list(recipe.read())
+
+
+@LAYOUTS
+@pytest.mark.parametrize("policy", ["auto", "omit"])
+def test_a_mask_is_told_from_a_deleted_chunk(tmp_path, size, layout, policy):
+    values = np.c_[X, X]
+    values[:5, 6:] = 0
+    zarr.create_array(tmp_path, data=values, chunks=(5, 6), **layout)
+    source = source_of(tmp_path, absent_chunks=policy)
+    assert_array_equal(read_pickled(source), values)
+    (tmp_path / "c/2/1").unlink()
+    with pytest.raises(InputError, match=r"Chunk c/2/1 of x .* was deleted"):
+        read_pickled(source)
+
+
+@pytest.mark.parametrize(("version", "key"), [(2, "2.0"), (3, "c/2/0")])
+@pytest.mark.parametrize(
+    "reader",
+    [
+        xr.open_zarr,
+        partial(xr.open_zarr, chunks=None),
+        lambda path: xr.open_zarr(path) + 1 - 1,
+        lambda path: da.from_zarr(path / "a")[::-1][::-1],
+    ],
+    ids=["packed", "lazy", "changed", "dask"],
+)
+def test_a_chunk_deleted_under_another_library(tmp_path, reader, version, key):
+    packed = {"dtype": "i2", "scale_factor": 0.5, "_FillValue": -1, "chunks": (5, 6)}
+    data = xr.Dataset({"a": (("t", "f"), X)})
+    data.to_zarr(tmp_path, encoding={"a": packed}, zarr_format=version)
+    source = source_of(reader(tmp_path))
+    assert_array_equal(read(source), X)
+    (tmp_path / "a" / key).unlink()
+    with pytest.raises(InputError, match=f"Chunk {key} of .* was deleted"):
+        read(source)
+
+
+@pytest.mark.parametrize("name", ["x.csv", "x.parquet", "x.npy", "x.zarr"])
+def test_a_lack_of_permission_is_retried_and_then_refused(tmp_path, monkeypatch, name):
+    pytest.importorskip("pyarrow")
+    monkeypatch.setattr(failures, "PAUSES", (0, 0, 0))
+    url, frame = f"memory://{tmp_path.name}/{name}", pd.DataFrame(X + 0.5, columns=[*"abcdef"])
+    if name == "x.zarr":
+        zarr.create_array(url, data=frame.values)
+    else:
+        with fsspec.open(url, "wb") as file:
+            save = {"x.csv": partial(frame.to_csv, index=False), "x.parquet": frame.to_parquet}
+            save.get(name, partial(np.save, arr=frame.values.copy()))(file)
+    denials = [0]
+
+    def deny(self, allowed, *arguments, **options):
+        if denials[0]:
+            denials[0] -= 1
+            raise PermissionError("Access Denied")
+        return allowed(self, *arguments, **options)
+
+    for method in ("_open", "cat_file"):
+        allowed = getattr(MemoryFileSystem, method)
+        monkeypatch.setattr(MemoryFileSystem, method, partialmethod(deny, allowed))
+    source = source_of(url)
+    denials[0] = 3
+    assert_array_equal(read(source), X + 0.5)
+    assert denials == [0]
+    denials[0] = 99
+    with pytest.raises(InputError, match=r"Cannot read .*Access Denied"):
+        read(source)

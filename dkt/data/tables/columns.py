@@ -1,7 +1,7 @@
 """Decide what each column holds, from its type and a sample of its values."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dkt.data.matching import other_type
+from dkt.data.tables.sampling import HEAD_ROWS
 from dkt.data.tables.table import Table
 from dkt.data.tables.values import (
     AMONG_NUMBERS,
@@ -29,6 +30,7 @@ _DATE_WORDS = {"date", "datetime", "timestamp", "stamp", "datum"}
 _DATE_PARTS = {"year": range(1000, 3000), "month": range(1, 13), "day": range(1, 32)}
 _TIME_WORDS = {"time", "ts", "epoch", "at", "day", "created", "updated"}
 _FEW_LEVELS = 16
+_NUMERAL = r"^\W*\d"
 
 
 class Column(NamedTuple):
@@ -41,6 +43,16 @@ class Column(NamedTuple):
     sample: pa.Array
     spelling: str = "point"
     """How to read it as numbers, if it is stored as text."""
+    tolerance: int = 0
+    """How many of an identifier's values may be repeats, as where a row was loaded twice."""
+
+    @property
+    def few_words(self) -> tuple[str, ...]:
+        """Its text, if that could yet prove to be signs for the gaps among numbers or dates."""
+        levels = to_text(self.sample).drop_null().unique()
+        if len(levels) > _FEW_LEVELS or len(_having(levels, _NUMERAL)):
+            return ()
+        return tuple(levels.to_pylist()) if len(_having(levels, r"\pL")) <= 3 else ()
 
     @property
     def may_be_codes(self) -> bool:
@@ -55,7 +67,7 @@ class Column(NamedTuple):
         return self.spelling == "date" or family(self.sample.type) == "dates"
 
 
-def is_settled(table: Table, older: bool, name: str, sample: pa.Array) -> bool:
+def is_settled(table: Table, older: bool, name: str, sample: pa.Array, seen: int) -> bool:
     """Whether a sample shows what its column holds, or could be nothing but signs for gaps."""
     kind = family(sample.type)
     if kind != "text":
@@ -67,8 +79,10 @@ def is_settled(table: Table, older: bool, name: str, sample: pa.Array) -> bool:
     checked = _having(levels, r"(?i)^([-+]?[.,]?\d|true$|false$)")
     if 0 < len(checked) == len(levels):
         return len(_having(levels, "^19[07]0-01-01")) < len(levels)
-    # Where text is a type, two words are a category. CSV may spell its gaps in several ways.
-    return len(_having(levels, r"\pL")) > (3 if table.separator else 1) or len(levels) > _FEW_LEVELS
+    # Words that have gone on for so long are taken for levels, and `require_words` checks them.
+    if len(levels) and not len(_having(levels, _NUMERAL)) and seen > HEAD_ROWS:
+        return True
+    return len(_having(levels, r"\pL")) > 1 or len(levels) > _FEW_LEVELS
 
 
 def describe(
@@ -83,7 +97,7 @@ def describe(
     marks = {name: _marks(text) for name, text in distinct.items()}
     settled = {fitting[0] for fitting in marks.values() if len(fitting) == 1}
     usual = settled.pop() if len(settled) == 1 else None
-    columns = {}
+    columns, tolerance = {}, 0 if older else (table.edges[-1] - 1) // HEAD_ROWS
     for name, sample in samples.items():
         holds, spelling = family(sample.type), "point"
         if holds == "compound values":
@@ -102,7 +116,7 @@ def describe(
                 holds = "gaps"
             elif _are_dates(name, numbers) or _are_parts_of_dates(name, numbers, table.columns):
                 holds = "dates"
-        columns[name] = Column(table, name, holds, sample, spelling)
+        columns[name] = Column(table, name, holds, sample, spelling, tolerance)
     return columns
 
 
@@ -144,20 +158,22 @@ def why_set_aside(alike: Sequence[Column], *, robust: bool) -> str | None:
 def _is_identifier(columns: Sequence[Column]) -> bool:
     """Whether a column, given once for each input, names its rows instead of measuring them.
 
-    No value may repeat within an input, and some input must show more than chance would.
+    Hardly a value may repeat within an input, and some input must show more than chance would.
     """
     if any(column.holds == "text" for column in columns):
         texts = [to_text(column.sample).drop_null() for column in columns]
         enough = 2 if _words(columns[0].name)[-1] in _KEY_WORDS else 20
-        return all(len(t.unique()) == len(t) > 0 for t in texts) and max(map(len, texts)) >= enough
+        distinct = (_hardly_repeat(c, t, t.unique()) for c, t in zip(columns, texts, strict=True))
+        return all(distinct) and max(map(len, texts)) >= enough
     if not all(_is_countable(column) for column in columns):
         return False
     numbers = [to_numbers(c.sample, c.spelling, origin_of([c])) for c in columns]
     if not all(np.isfinite(n).all() and (n == np.rint(n)).all() for n in numbers):
         return False
-    if not all(len(np.unique(n)) == len(n) for n in numbers):
+    firsts = [n[np.sort(np.unique(n, return_index=True)[1])] for n in numbers]
+    if not all(map(_hardly_repeat, columns, numbers, firsts)):
         return False
-    for column, values in zip(columns, numbers, strict=True):
+    for column, values in zip(columns, firsts, strict=True):
         if _is_named_as_key(column.name) or _counts(values):
             return True
         # Sorted measurements increase too, so the name must agree.
@@ -165,6 +181,13 @@ def _is_identifier(columns: Sequence[Column]) -> bool:
         if is_serial and len(values) >= 10 and (np.diff(values) > 0).all():
             return True
     return False
+
+
+def _hardly_repeat(column: Column, values: Sized, distinct: Sized) -> bool:
+    """In a sample. Repeats come in bursts, so it may hold more than its share of them."""
+    return len(values) > 0 and len(values) - len(distinct) <= min(
+        column.tolerance, len(values) >> 8
+    )
 
 
 def origin_of(columns: Sequence[Column]) -> int:
@@ -283,7 +306,7 @@ def _read_text(
             return "numbers", spelling
     if _count(text, "date") > len(text) / 2:
         return "dates", "date"
-    _refuse_spoilt_numbers(table, name, text)
+    _refuse_spoilt_numbers(table.name, bool(table.separator), name, text)
     return "text", "point"
 
 
@@ -298,12 +321,31 @@ def _guess_mark(table: Table, name: str, text: pa.Array) -> str:
     return "point"
 
 
-def _refuse_spoilt_numbers(table: Table, name: str, text: pa.Array) -> None:
+def require_words(
+    table: str, is_csv: bool, name: str, words: Sequence[str], rows: pa.Array
+) -> None:
+    """Refuse later rows which show that the first ``words`` stood for gaps, and were no levels."""
+    is_indexed = pa.types.is_dictionary(rows.type)
+    if family(rows.type) != "text" or (
+        is_indexed and not len(_having(to_text(rows.dictionary), r"\d"))
+    ):
+        return
+    later = to_text(rows.unique()).drop_null().cast(pa.string())
+    text = pa.concat_arrays([pa.array(words, pa.string()), later]).unique()
+    if _count(text, "date") > len(text) / 2:
+        raise InputError(
+            f"Column {name!r} of {table} holds dates, after many rows of {words[0]!r}. "
+            f"If that means a gap, add it to missing. Or pass exclude={name!r}."
+        )
+    _refuse_spoilt_numbers(table, is_csv, name, text)
+
+
+def _refuse_spoilt_numbers(table: str, is_csv: bool, name: str, text: pa.Array) -> None:
     """Refuse measurements with stray text among them, which as levels would lose their order."""
     plain = max((fits(text, mark) for mark in ("point", "comma")), key=lambda f: f.true_count)
     strays = text.filter(pc.invert(plain))
     fractions = len(_having(text.filter(plain), "[.,]"))
-    if table.separator:
+    if is_csv:
         alike = pc.or_(plain, fits(text, "dressed")).true_count
         # A header that is repeated, or a sign for a gap, may hide among only a few numbers.
         signs = [s == name or re.fullmatch(r"[-?.]+|#.+[!?]", s) for s in strays.to_pylist()]
@@ -315,7 +357,7 @@ def _refuse_spoilt_numbers(table: Table, name: str, text: pa.Array) -> None:
     else:
         spoilt = fractions >= 10 and len(strays) <= 2
     if spoilt and len(strays):
-        raise not_a_number(table.name, name, strays[0].as_py())
+        raise not_a_number(table, name, strays[0].as_py())
 
 
 def not_a_number(table: str, column: str, value: str | None) -> InputError:

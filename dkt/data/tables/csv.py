@@ -27,6 +27,7 @@ from dkt.errors import InputError
 RANGE_BYTES = 2**22
 RECORD_BYTES = 2**18
 """How far back from a cut its record's start is first looked for."""
+_CACHED_BYTES = 2**16
 _LONGEST_RECORD = 2**26
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 
@@ -49,6 +50,7 @@ class _Census(NamedTuple):
     """How many of the rows have nothing in any field."""
     trailing: int
     """How many of those come after the last row that has something."""
+    has_leading_zeros: bool
 
 
 class _Part(NamedTuple):
@@ -74,7 +76,8 @@ class CsvTable(FileTable):
         super().measure(names)
         ranges = list(map(_rough_ranges, self._files, self._layouts))
         every = [span for spans in ranges for span in spans]
-        counted = iter(in_parallel(partial(_survey, _count), every))
+        found = in_parallel(partial(_survey, _count), every)
+        self.has_leading_zeros, counted = any(each.has_leading_zeros for each in found), iter(found)
         self._parts = [p for spans in ranges for p in _parts([next(counted) for _ in spans])]
         self.edges = [0, *accumulate(part.rows for part in self._parts)]
 
@@ -93,7 +96,7 @@ def _survey(question: Callable[[_Range], Any], span: _Range) -> Any:
 
 def _count(rough: _Range) -> _Census:
     layout = rough.layout
-    rows, empty, trailing, last = 0, 0, 0, b""
+    rows, empty, trailing, last, zeros = 0, 0, 0, b"", False
     with _opened(rough.file) as stream:
         span = rough._replace(
             start=_record_start(stream, layout, rough.start),
@@ -102,6 +105,7 @@ def _count(rough: _Range) -> _Census:
         for block in _blocks(stream, span):
             if last_record_end(block, layout.separator) != len(block):
                 raise _open_quote(span.file)
+            zeros = zeros or (layout.has_digits and _has_leading_zeros(block, layout.separator))
             void = _empty_rows(block, span)
             rows, empty = rows + len(void), empty + int(void.sum())
             if void.all():
@@ -110,7 +114,18 @@ def _count(rough: _Range) -> _Census:
                 trailing, last = int(np.argmin(void[::-1])), block
         if span.stop is None and last:
             _refuse_totals(last, span)
-    return _Census(span, rows, empty, trailing)
+    return _Census(span, rows, empty, trailing, zeros)
+
+
+def _has_leading_zeros(block: bytes, separator: str) -> bool:
+    """Whether a word starts as 007 does, and not as 07:30. Parsing would take ten times as long."""
+    octets = np.frombuffer(b"\n" + block, np.uint8)
+    for start in range(0, len(octets), _CACHED_BYTES):
+        some = octets[start : start + _CACHED_BYTES + 3]
+        border, digit = (some == ord(separator)) | (some <= ord('"')), some - np.uint8(48) < 10
+        if (border[:-3] & (some[1:-2] == 48) & digit[2:-1] & (border | digit)[3:]).any():
+            return True
+    return False
 
 
 def _gappy(span: _Range) -> NDArray[np.bool_]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dkt.data.tables.table import distinct_names
+from dkt.data.tables.values import AMONG_NUMBERS
 from dkt.errors import InputError
 
 # In a tie the comma comes last, as it also turns up in numbers and in names.
@@ -33,6 +34,8 @@ class Layout(NamedTuple):
     """Whether the first field has no name, as when pandas or R saves an index."""
     measured: frozenset[int]
     """The fields whose first values are numbers that do not just count the rows."""
+    has_digits: bool
+    """Whether some field's first values are digits with no zero in front, and so may be codes."""
 
 
 class _Record(NamedTuple):
@@ -113,6 +116,7 @@ def find_layout(shown: str, head: bytes) -> Layout:
         padded=_records(text, separator, padded=False) != _records(text, separator),
         row_labels=not header[0] and any(row[0] for row in rows),
         measured=frozenset(i for i in range(width) if _is_measured([row[i] for row in rows])),
+        has_digits=any(map(_are_digits, zip(*rows, strict=True))),
     )
 
 
@@ -202,6 +206,10 @@ def _ascend(numbers: list[str]) -> bool:
 
 def _counts_up(cells: list[str]) -> bool:
     return all(map(str.isdecimal, cells)) and all(int(b) - int(a) == 1 for a, b in pairwise(cells))
+
+
+def _are_digits(cells: tuple[str, ...]) -> bool:
+    return all(re.fullmatch(r"0|[1-9]\d*", cell) or cell in AMONG_NUMBERS for cell in cells)
 
 
 def _is_measured(cells: list[str]) -> bool:

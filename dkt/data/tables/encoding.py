@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from dkt.data.precision import stored_at
 from dkt.data.source import Coding, Precision, Rows, Source, Variable
-from dkt.data.tables.columns import not_a_number
+from dkt.data.tables.columns import not_a_number, require_words
 from dkt.data.tables.levels import MISSING, SPAN, hash_levels, write_signs
 from dkt.data.tables.table import Batch, Selection, Table
 from dkt.data.tables.values import (
@@ -42,6 +43,8 @@ class Field(NamedTuple):
     coding: Coding = Coding()
     repetitive: bool = False
     origin: int = 0
+    words: tuple[str, ...] = ()
+    """The first rows' levels, if later rows may yet show them to be signs for gaps."""
 
     @property
     def span(self) -> int:
@@ -98,6 +101,9 @@ class Encoder:
         """One column's hashes, marks or numbers."""
         if field.repetitive and array.type in (pa.string(), pa.large_string()):
             array = array.dictionary_encode()
+        if field.words:
+            rows = without(array, self.missing)
+            require_words(self.table, self.is_csv, field.name, field.words, rows)
         return by_level(partial(self._convert, field), array)
 
     def _convert(self, field: Field, array: pa.Array) -> NDArray[Any]:
@@ -174,17 +180,8 @@ class TableSource(Source):
     def __init__(self, table: Table, encoder: Encoder, names: Sequence[str]) -> None:
         self._table, self._encoder, self.itemsize = table, encoder, encoder.itemsize
         self.name, self.n_rows, self.in_memory = table.name, table.edges[-1], table.in_memory
-        types = table.types([field.name for field in encoder.fields])
-        self.variables = tuple(
-            Variable(
-                name,
-                span=f.span,
-                origin=(float(f.origin),) if f.origin else None,
-                precision=_NARROW.get(dtype, Precision()),
-                coding=f.coding,
-            )
-            for name, f, dtype in zip(names, encoder.fields, types, strict=True)
-        )
+        types = table.stored_types([field.name for field in encoder.fields])
+        self.variables = tuple(map(_variable, names, encoder.fields, types))
 
     @cached_property
     def _selection(self) -> Selection:
@@ -209,6 +206,12 @@ class TableSource(Source):
 
     def graph(self) -> Mapping[Any, Any]:
         return self._table.graph(self._selection)
+
+
+def _variable(name: str, field: Field, types: set[pa.DataType]) -> Variable:
+    origin = (float(field.origin),) if field.origin else None
+    variable = Variable(name, span=field.span, origin=origin, coding=field.coding)
+    return stored_at(variable, {_NARROW.get(dtype, Precision()) for dtype in types or [None]})
 
 
 def _encode(

@@ -63,7 +63,7 @@ class File:
         return isinstance(self.fs, LocalFileSystem)
 
     def attempt(self, read: Callable[[], T]) -> T:
-        return attempt(read, self.shown, self.secrets, remote=not self.is_local)
+        return attempt(read, self.shown, self.secrets, remote=not self.is_local, allowed=True)
 
     def stamped(self, *, may_grow: bool = False) -> "File":
         """The file with its present size and version, to which every later read is held."""

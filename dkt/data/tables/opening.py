@@ -1,12 +1,14 @@
 """Open the tables of one call, choose their columns, and decide how each is encoded."""
 
 import os
+import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from difflib import get_close_matches
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import pyarrow as pa
@@ -31,12 +33,22 @@ from dkt.data.tables.encoding import Encoder, Field, Labeller, TableSource
 from dkt.data.tables.files import find_files
 from dkt.data.tables.frames import DaskTable, PandasTable, from_arrow
 from dkt.data.tables.parquet import ParquetTable
-from dkt.data.tables.sampling import find_any, sample_columns
+from dkt.data.tables.sampling import (
+    HEAD_ROWS,
+    Probe,
+    Repeats,
+    gaps_in,
+    matches_in,
+    sample_columns,
+    survey,
+)
 from dkt.data.tables.table import Table
 from dkt.data.tables.times import table_times
 from dkt.data.tables.values import GAPS, family, to_text
 from dkt.errors import InputError, listed
 from dkt.options import DataOptions
+
+_SPELT_GAPS = f"^(?:{'|'.join(map(re.escape, GAPS[1:]))})$"
 
 SetAside = tuple[tuple[str, str], ...]
 
@@ -165,7 +177,15 @@ def _describe(
         return describe(table, dict(zip(names, empty, strict=True)))
     settled = partial(is_settled, table, purpose.older)
     samples = sample_columns(table, names, options.missing or (), settled)
-    return describe(table, samples, older=purpose.older)
+    columns = describe(table, samples, older=purpose.older)
+    if purpose.older or not table.has_leading_zeros or table.edges[-1] <= HEAD_ROWS:
+        return columns
+    digits = [name for name, c in columns.items() if c.holds == "numbers" and c.may_be_codes]
+    probe = partial(matches_in, r"^0\d+$", options.missing or ())
+    for name, codes in zip(digits, survey(table, [(n, probe) for n in digits]), strict=True):
+        if codes:
+            columns[name] = columns[name]._replace(holds="text")
+    return columns
 
 
 def _sources(
@@ -180,40 +200,63 @@ def _sources(
     compared = purpose.alone and purpose.match == "features" and len(tables) + purpose.lasting > 1
     older = purpose.older
     spelt = Coding(spelt_gaps=older or any(table.separator for table in tables))
-    kept, set_aside, marks = {}, [], {}
-    for alike in zip(*columns, strict=True):
-        name = alike[0].name
-        is_alone = len(earlier) == len(columns[0]) == 1
-        if known := purpose.earlier[0] if is_alone else earlier.get(find(name, earlier) or ""):
-            coding = known.coding or Coding(spelt_gaps=older)
-            origin = int(known.origin[0]) if known.coding and known.origin else 0
+    pairs = {alike[0].name: alike for alike in zip(*columns, strict=True)}
+    known = {name: earlier[found] for name in pairs if (found := find(name, earlier))}
+    if len(earlier) == len(pairs) == 1:
+        known = dict(zip(pairs, earlier.values(), strict=True))
+    reasons = {
+        name: reason
+        for name, alike in pairs.items()
+        if not (name in known or name in named or are_series)
+        and (reason := why_set_aside(alike, robust=purpose.robust))
+    }
+    gaps = {
+        name: spelt._replace(
+            gaps_of=name,
+            dated=why == "dates" and (purpose.guarded or not any(map(has_real_epoch, pairs[name]))),
+        )
+        for name, why in reasons.items()
+        if compared and not (like or older)
+    }
+    later = _Later(set(), set(), defaultdict(set))
+    if not (purpose.guarded or older):
+        # Only beside CSV, now or later, does it matter which words for gaps are levels.
+        meets_csv = purpose.lasting or spelt.spelt_gaps
+        texts = [name for name in pairs if meets_csv and name not in known]
+        sought = {} if purpose.lasting else gaps
+        for own in columns:
+            later.read(dict(zip(pairs, own, strict=True)), reasons, sought, texts, options, purpose)
+    set_aside = [(name, why) for name, why in reasons.items() if name not in later.repeating]
+    kept = {}
+    for name, alike in pairs.items():
+        if variable := known.get(name):
+            coding = variable.coding or Coding(spelt_gaps=older)
+            origin = int(variable.origin[0]) if variable.coding and variable.origin else 0
             if like and alike[0].is_calendar and not (name in named or are_series):
-                holds = "text" if known.span > 1 else "numbers"
+                holds = "text" if variable.span > 1 else "numbers"
                 raise other_type(name, {holds: like.name, "dates": tables[0].name}, like)
-            kept[name] = _fields(alike, coding, origin, was_text=known.span > 1)
-        elif not (name in named or are_series) and (
-            reason := why_set_aside(alike, robust=purpose.robust)
-        ):
-            set_aside.append((name, reason))
-            dated = reason == "dates" and (purpose.guarded or not any(map(has_real_epoch, alike)))
-            marks[f"{name} (gaps)"] = spelt._replace(gaps_of=name, dated=dated)
+            kept[name] = _fields(alike, coding, origin, older, was_text=variable.span > 1)
+        elif name in reasons and name not in later.repeating:
+            continue
         elif purpose.guarded or older:
-            kept[name] = _fields(alike, spelt, 0)
+            kept[name] = _fields(alike, spelt, 0, older)
         else:
             origin = origin_of(alike) if compared or purpose.match == "rows" else 0
             keys = bool(origin) and are_long_keys(alike, origin)
-            kept[name] = _fields(alike, spelt._replace(literal=_literal(alike), keys=keys), origin)
+            literal = sorted(later.literal[name].union(_literal(alike)))
+            kept[name] = _fields(alike, spelt._replace(literal=literal, keys=keys), origin, older)
     if not kept:
         listing = ", ".join(f"{name!r} ({reason})" for name, reason in set_aside[:20])
         raise InputError(
             f"Every column of {tables[0].name} was set aside: {listing}. "
             "Name those that you want tested in variables."
         )
-    if like or older or not compared:
-        marks = {v.name: v.coding for v in purpose.earlier if v.coding and v.gaps_of}
-    elif not (purpose.lasting or purpose.guarded):
-        gappy = {name for t in tables for name in _with_gaps(t, marks, options, purpose)}
-        marks = {name: coding for name, coding in marks.items() if name in gappy}
+    always = purpose.lasting or purpose.guarded
+    marks = {v.name: v.coding for v in purpose.earlier if v.coding and v.gaps_of} | {
+        f"{name} (gaps)": coding
+        for name, coding in gaps.items()
+        if name not in kept and (always or name in later.gappy)
+    }
     sources: list[Source] = []
     for table, fields in zip(tables, zip(*kept.values(), strict=True), strict=True):
         fields += tuple(_mark(table, coding) for coding in marks.values())
@@ -232,14 +275,48 @@ def _mark(table: Table, coding: Coding) -> Field:
     return Field(found, "gaps", coding)
 
 
-def _with_gaps(
-    table: Table, marks: Mapping[str, Coding], options: DataOptions, purpose: Purpose
-) -> list[str]:
-    """Those marks that are not zero throughout a table."""
-    fields = {name: _mark(table, coding) for name, coding in marks.items()}
-    convert = _encoder(Encoder, table, (), options, purpose).convert
-    gappy = find_any(table, {field.name: partial(convert, field) for field in fields.values()})
-    return [name for name, field in fields.items() if field.name in gappy]
+class _Later(NamedTuple):
+    """What the rows beyond the first show of each column, under its name in the first table."""
+
+    gappy: set[str]
+    repeating: set[str]
+    """Those that seemed to be identifiers, and are not."""
+    literal: dict[str, set[str]]
+
+    def read(
+        self,
+        columns: Mapping[str, Column],
+        reasons: Mapping[str, str],
+        gaps: Mapping[str, Coding],
+        texts: Sequence[str],
+        options: DataOptions,
+        purpose: Purpose,
+    ) -> None:
+        """Ask all that is still open of one table in one pass, or in none if its metadata tell."""
+        table, missing = next(iter(columns.values())).table, options.missing or ()
+        convert = _encoder(Encoder, table, (), options, purpose).convert
+        sought = {name: _mark(table, c) for name, c in gaps.items() if name not in self.gappy}
+        ends = table.extremes([f.name for f in sought.values()]) if sought and not missing else {}
+        probes: dict[tuple[str, str], Probe] = {}
+        for name, field in sought.items():
+            if field.name not in ends:
+                probes[name, "gaps"] = partial(gaps_in, partial(convert, field), missing)
+            elif convert(field, ends[field.name]).any():
+                self.gappy.add(name)
+        for name, column in columns.items() if table.edges[-1] > HEAD_ROWS else ():
+            if reasons.get(name) == "identifiers":
+                probes[name, "repeats"] = Repeats.of(table, column.holds == "numbers", missing)
+            elif name in texts and column.holds in ("text", "gaps") and not table.separator:
+                probes[name, "words"] = partial(matches_in, _SPELT_GAPS, missing)
+        answers = survey(table, [(columns[name].name, p) for (name, _), p in probes.items()])
+        for ((name, question), probe), found in zip(probes.items(), answers, strict=True):
+            if question == "words":
+                self.literal[name].update(found)
+            elif isinstance(probe, Repeats):
+                if probe.total(found) > columns[name].tolerance:
+                    self.repeating.add(name)
+            elif found:
+                self.gappy.add(name)
 
 
 def _literal(alike: Sequence[Column]) -> list[str]:
@@ -250,7 +327,7 @@ def _literal(alike: Sequence[Column]) -> list[str]:
 
 
 def _fields(
-    alike: Sequence[Column], coding: Coding, origin: int, was_text: bool | None = None
+    alike: Sequence[Column], coding: Coding, origin: int, older: bool, was_text: bool | None = None
 ) -> list[Field]:
     """How each table encodes a column."""
     if was_text and all(column.may_be_codes for column in alike):
@@ -264,7 +341,9 @@ def _fields(
         is_text = coding.keys or common_kind(alike) == "text"
     if is_text:
         repeats = [len(to_text(c.sample).unique()) <= len(c.sample) / 2 for c in alike]
-        return [Field(c.name, "levels", coding, r) for c, r in zip(alike, repeats, strict=True)]
+        words = [c.few_words if c.holds == "text" and not older else () for c in alike]
+        each = zip(alike, repeats, words, strict=True)
+        return [Field(c.name, "levels", coding, r, words=w) for c, r, w in each]
     return [Field(column.name, column.spelling, coding, origin=origin) for column in alike]
 
 

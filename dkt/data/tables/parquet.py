@@ -49,8 +49,11 @@ class ParquetTable(FileTable):
             self._require_one_family(name)
 
     def types(self, names: Sequence[str]) -> list[pa.DataType]:
+        return list(map(_common, self.stored_types(names)))
+
+    def stored_types(self, names: Sequence[str]) -> list[set[pa.DataType]]:
         fields = [footer.fields for footer in self._footers]
-        return [_common({own[name].type for own in fields if name in own}) for name in names]
+        return [{own[name].type for own in fields if name in own} - {pa.null()} for name in names]
 
     def batches(self, selection: Selection, start: int, stop: int) -> Rows:
         pieces = []
@@ -92,7 +95,7 @@ class ParquetTable(FileTable):
 
 def _common(types: set[pa.DataType]) -> pa.DataType:
     """A type that stands for a column's types in all the files."""
-    first, *others = sorted(types - {pa.null()}, key=str) or [pa.null()]
+    first, *others = sorted(types, key=str) or [pa.null()]
     return pa.float64() if others and family(first) == "numbers" else first
 
 

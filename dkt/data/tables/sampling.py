@@ -1,29 +1,46 @@
 """Fetch the values by which a table's columns are judged."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from dkt.data.scanning import scan
+from dkt.data.tables.levels import MISSING
 from dkt.data.tables.table import Batch, Batches, Selection, Table
-from dkt.data.tables.values import Missing, family, joined, to_hashes, to_text, without
+from dkt.data.tables.values import (
+    AMONG_NUMBERS,
+    GAPS,
+    Missing,
+    by_level,
+    family,
+    joined,
+    to_hashes,
+    to_text,
+    without,
+)
 
 HEAD_ROWS = 4096
 """Counted from the table's first row, so that neither container nor partitioning matters."""
 _LONGEST = 256
+_MOST_HASHES = 2**18
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+Probe = Callable[[pa.Array], list[Any]]
 
 
 def sample_columns(
     table: Table,
     names: Sequence[str],
     missing: Missing,
-    is_settled: Callable[[str, pa.Array], bool],
+    is_settled: Callable[[str, pa.Array, int], bool],
 ) -> dict[str, pa.Array]:
     """Each column's first rows and, until these settle what it holds, its later values."""
     n_rows = table.edges[-1]
@@ -33,7 +50,7 @@ def sample_columns(
     for name in table.keys.keys() & samples.keys():
         samples[name] = _condensed([_short(missing, table.keys[name])] * 2)
     unread = [name for name in names if name not in table.keys]
-    while seen < n_rows and (unread := [n for n in unread if not is_settled(n, samples[n])]):
+    while seen < n_rows and (unread := [n for n in unread if not is_settled(n, samples[n], seen)]):
         stop, steps = min(n_rows, 16 * seen), [partial(_distinct, missing)] * len(unread)
         later = _scan(table, unread, seen, stop, steps, _condensed)
         for name, values in zip(unread, later, strict=True):
@@ -42,26 +59,95 @@ def sample_columns(
     return samples
 
 
-def find_any(table: Table, tests: Mapping[str, Callable[[pa.Array], Any]]) -> set[str]:
-    """The columns in which some value passes a test that only a null or an extreme value can."""
-    if not tests:
-        return set()
-    found = {name: _any(tests[name], ends) for name, ends in table.extremes([*tests]).items()}
-    if unread := [name for name in tests if name not in found]:
-        steps = [partial(_any, tests[name]) for name in unread]
-        found |= zip(unread, _scan(table, unread, 0, table.edges[-1], steps, any), strict=True)
-    return {name for name in tests if found[name]}
+def survey(table: Table, probes: Sequence[tuple[str, Probe]]) -> list[list[Any]]:
+    """All that each probe finds in its column, in one pass over the whole table."""
+    if not probes:
+        return []
+    names = list(dict.fromkeys(name for name, _ in probes))
+    steps = [[probe for name, probe in probes if name == own] for own in names]
+    each = [partial(_each, own) for own in steps]
+    many = {name for name, probe in probes if isinstance(probe, Repeats)}
+    found = _scan(table, names, 0, table.edges[-1], each, _side_by_side, many)
+    left = dict(zip(names, map(iter, found), strict=True))
+    return [next(left[name]) for name, _ in probes]
 
 
-def _any(test: Callable[[pa.Array], Any], array: pa.Array) -> bool:
-    return bool(test(array).any())
+def _each(probes: Sequence[Probe], array: pa.Array) -> list[list[Any]]:
+    return [probe(array) for probe in probes]
+
+
+def _side_by_side(parts: Sequence[list[list[Any]]]) -> list[list[Any]]:
+    return [[*chain(*found)] for found in zip(*parts, strict=True)]
+
+
+def gaps_in(marks: Callable[[pa.Array], Any], missing: Missing, array: pa.Array) -> list[bool]:
+    """A probe for a gap, which among dates and integers only a null or an extreme value can be."""
+    if not missing and (pa.types.is_temporal(array.type) or pa.types.is_integer(array.type)):
+        with suppress(pa.ArrowNotImplementedError):
+            if not array.null_count:
+                array = pa.array(pc.min_max(array).values(), array.type)
+    return [True] if marks(array).any() else []
+
+
+def matches_in(pattern: str, missing: Missing, array: pa.Array) -> list[str]:
+    """A probe for the first few distinct values that match."""
+    if family(array.type) != "text":
+        return []
+    text = to_text(without(array.unique(), missing), ())
+    return list(text.filter(pc.match_substring_regex(text, pattern))[: len(GAPS)].to_pylist())
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """A probe for values that repeat or are fractions, as no identifier's do.
+
+    It keeps a ``share`` of the hashes. A value that is very common shows by following itself.
+    """
+
+    share: float
+    numeric: bool
+    missing: Missing
+
+    @classmethod
+    def of(cls, table: Table, numeric: bool, missing: Missing) -> "Repeats":
+        return cls(min(_MOST_HASHES / table.edges[-1], 1), numeric, missing)
+
+    def __call__(self, array: pa.Array) -> list[tuple[int, NDArray[np.uint64]]]:
+        hashes = self._hashes(without(array, self.missing))
+        is_new = np.append(True, hashes[1:] != hashes[:-1])[: len(hashes)]
+        kept = is_new & (hashes >> np.uint64(32) < self.share * 2**32)
+        return [(len(hashes) - int(is_new.sum()), hashes.compress(kept))]
+
+    def _hashes(self, array: pa.Array) -> NDArray[np.uint64]:
+        if self.numeric and family(array.type) == "text":
+            with suppress(pa.ArrowInvalid):
+                array = to_text(array).cast(pa.int64())
+        if not (pa.types.is_integer(array.type) or pa.types.is_floating(array.type)):
+            hashes = by_level(partial(to_hashes, gaps=AMONG_NUMBERS), array)
+            return np.asarray(hashes[hashes != MISSING])
+        values = np.asarray(array.drop_null())
+        if values.dtype.kind == "f":
+            values = values[np.isfinite(values)].astype(np.float64)
+            values = np.where(values == np.rint(values), values + 0.0, 0.5).view(np.uint64)
+            values = values ^ (values >> np.uint64(32))
+        return np.asarray(values.astype(np.uint64) * _GOLDEN)
+
+    def total(self, found: Sequence[tuple[int, NDArray[np.uint64]]]) -> float:
+        kept = np.sort(np.concatenate([hashes for _, hashes in found]))
+        return sum(n for n, _ in found) + int((kept[1:] == kept[:-1]).sum()) / self.share
 
 
 def _scan(
-    table: Table, names: Sequence[str], start: int, stop: int, steps: Sequence[Any], join: Any
+    table: Table,
+    names: Sequence[str],
+    start: int,
+    stop: int,
+    steps: Sequence[Any],
+    join: Any,
+    distinct: Collection[str] = (),
 ) -> list[Any]:
     """For each column, what its step makes of each batch, joined. Each part is a task."""
-    selection = Selection(tuple(names), repetitive=frozenset(names))
+    selection = Selection(tuple(names), repetitive=frozenset(names).difference(distinct))
     edges = [start, *(edge for edge in sorted(set(table.edges)) if start < edge < stop), stop]
     found = scan(Batches(table, selection), pairwise(edges), partial(_fold, steps, join))
     return [join(parts) for parts in zip(*found, strict=True)]

@@ -43,6 +43,8 @@ class Table(ABC):
     keys: Mapping[str, pa.Array] = {}
     """For each column that folders spell out, its text for each file. These have no types."""
     notes: tuple[str, ...] = ()
+    has_leading_zeros = False
+    """Whether some cell may be digits with a zero in front, though the first rows hold numbers."""
 
     @abstractmethod
     def measure(self, names: Sequence[str]) -> None:
@@ -55,6 +57,10 @@ class Table(ABC):
     @abstractmethod
     def batches(self, selection: Selection, start: int, stop: int) -> Rows:
         """The recipe for rows ``start`` to ``stop``, as batches that are yet to be encoded."""
+
+    def stored_types(self, names: Sequence[str]) -> list[set[pa.DataType]]:
+        """For each column, the types that it has in the table's several files."""
+        return [{dtype} for dtype in self.types(names)]
 
     def graph(self, selection: Selection) -> Mapping[Any, Any]:
         """The Dask tasks on which the inputs of `batches` depend."""
