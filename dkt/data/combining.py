@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.data.source import BLOCK_BYTES, Rows, Source, Variable
+from dkt.data.source import BLOCK_BYTES, Rows, Source, Variable, overlaps
 
 Blocks = Iterator[NDArray[Any]]
 _DTYPES = {1: np.uint8, 4: np.float32, 8: np.float64}
@@ -148,14 +148,6 @@ class _Several(Source):
         abreast = all(part.n_rows == self.n_rows for part in self.parts)
         return (sum if abreast else max)(part.buffer_bytes() for part in self.parts)
 
-    def _overlaps(
-        self, edges: list[int], start: int, stop: int
-    ) -> Iterator[tuple[Source, int, int]]:
-        for index in range(bisect_right(edges, start) - 1, bisect_right(edges, stop - 1)):
-            low, high = edges[index : index + 2]
-            if low < high:
-                yield self.parts[index], max(start, low) - low, min(stop, high) - low
-
 
 def side_by_side(name: str, parts: Sequence[Source]) -> Source:
     return parts[0] if len(parts) == 1 else _SideBySide(name, parts)
@@ -181,7 +173,9 @@ class _SideBySide(_Several):
         return together(merge, [part.rows(start, stop) for part in self.parts])
 
     def columns(self, start: int, stop: int) -> Source:
-        parts = [select_columns(*overlap) for overlap in self._overlaps(self._edges, start, stop)]
+        parts = [
+            select_columns(self.parts[i], *span) for i, *span in overlaps(self._edges, start, stop)
+        ]
         return side_by_side(self.name, parts)
 
 
@@ -227,7 +221,7 @@ class _EndToEnd(_Several):
         return cuts
 
     def rows(self, start: int, stop: int) -> Rows:
-        recipes = [part.rows(*span) for part, *span in self._overlaps(self._edges, start, stop)]
+        recipes = [self.parts[i].rows(*span) for i, *span in overlaps(self._edges, start, stop)]
         return together(partial(_apply, partial(_widen, self.itemsize)), [chain(recipes)])
 
     def columns(self, start: int, stop: int) -> Source:

@@ -1,6 +1,5 @@
 """Dask arrays, whose chunks reach a reader as the results of tasks."""
 
-from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
 from itertools import accumulate, product
@@ -13,7 +12,7 @@ from dask.task_spec import Task, TaskRef
 from dask.tokenize import tokenize
 from numpy.typing import NDArray
 
-from dkt.data.source import Rows
+from dkt.data.source import Rows, overlaps
 from dkt.data.stored import Box, Stored
 from dkt.data.unwrapping import watching
 from dkt.errors import InputError
@@ -66,13 +65,8 @@ class DaskArray(Stored):
     @staticmethod
     def _parts(edges: list[int], span: slice) -> list[tuple[int, tuple[int, int], int]]:
         """For each chunk that meets ``span``: its index, the part of it needed, and its size."""
-        parts = []
-        for index in range(bisect_right(edges, span.start) - 1, bisect_right(edges, span.stop - 1)):
-            low, high = edges[index : index + 2]
-            if low < high:
-                needed = (max(span.start, low) - low, min(span.stop, high) - low)
-                parts.append((index, needed, high - low))
-        return parts
+        met = overlaps(edges, span.start, span.stop)
+        return [(i, (low, high), edges[i + 1] - edges[i]) for i, low, high in met]
 
 
 def _piece(

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+WEB = ("http://", "https://")
+
 
 def is_url(location: str) -> bool:
     return "://" in location or bool(re.match(r"\w+::", location))

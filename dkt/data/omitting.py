@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from dkt.data.combining import Blocks, Wrapper, select_columns, together
 from dkt.data.scanning import scan, stretches
-from dkt.data.source import Rows, Source
+from dkt.data.source import Rows, Source, overlaps
 
 Check = Callable[[int, NDArray[np.bool_]], None]
 """Called at the end of a read, with its first row and which of its rows were kept."""
@@ -96,11 +96,8 @@ class _Kept(Wrapper):
 
     def rows(self, start: int, stop: int) -> Rows:
         recipes, masks = [], []
-        for index in range(
-            bisect_right(self._after, start) - 1, bisect_right(self._after, stop - 1)
-        ):
-            first = self._after[index]
-            kept = self._positions(index)[max(0, start - first) : stop - first]
+        for index, first, last in overlaps(self._after, start, stop):
+            kept = self._positions(index)[first:last]
             if len(kept):
                 flags = np.zeros(kept[-1] + 1 - kept[0], bool)
                 flags[kept - kept[0]] = True

@@ -1,6 +1,7 @@
 """What the rest of dkt sees of an input: numbered rows of numbers."""
 
 from abc import ABC, abstractmethod
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -13,6 +14,18 @@ BLOCK_BYTES = 2 << 20
 
 SLAB_BYTES = 256 << 20
 """The most that is decoded at once. A larger row of chunks is read in several parts."""
+
+
+def overlaps(edges: Sequence[int], start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    """Each part between two edges that meets a span, and where in it the span starts and stops.
+
+    >>> list(overlaps([0, 4, 4, 10], 3, 6))
+    [(0, 3, 4), (2, 0, 2)]
+    """
+    for part in range(bisect_right(edges, start) - 1, bisect_left(edges, min(stop, edges[-1]))):
+        low, high = edges[part], edges[part + 1]
+        if low < high:
+            yield part, max(start, low) - low, min(stop, high) - low
 
 
 class Rows(NamedTuple):

@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 
 from dkt.data.failures import Secrets, attempt, redact
-from dkt.data.locations import enclosing_file, is_url
+from dkt.data.locations import WEB, enclosing_file, is_url
 from dkt.data.source import BLOCK_BYTES, Source
 from dkt.data.stored import steps
 from dkt.data.tables import is_table
 
-_WEB = ("http://", "https://")
 VERSIONS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified")
 
 
@@ -47,7 +46,7 @@ def storage_stamp(data: Any, storage_options: Mapping[str, Any] | None, ignore: 
 def is_vouched_for(data: Any) -> bool:
     """Whether `storage_stamp` covers all that an input's rows depend on."""
     if isinstance(data, str | os.PathLike):
-        return not os.fspath(data).startswith(_WEB)
+        return not os.fspath(data).startswith(WEB)
     return type(data).__module__.startswith("zarr.") and any(_backing(data))
 
 
@@ -85,7 +84,7 @@ def _backing(data: Any) -> Iterator[Any]:
 def _listing(location: str, options: Mapping[str, Any] | None, ignore: str) -> list[Any]:
     from fsspec import url_to_fs
 
-    if location.startswith(_WEB):
+    if location.startswith(WEB):
         return []  # a web server need not list its folders
     remote = is_url(location)
     location = location if remote else enclosing_file(os.path.expanduser(location))[0] or location

@@ -116,36 +116,46 @@ class Mapped(Stored):
         return Rows(partial(self._read, box, axis))
 
     def _read(self, box: Box, axis: int) -> Iterator[NDArray[Any]]:
-        in_turn = abs(self._strides[axis]) == max(map(abs, self._strides))
+        strides, room = self._strides, np.empty(0, self.dtype)
+        in_turn = abs(strides[axis]) == max(map(abs, strides))
         # Columns that lie a power of two apart evict each other from the cache when transposed.
-        target = BLOCK_BYTES if in_turn else 15_000_000
+        target = BLOCK_BYTES // 2 if in_turn else 3_900_000
+        order = sorted(range(len(box)), key=lambda i: -abs(strides[i]))
         with attempt(partial(open, self._path, "rb"), self._path) as file:
             for part in slab_boxes(box, axis, 1, self.dtype.itemsize, target):
-                start = self._offset + sum(map(mul, (s.start for s in part), self._strides))
-                yield attempt(partial(self._gather, file, start, extents(part)), self._path)
+                shape = [extents(part)[i] for i in order]
+                room = room if room.size >= prod(shape) else np.empty(prod(shape), self.dtype)
+                out = room[: prod(shape)].reshape(shape)
+                start = self._offset + sum(map(mul, (s.start for s in part), strides))
+                attempt(partial(_gather, file, start, [strides[i] for i in order], out), self._path)
+                yield out.transpose(np.argsort(order))
 
-    def _gather(self, file: Any, start: int, shape: tuple[int, ...]) -> NDArray[Any]:
-        """Read the values with what lies between them, or in parts along the widest axis."""
-        reach = [(size - 1) * stride for size, stride in zip(shape, self._strides, strict=True)]
-        length = sum(map(abs, reach)) + self.dtype.itemsize
-        axis = max(range(len(shape)), key=lambda i: abs(reach[i]))
-        stride = self._strides[axis]
-        # Reading through a short gap costs less than another call.
-        step = max(1, BLOCK_BYTES // max(1, abs(stride))) if abs(stride) < 1 << 15 else 1
-        if step >= shape[axis] or length <= 2 * prod(shape) * self.dtype.itemsize:
-            before, data = -sum(min(0, each) for each in reach), np.empty(length, np.uint8)
-            file.seek(start - before)
-            if file.readinto(data) < length:
-                raise EOFError("it is truncated")
-            return np.ndarray(shape, self.dtype, data, before, self._strides)
-        parts = [
-            self._gather(
-                file, start + low * stride, (*shape[:axis], high - low, *shape[axis + 1 :])
+
+def _gather(file: Any, start: int, strides: list[int], out: NDArray[Any]) -> None:
+    """Fill a C-ordered array with values that lie at these descending strides in a file."""
+    axes = [axis for axis, size in enumerate(out.shape) if size > 1]
+    if all(strides[axis] == out.strides[axis] for axis in axes):
+        file.seek(start)
+        if file.readinto(out.reshape(-1).view(np.uint8)) < out.nbytes:
+            raise EOFError("it is truncated")
+        return
+    axis, stride = axes[0], strides[axes[0]]
+    # Reading through a short gap costs less than another call.
+    step = max(1, BLOCK_BYTES // max(1, abs(stride))) if abs(stride) < 1 << 15 else 1
+    if step < out.shape[axis]:
+        for low, high in steps(0, out.shape[axis], step):
+            _gather(
+                file,
+                start + low * stride,
+                strides,
+                out[(slice(None),) * axis + (slice(low, high),)],
             )
-            for low, high in steps(0, shape[axis], step)
-        ]
-        out = np.empty(shape, self.dtype, "F" if axis == len(shape) - 1 else "C")
-        return np.concatenate(parts, axis, out=out)
+        return
+    reach = [(size - 1) * stride for size, stride in zip(out.shape, strides, strict=True)]
+    before = -sum(min(0, each) for each in reach)
+    data = np.empty(sum(map(abs, reach)) + out.itemsize, np.uint8)
+    _gather(file, start - before, [1], data)
+    out[...] = np.ndarray(out.shape, out.dtype, data, before, strides)
 
 
 def from_numpy(values: NDArray[Any]) -> Stored:

@@ -7,6 +7,7 @@ are unwritten too, if they adjoin an absent chunk or the end of the store.
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from dkt.data.combining import Blocks, side_by_side
 from dkt.data.fields import Cells, FieldSource
 from dkt.data.omitting import Check
 from dkt.data.scanning import scan
-from dkt.data.source import Source, Variable
+from dkt.data.source import Source, Variable, overlaps
 from dkt.data.stored import is_fill
 from dkt.errors import InputError
 
@@ -64,12 +65,11 @@ class Stores(NamedTuple):
     def _overlaps(
         self, start: int, stop: int
     ) -> Iterator[tuple[int, Census, tuple[int, int], slice]]:
-        first = 0
-        for index, (size, census) in enumerate(self.censuses):
-            low, high = max(start, first), min(stop, first + size)
-            if census is not None and low < high:
-                yield index, census, (low - first, high - first), slice(low - start, high - start)
-            first += size
+        edges = [0, *accumulate(size for size, _ in self.censuses)]
+        for index, low, high in overlaps(edges, start, stop):
+            if (census := self.censuses[index][1]) is not None:
+                first = edges[index] - start
+                yield index, census, (low, high), slice(first + low, first + high)
 
 
 def fills_of(file: Arranged) -> Source:

@@ -9,6 +9,7 @@ from dask.task_spec import Task, TaskRef
 
 from dkt.data.schema import Purpose
 from dkt.data.tables import open_tables
+from dkt.data.tables.levels import hash_levels, signs
 from dkt.options import DataOptions
 
 
@@ -32,6 +33,10 @@ def numbers(source, start=0, stop=None):
 
 def rows_of(table, **options):
     return numbers(opened(table, **options).sources[0])
+
+
+def encode_levels(values):
+    return signs(hash_levels(values))
 
 
 def names_of(source):

@@ -8,11 +8,11 @@ from numpy.testing import assert_array_equal
 from dkt.data.opening import open_inputs, open_like
 from dkt.data.schema import Schema
 from dkt.data.tables import sampling
-from dkt.data.tables.levels import SPAN, encode_levels
+from dkt.data.tables.levels import SPAN
 from dkt.errors import InputError
 from dkt.options import DataOptions
 from tests.data import reading
-from tests.data.table_tools import names_of, numbers, opened, rows_of
+from tests.data.table_tools import encode_levels, names_of, numbers, opened, rows_of
 
 pytest.importorskip("pyarrow")
 

@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from dkt.data.tables.levels import SPAN, encode_levels, hash_levels
+from dkt.data.tables.levels import SPAN, hash_levels
+from tests.data.table_tools import encode_levels
 
 pa = pytest.importorskip("pyarrow")
 

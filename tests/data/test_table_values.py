@@ -11,11 +11,11 @@ from numpy.testing import assert_array_equal
 import dkt
 from dkt.data.opening import open_inputs, open_like
 from dkt.data.schema import Schema
-from dkt.data.tables.levels import SPAN, encode_levels
+from dkt.data.tables.levels import SPAN
 from dkt.errors import InputError
 from dkt.options import DataOptions
 from dkt.questions.sketches.formats import _schema_entries, _schema_from
-from tests.data.table_tools import names_of, numbers, opened, orders, rows_of
+from tests.data.table_tools import encode_levels, names_of, numbers, opened, orders, rows_of
 
 pa = pytest.importorskip("pyarrow")
 pq = pytest.importorskip("pyarrow.parquet")

@@ -325,10 +325,9 @@ def require_words(
     table: str, is_csv: bool, name: str, words: Sequence[str], rows: pa.Array
 ) -> None:
     """Refuse later rows which show that the first ``words`` stood for gaps, and were no levels."""
-    is_indexed = pa.types.is_dictionary(rows.type)
-    if family(rows.type) != "text" or (
-        is_indexed and not len(_having(to_text(rows.dictionary), r"\d"))
-    ):
+    levels = rows.dictionary if pa.types.is_dictionary(rows.type) else rows.unique()
+    are_known = len(levels) <= len(words) and set(levels.to_pylist()) <= set(words)
+    if are_known or family(rows.type) != "text" or not len(_having(to_text(levels), r"\d")):
         return
     later = to_text(rows.unique()).drop_null().cast(pa.string())
     text = pa.concat_arrays([pa.array(words, pa.string()), later]).unique()

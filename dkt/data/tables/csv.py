@@ -16,7 +16,7 @@ from fsspec.utils import infer_compression
 from numpy.typing import NDArray
 
 from dkt.data.scanning import in_parallel
-from dkt.data.source import Rows
+from dkt.data.source import Rows, overlaps
 from dkt.data.tables import is_hidden
 from dkt.data.tables.csv_layout import Layout, find_layout, last_record_end, not_utf8
 from dkt.data.tables.files import File, FileTable, Piece, read_pieces
@@ -85,7 +85,7 @@ class CsvTable(FileTable):
         return [pa.string()] * len(names)
 
     def batches(self, selection: Selection, start: int, stop: int) -> Rows:
-        parts = [(self._parts[i], rows) for i, *rows in self.overlaps(start, stop)]
+        parts = [(self._parts[i], rows) for i, *rows in overlaps(self.edges, start, stop)]
         pieces = [Piece(p.span.file, partial(_decode, p, selection), *rows) for p, rows in parts]
         return Rows(partial(read_pieces, pieces))
 

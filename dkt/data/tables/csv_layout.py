@@ -77,14 +77,15 @@ def find_layout(shown: str, head: bytes) -> Layout:
         text = head.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise not_utf8(shown) from None
+    stream = io.StringIO(text, newline="")
     separator, records = max(
-        ((separator, _records(text, separator)) for separator in _SEPARATORS),
+        ((separator, _records(stream, separator)) for separator in _SEPARATORS),
         key=lambda candidate: _evidence(*candidate),
     )
     if not any(record.filled for record in records):
         raise InputError(f"{shown} is empty. Check that it was saved whole.")
     if _QUOTED_WORDS.match(text) or (_usual_width(records)[0] == 1 and _are_spaced(shown, records)):
-        separator, records = " ", _records(text, " ")
+        separator, records = " ", _records(stream, " ")
     width = _usual_width(records)[0]
     at = next((i for i in range(len(records)) if not _is_preamble(records, i, width)), 0)
     # R's write.table quotes its row names, and gives them no field in the header.
@@ -113,7 +114,7 @@ def find_layout(shown: str, head: bytes) -> Layout:
         width,
         dict(zip(distinct_names(shown, (header[i] for i in named)), named, strict=True)),
         start=len(head) - len(text.encode()) + skipped,
-        padded=_records(text, separator, padded=False) != _records(text, separator),
+        padded=_records(stream, separator, padded=False) != _records(stream, separator),
         row_labels=not header[0] and any(row[0] for row in rows),
         measured=frozenset(i for i in range(width) if _is_measured([row[i] for row in rows])),
         has_digits=any(map(_are_digits, zip(*rows, strict=True))),
@@ -125,8 +126,8 @@ def not_utf8(shown: str) -> InputError:
     return InputError(f"{shown} is not UTF-8 text. Save it again as CSV UTF-8.")
 
 
-def _records(text: str, separator: str, *, padded: bool = True) -> list[_Record]:
-    stream = io.StringIO(text, newline="")
+def _records(stream: io.StringIO, separator: str, *, padded: bool = True) -> list[_Record]:
+    stream.seek(0)
     reader = csv.reader(iter(stream.readline, ""), delimiter=separator, skipinitialspace=padded)
     records = []
     try:

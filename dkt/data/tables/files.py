@@ -19,7 +19,7 @@ from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
 from dkt.data.failures import Secrets, attempt, redact, require
-from dkt.data.locations import in_natural_order, is_url
+from dkt.data.locations import WEB, in_natural_order, is_url
 from dkt.data.stamps import VERSIONS
 from dkt.data.tables import file_format, is_hidden, is_part
 from dkt.data.tables.table import Batch, Table
@@ -38,7 +38,6 @@ _LAKES = {
     "metadata": ("an Iceberg", "table.scan().to_pandas(), from pyiceberg"),
 }
 _LOG = re.compile(r"/(_delta_log|\.hoodie|metadata(?=/[^/]*\.metadata\.json))(/|$)")
-_WEB = ("http://", "https://")
 _TAIL_BYTES = 1024
 
 
@@ -196,7 +195,7 @@ def _listing(
     """The file system, the path above any pattern, and the size of each file under the URL."""
     fs, path = url_to_fs(url, **(storage_options or {}))
     fs.invalidate_cache()
-    local, web = isinstance(fs, LocalFileSystem), path.startswith(_WEB)
+    local, web = isinstance(fs, LocalFileSystem), path.startswith(WEB)
     try:
         root, matches = path, {path: fs.info(path)}
     except FileNotFoundError as error:
@@ -222,7 +221,7 @@ def _under(fs: AbstractFileSystem, folder: str) -> dict[str, Any]:
         found = pa.fs.LocalFileSystem().get_file_info(pa.fs.FileSelector(folder, recursive=True))
         return {info.path: info.size for info in found if info.type != pa.fs.FileType.Directory}
     # Object stores list in one request. Elsewhere fsspec walks, and would pass over a failure.
-    walks = folder.startswith(_WEB) or type(fs).find is AbstractFileSystem.find
+    walks = folder.startswith(WEB) or type(fs).find is AbstractFileSystem.find
     found = fs.find(folder, detail=True, **({"on_error": "raise"} if walks else {}))
     return {path: info.get("size") for path, info in found.items() if not path.endswith("/")}
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 from dask.task_spec import DataNode, Task, TaskRef
 
 from dkt.data.scanning import scan
-from dkt.data.source import Rows
+from dkt.data.source import Rows, overlaps
 from dkt.data.tables.table import (
     Batch,
     Selection,
@@ -110,7 +110,7 @@ class DaskTable(_Frame):
     def batches(self, selection: Selection, start: int, stop: int) -> Rows:
         partitions, token = self._partitions(selection.names), uuid4().hex
         labels, inputs = [self._labels[name] for name in selection.names], []
-        for part, first, last in self.overlaps(start, stop):
+        for part, first, last in overlaps(self.edges, start, stop):
             count = self.edges[part + 1] - self.edges[part]
             cut = DataNode(None, _Cut(self.name, count, slice(first, last), labels))
             inputs.append(

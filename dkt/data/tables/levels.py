@@ -43,18 +43,6 @@ def hash_levels(values: Any) -> NDArray[np.uint64]:
     return np.append(_hash_distinct(np.asarray(levels)), MISSING)[positions]
 
 
-def encode_levels(values: Any) -> NDArray[np.float32]:
-    """Give each value a code of `SPAN` signs. A gap is a level like any other.
-
-    Examples
-    --------
-    >>> codes = encode_levels(["JFK", "LGA", None, "JFK"])
-    >>> codes.shape, len(np.unique(codes, axis=0))
-    ((4, 16), 3)
-    """
-    return signs(hash_levels(values))
-
-
 def signs(hashes: NDArray[np.uint64]) -> NDArray[np.float32]:
     """Spell the low `SPAN` bits of each hash as +1 and -1."""
     codes = np.empty((hashes.size, SPAN), np.float32)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dkt.data.scanning import in_parallel
-from dkt.data.source import Rows
+from dkt.data.source import Rows, overlaps
 from dkt.data.tables.files import File, FileTable, Piece, read_pieces
 from dkt.data.tables.table import Batch, Selection, Table, batch_rows, distinct_names
 from dkt.data.tables.values import family, joined
@@ -57,7 +57,7 @@ class ParquetTable(FileTable):
 
     def batches(self, selection: Selection, start: int, stop: int) -> Rows:
         pieces = []
-        for i, group in groupby(self.overlaps(start, stop), lambda o: self._parts[o[0]][0]):
+        for i, group in groupby(overlaps(self.edges, start, stop), lambda o: self._parts[o[0]][0]):
             parts, starts, stops = zip(*group, strict=True)
             file, row_groups = self._files[i], [self._parts[part][1] for part in parts]
             decode = partial(_decode, file, row_groups, selection, sum(stops))

@@ -19,6 +19,7 @@ from dkt.data.tables.values import (
     AMONG_NUMBERS,
     GAPS,
     Missing,
+    are_usual_dates,
     by_level,
     family,
     joined,
@@ -82,10 +83,12 @@ def _side_by_side(parts: Sequence[list[list[Any]]]) -> list[list[Any]]:
 
 def gaps_in(marks: Callable[[pa.Array], Any], missing: Missing, array: pa.Array) -> list[bool]:
     """A probe for a gap, which among dates and integers only a null or an extreme value can be."""
-    if not missing and (pa.types.is_temporal(array.type) or pa.types.is_integer(array.type)):
+    is_text = array.type in (pa.string(), pa.large_string())
+    is_plain = is_text or pa.types.is_temporal(array.type) or pa.types.is_integer(array.type)
+    if is_plain and not (missing or array.null_count):
         with suppress(pa.ArrowNotImplementedError):
-            if not array.null_count:
-                array = pa.array(pc.min_max(array).values(), array.type)
+            ends = pa.array(pc.min_max(array).values(), array.type)
+            array = ends if not is_text or are_usual_dates(ends).all() else array
     return [True] if marks(array).any() else []
 
 

@@ -1,8 +1,7 @@
 """What every kind of table offers: named columns, read by row number as Arrow arrays."""
 
 from abc import ABC, abstractmethod
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -77,15 +76,6 @@ class Table(ABC):
     def is_untyped(self, name: str) -> bool:
         """Whether a column is text only because its container holds nothing else."""
         return self.separator is not None or name in self.keys
-
-    def overlaps(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-        """Each part that holds some of these rows, and where in it they start and stop."""
-        for part in range(bisect_right(self.edges, start) - 1, len(self.edges) - 1):
-            first, last = self.edges[part], self.edges[part + 1]
-            if first >= stop:
-                return
-            if last > first:
-                yield part, max(start, first) - first, min(stop, last) - first
 
 
 class Batches:

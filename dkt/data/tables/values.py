@@ -203,15 +203,19 @@ def is_unset(array: pa.Array, gaps: Sequence[str], dated: bool) -> NDArray[np.bo
         numbers = to_numbers(array)
         unset |= (numbers <= 0) | np.isin(numbers, (19000101, 19700101, 99991231))
     elif dated and kind in ("dates", "text"):
-        # Spelling and matching a date are slow, so those from 1971 to 9000 are spared it.
-        if kind == "text":
-            usual = pc.and_(pc.greater_equal(array, "1971"), pc.less(array, "9"))
-            odd = ~np.asarray(usual.fill_null(True))
-        else:
-            odd = abs(to_numbers(array) - 1.11e11) > 1.11e11 - 3e7
+        # Spelling and matching a date are slow, so the usual ones are spared both.
+        odd = ~(unset | are_usual_dates(array))
         text = to_text(array.filter(odd), ())
         unset[odd] = np.asarray(pc.match_substring_regex(text, PLACEHOLDER))
     return unset
+
+
+def are_usual_dates(array: pa.Array) -> NDArray[np.bool_]:
+    """Which values start with a year from 1971 to 9000, and so are neither gap nor placeholder."""
+    if family(array.type) != "text":
+        return np.asarray(abs(to_numbers(array) - 1.11e11) <= 1.11e11 - 3e7)
+    usual = pc.and_(pc.greater_equal(array, "1971"), pc.less(array, "9"))
+    return np.asarray(usual.fill_null(False))
 
 
 def joined(arrays: Sequence[pa.Array]) -> pa.Array:
