@@ -108,7 +108,7 @@ def test_inputs_must_share_what_the_test_needs():
         opened(X, X[1:, :2], match="rows")
     with pytest.raises(InputError, match="no input has named dimensions"):
         opened(X, X, dim="time")
-    with pytest.raises(InputError, match="Choose from: auto, omit, raise"):
+    with pytest.raises(InputError, match="not one of 'auto', 'omit', 'raise'"):
         opened(X, nan_policy="drop")
 
 
