@@ -40,7 +40,8 @@ def conform(source: Source, container: str, schema: Schema) -> Source:
 def by_name(container: str, count: int, schema: Schema) -> bool:
     """Whether an input of so many variables is matched to the schema by their names."""
     kinds, counts = {container, schema.container}, (count, len(schema.variables))
-    if kinds == {"dataset", "table"}:  # one variable with a grid may stand for several columns
+    if kinds == {"dataset", "table"} or (container, schema.container) == ("dataset", "series"):
+        # One variable with a grid may stand for several columns.
         return min(counts) > 1 or (max(counts) == 1 and bool(schema.options.variables))
     return kinds in ({"dataset"}, {"table"}, {"table", "series"})
 

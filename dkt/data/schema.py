@@ -46,7 +46,7 @@ class Schema:
     @classmethod
     def of(cls, opened: Inputs, options: DataOptions) -> "Schema":
         """What a sketch remembers of its input."""
-        variables = tuple(replace(v, mixed=False) for v in opened.sources[0].variables)
+        variables = tuple(v.remembered() for v in opened.sources[0].variables)
         container = opened.container
         if container not in TABLES:
             named = len(variables) > 1 or options.variables or options.exclude or opened.set_aside

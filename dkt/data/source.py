@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,7 +89,11 @@ class Variable:
     mixed: bool = field(default=False, kw_only=True)
     """Whether its files differ in precision. It then has the coarsest, until it is rounded."""
     unflattened: tuple[int, ...] | None = field(default=None, kw_only=True)
-    """The shape that its cells had in an array without names. No file keeps this."""
+    """The shape that its cells had in an array without names."""
+
+    def remembered(self) -> "Variable":
+        """As a sketch or a witness keeps it, whether or not that is saved."""
+        return replace(self, mixed=False, unflattened=None)
 
     @property
     def gaps_of(self) -> str | None:

@@ -83,7 +83,7 @@ class Scorer:
     def of(cls, witness: Witness, inputs: Inputs, options: DataOptions) -> "Scorer":
         chosen = options.variables is not None or options.exclude is not None
         chosen |= bool(inputs.set_aside) or isinstance(options.groups, str)
-        variables = inputs.sources[0].variables
+        variables = tuple(v.remembered() for v in inputs.sources[0].variables)
         return cls(witness, variables, options.dim, chosen, inputs.row_dims, options.missing)
 
     def to_tree(self) -> Tree:
@@ -101,8 +101,10 @@ class Scorer:
     def _schema(self) -> Schema:
         several, names = len(self.variables) > 1, [v.name for v in self.variables if not v.gaps_of]
         container = "dataset" if several or self.chosen else "array"
+        if container == "dataset" and not any(v.shape for v in self.variables):
+            container = "table" if several else "series"
         return Schema(
-            "table" if several and self.variables[0].coding else container,
+            container,
             self.variables,
             options=DataOptions(
                 dim=self.dim,

@@ -165,3 +165,18 @@ def test_formula_terms_are_tested_and_what_is_left_out_is_listed(tmp_path):
     older = Schema("array", opened(data.t).sources[0].variables, row_dims=None)
     (source,) = open_like(older, "y", tmp_path / "x.nc", DataOptions()).sources
     assert_array_equal(read(source), ROWS[:, :2])
+
+
+def test_new_rows_are_refused_with_advice_that_a_sketch_can_follow():
+    x = pd.DataFrame({"a": 0.5, "b": ["u", "v"]})
+    schema = Schema.of(opened(x), DataOptions())
+    for y, advice in [
+        (x[["a"]], "'b', which y lacks.*make the sketch again with exclude='b'"),
+        (x.assign(b=1.5), "text in the sketch but numbers in y.*sketch again with exclude='b'"),
+        (x.assign(a=pd.Timestamp(0)), "but dates in y.*sketch again with exclude='a'"),
+        (x.assign(c=1.5), "'c', which the sketch lacks.*pass exclude='c'"),
+    ]:
+        with pytest.raises(InputError, match=advice):
+            open_like(schema, "y", y, DataOptions())
+    (source,) = open_like(schema, "y", x.assign(c=1.5), DataOptions(exclude="c")).sources
+    assert_array_equal(read(source), values_of(x))
