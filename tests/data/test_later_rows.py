@@ -82,3 +82,14 @@ def test_a_list_of_files_has_the_precision_of_its_coarsest(tmp_path, suffix, typ
     for other in (paths[::-1], np.full(10, 0.1)):
         for source in reading.opened(paths, other).sources:
             assert_array_equal(reading.read(source), np.float32(0.1))
+
+
+@pytest.mark.parametrize("gap", [None, "NA", ""])
+def test_a_late_gap_among_identifiers_in_csv_is_tested(tmp_path, gap):
+    x = pd.DataFrame({"id": ROWS.astype(str), "v": 0.5})
+    x.to_csv(tmp_path / "x.csv", index=False)
+    x.loc[8000, "id"] = gap
+    x.to_csv(tmp_path / "y.csv", index=False)
+    _, y = opened(tmp_path / "x.csv", tmp_path / "y.csv").sources
+    assert names_of(y) == ["v", "id (gaps)"]
+    assert_array_equal(np.flatnonzero(numbers(y)[:, 1]), [8000])

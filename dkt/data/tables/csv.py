@@ -23,11 +23,11 @@ from dkt.data.tables.files import File, FileTable, Piece, read_pieces
 from dkt.data.tables.table import Batch, Selection
 from dkt.data.tables.values import GAPS
 from dkt.errors import InputError
+from dkt.kernels.compiled import compiled
 
 RANGE_BYTES = 2**22
 RECORD_BYTES = 2**18
 """How far back from a cut its record's start is first looked for."""
-_CACHED_BYTES = 2**16
 _LONGEST_RECORD = 2**26
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 
@@ -119,13 +119,20 @@ def _count(rough: _Range) -> _Census:
 
 def _has_leading_zeros(block: bytes, separator: str) -> bool:
     """Whether a word starts as 007 does, and not as 07:30. Parsing would take ten times as long."""
-    octets = np.frombuffer(b"\n" + block, np.uint8)
-    for start in range(0, len(octets), _CACHED_BYTES):
-        some = octets[start : start + _CACHED_BYTES + 3]
-        border, digit = (some == ord(separator)) | (some <= ord('"')), some - np.uint8(48) < 10
-        if (border[:-3] & (some[1:-2] == 48) & digit[2:-1] & (border | digit)[3:]).any():
-            return True
-    return False
+    octets = (np.frombuffer(part, np.uint8) for part in (b"\n" + block[:3], block))
+    return any(_zero_after_border(some, np.uint8(ord(separator))) for some in octets)
+
+
+@compiled
+def _zero_after_border(octets: NDArray[np.uint8], separator: np.uint8) -> bool:
+    """Line ends, spaces and quotes, which are borders too, have codes up to 34."""
+    firsts, seconds, thirds, found = octets[1:], octets[2:], octets[3:], False
+    for i in range(len(thirds)):
+        before, digit, after = octets[i], seconds[i], thirds[i]
+        starts = ((before == separator) | (before <= 34)) & (firsts[i] == 48)
+        goes_on = (after == separator) | (after <= 34) | ((after >= 48) & (after <= 57))
+        found |= starts & (digit >= 48) & (digit <= 57) & goes_on
+    return found
 
 
 def _gappy(span: _Range) -> NDArray[np.bool_]:

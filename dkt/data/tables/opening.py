@@ -300,7 +300,9 @@ class _Later(NamedTuple):
         probes: dict[tuple[str, str], Probe] = {}
         for name, field in sought.items():
             if field.name not in ends:
-                probes[name, "gaps"] = partial(gaps_in, partial(convert, field), missing)
+                probes[name, "gaps"] = partial(
+                    gaps_in, partial(convert, field), field.coding.dated, missing
+                )
             elif convert(field, ends[field.name]).any():
                 self.gappy.add(name)
         for name, column in columns.items() if table.edges[-1] > HEAD_ROWS else ():

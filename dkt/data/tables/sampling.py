@@ -81,15 +81,22 @@ def _side_by_side(parts: Sequence[list[list[Any]]]) -> list[list[Any]]:
     return [[*chain(*found)] for found in zip(*parts, strict=True)]
 
 
-def gaps_in(marks: Callable[[pa.Array], Any], missing: Missing, array: pa.Array) -> list[bool]:
+def gaps_in(
+    marks: Callable[[pa.Array], Any], dated: bool, missing: Missing, array: pa.Array
+) -> list[bool]:
     """A probe for a gap, which among dates and integers only a null or an extreme value can be."""
     is_text = array.type in (pa.string(), pa.large_string())
     is_plain = is_text or pa.types.is_temporal(array.type) or pa.types.is_integer(array.type)
     if is_plain and not (missing or array.null_count):
         with suppress(pa.ArrowNotImplementedError):
             ends = pa.array(pc.min_max(array).values(), array.type)
-            array = ends if not is_text or are_usual_dates(ends).all() else array
+            if not is_text or (are_usual_dates(ends) if dated else _start_with_digits(ends)).all():
+                array = ends
     return [True] if marks(array).any() else []
+
+
+def _start_with_digits(text: pa.Array) -> NDArray[np.bool_]:
+    return np.array([value[:1].isdigit() and value.isascii() for value in text.to_pylist()])
 
 
 def matches_in(pattern: str, missing: Missing, array: pa.Array) -> list[str]:
@@ -124,7 +131,8 @@ class Repeats:
     def _hashes(self, array: pa.Array) -> NDArray[np.uint64]:
         if self.numeric and family(array.type) == "text":
             with suppress(pa.ArrowInvalid):
-                array = to_text(array).cast(pa.int64())
+                is_tidy = array.type == pa.string() and pc.all(pc.ascii_is_decimal(array)).as_py()
+                array = (array if is_tidy else to_text(array)).cast(pa.int64())
         if not (pa.types.is_integer(array.type) or pa.types.is_floating(array.type)):
             hashes = by_level(partial(to_hashes, gaps=AMONG_NUMBERS), array)
             return np.asarray(hashes[hashes != MISSING])
