@@ -9,7 +9,7 @@ import numpy as np
 import zarr
 
 import dkt
-from dkt.data.zarr_chunks import Chunks
+from dkt.data.zarr.chunks import Chunks
 from dkt.store import container
 
 ROWS, CHUNK, WIDTH = 400_000, 2000, 12

@@ -15,7 +15,7 @@ from dkt.data.source import Source, Variable
 from dkt.data.stored import Box, extents
 
 
-class Place(NamedTuple):
+class Region(NamedTuple):
     """A box of a grid, whose cells are the columns from ``first`` on."""
 
     first: int
@@ -28,7 +28,7 @@ class Place(NamedTuple):
 
 
 class Band(NamedTuple):
-    place: Place
+    place: Region
     sources: list[Source]
     """The same columns of each input."""
 
@@ -111,11 +111,11 @@ def bands(sources: Sequence[Source], fewest: int, most: int) -> Iterator[Band]:
         grids = [grid for part in parts if large and (grid := _grid(part))]
         if len(grids) == len(parts) and len({grid.feature_shape for grid in grids}) == 1:
             for box in _boxes(grids, fewest, most):
-                place = Place(first, grids[0].feature_shape, box)
+                place = Region(first, grids[0].feature_shape, box)
                 yield Band(place, [_select_box(part, box) for part in parts])
         else:
             edges = np.unique(starts[starts.searchsorted([*_evenly(first, last, most), last])])
             for start, stop in pairwise(edges.tolist()):
-                place = Place(start, (stop - start,), (slice(0, stop - start),))
+                place = Region(start, (stop - start,), (slice(0, stop - start),))
                 yield Band(place, [select_columns(source, start, stop) for source in sources])
         first = last

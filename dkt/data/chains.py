@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.data.combining import Blocks
+from dkt.data.combining import RowBlocks
 from dkt.data.scanning import scan, stretches
 from dkt.data.source import Labels
 
@@ -35,7 +35,7 @@ class Chains(NamedTuple):
         return len(lengths) == len(set(self.codes)) and lengths.min() == lengths.max()
 
 
-def _changes(blocks: Blocks) -> NDArray[np.int64]:
+def _changes(blocks: RowBlocks) -> NDArray[np.int64]:
     codes = np.concatenate([block[:, 0].astype(np.int64) for block in blocks])
     starts = np.flatnonzero(np.diff(codes, prepend=-1))
     return np.array([starts, codes[starts]])

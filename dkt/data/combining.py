@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from dkt.data.source import BLOCK_BYTES, Rows, Source, Variable, overlaps
 
-Blocks = Iterator[NDArray[Any]]
+RowBlocks = Iterator[NDArray[Any]]
 _DTYPES = {1: np.uint8, 4: np.float32, 8: np.float64}
 
 
@@ -49,7 +49,7 @@ def _plain(name: str, width: int) -> tuple[Variable, ...]:
     return (Variable(name, ("feature",), (width,)),)
 
 
-def together(merge: Callable[[list[Blocks]], Blocks], recipes: Sequence[Rows]) -> Rows:
+def together(merge: Callable[[list[RowBlocks]], RowBlocks], recipes: Sequence[Rows]) -> Rows:
     """One recipe that hands the blocks of several to ``merge``."""
     reads = tuple((recipe.read, len(recipe.inputs)) for recipe in recipes)
     inputs = tuple(task for recipe in recipes for task in recipe.inputs)
@@ -57,10 +57,10 @@ def together(merge: Callable[[list[Blocks]], Blocks], recipes: Sequence[Rows]) -
 
 
 def _read_together(
-    merge: Callable[[list[Blocks]], Blocks],
-    reads: tuple[tuple[Callable[..., Blocks], int], ...],
+    merge: Callable[[list[RowBlocks]], RowBlocks],
+    reads: tuple[tuple[Callable[..., RowBlocks], int], ...],
     *values: Any,
-) -> Blocks:
+) -> RowBlocks:
     left = iter(values)
     return merge([read(*islice(left, count)) for read, count in reads])
 
@@ -69,7 +69,7 @@ def chain(recipes: Sequence[Rows]) -> Rows:
     return recipes[0] if len(recipes) == 1 else together(_one_by_one, recipes)
 
 
-def _one_by_one(streams: list[Blocks]) -> Blocks:
+def _one_by_one(streams: list[RowBlocks]) -> RowBlocks:
     for stream in streams:
         yield from stream
 
@@ -111,7 +111,7 @@ class Transformed(Wrapper):
         return together(partial(_apply, self._function), [self.inner.rows(start, stop)])
 
 
-def _apply(function: Callable[[NDArray[Any]], NDArray[Any]], streams: list[Blocks]) -> Blocks:
+def _apply(function: Callable[[NDArray[Any]], NDArray[Any]], streams: list[RowBlocks]) -> RowBlocks:
     yield from map(function, streams[0])
 
 
@@ -179,7 +179,7 @@ class _SideBySide(_Several):
         return side_by_side(self.name, parts)
 
 
-def _abreast(width: int, itemsize: int, streams: list[Blocks]) -> Blocks:
+def _abreast(width: int, itemsize: int, streams: list[RowBlocks]) -> RowBlocks:
     most = max(1, BLOCK_BYTES // (width * itemsize))
     held = [np.empty((0, 0))] * len(streams)
     while True:

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from dkt.data.combining import chain, trim_columns
 from dkt.data.conventions import Packing, block_dtype, with_gaps
+from dkt.data.levels import MISSING, SPAN, hash_levels, signs
 from dkt.data.precision import packed_precision, precision_of
 from dkt.data.source import BLOCK_BYTES, SLAB_BYTES, Precision, Rows, Source, Variable
 from dkt.data.stored import Box, Stored, narrowed
-from dkt.data.tables.levels import MISSING, SPAN, hash_levels, signs
 from dkt.errors import InputError
 from dkt.options import DataOptions
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.data.combining import Blocks, Transformed, end_to_end, select_rows
-from dkt.data.containers import open_container
+from dkt.data.arrays.containers import open_container
+from dkt.data.combining import RowBlocks, Transformed, end_to_end, select_rows
 from dkt.data.fields import FieldSource, hashes_of
 from dkt.data.scanning import scan, stretches
 from dkt.data.source import Groups, Source, Variable
@@ -84,7 +84,7 @@ def encode_groups(labels: Sequence[Source], *, public: bool) -> Groups:
     return Groups(tuple(codes), MAX_GROUPS if known is None else len(known), sizes)
 
 
-def _distinct(blocks: Blocks) -> NDArray[np.float64]:
+def _distinct(blocks: RowBlocks) -> NDArray[np.float64]:
     seen = np.empty(0)
     for block in blocks:
         seen = np.union1d(seen, block)

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.data.arranging import check_limits
-from dkt.data.arrays import Opened, open_arrays
+from dkt.data.arrays.opening import Opened, check_limits, open_arrays
 from dkt.data.combining import side_by_side
+from dkt.data.gaps import Mask, complete_rows, keep_rows, rows_where
 from dkt.data.grouping import check_lengths, encode_groups, open_labels
 from dkt.data.matching import conform, find, other_units, require_same_units
-from dkt.data.omitting import Mask, complete_rows, keep_rows, rows_where
 from dkt.data.origins import count_from_origins
 from dkt.data.precision import at_one_precision, at_precision_of
 from dkt.data.schema import EXCLUDED, Match, Purpose, Schema, as_names

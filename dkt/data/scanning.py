@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.data.combining import Blocks
+from dkt.data.combining import RowBlocks
 from dkt.data.source import BLOCK_BYTES, Source
 from dkt.execute import execute
 from dkt.execute.work import Call, Read, Readable, Work
@@ -59,7 +59,7 @@ def glance(source: Source) -> NDArray[Any]:
     return np.concatenate(scan(source, [(start, start + count) for start in starts], _joined))
 
 
-def _joined(blocks: Blocks) -> NDArray[Any]:
+def _joined(blocks: RowBlocks) -> NDArray[Any]:
     return np.concatenate([block.copy() for block in blocks])
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.data.combining import Blocks
+from dkt.data.combining import RowBlocks
 from dkt.data.scanning import scan, stretches
 from dkt.data.source import Source
 from dkt.errors import InputError
@@ -50,7 +50,7 @@ def rows_spanned(times: Source, duration: timedelta) -> int:
     return rows
 
 
-def _extremes(step: int, blocks: Blocks) -> NDArray[np.float64]:
+def _extremes(step: int, blocks: RowBlocks) -> NDArray[np.float64]:
     seconds = np.concatenate([block.flatten() for block in blocks])
     starts = np.arange(0, len(seconds), step)
     return np.array([np.minimum.reduceat(seconds, starts), np.maximum.reduceat(seconds, starts)])

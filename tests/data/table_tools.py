@@ -7,9 +7,9 @@ import pandas as pd
 from dask.delayed import Delayed
 from dask.task_spec import Task, TaskRef
 
+from dkt.data.levels import hash_levels, signs
 from dkt.data.schema import Purpose
 from dkt.data.tables import open_tables
-from dkt.data.tables.levels import hash_levels, signs
 from dkt.options import DataOptions
 
 

@@ -17,7 +17,8 @@ from fsspec.implementations.memory import MemoryFileSystem
 from numpy.testing import assert_array_equal
 from zarr.codecs import Crc32cCodec
 
-from dkt.data import absent, failures, scanning, zarr_arrays
+from dkt.data import failures, scanning
+from dkt.data.zarr import absent, decoding
 from dkt.errors import InputError
 from tests.data.reading import opened, read, read_pickled, source_of, values_of
 
@@ -38,7 +39,7 @@ def size(request, monkeypatch):
 @LAYOUTS
 @pytest.mark.parametrize("policy", ["auto", "omit"])
 def test_chunks_deleted_during_a_read(tmp_path, monkeypatch, size, layout, policy):
-    monkeypatch.setattr(zarr_arrays, "BLOCK_BYTES", 16)
+    monkeypatch.setattr(decoding, "BLOCK_BYTES", 16)
     zarr.create_array(tmp_path, data=X, chunks=(5, 6), **layout)
     blocks = source_of(tmp_path, absent_chunks=policy).rows(0, 20).read()
     next(blocks)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from dkt.data.tables import is_table
-from dkt.data.tables.csv_layout import last_record_end
+from dkt.data.tables.dialect import last_record_end
 from dkt.errors import InputError
 from tests.data.table_tools import numbers, opened, orders, rows_of
 

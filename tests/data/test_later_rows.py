@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
+from dkt.data.levels import SPAN
 from dkt.data.opening import open_inputs, open_like
 from dkt.data.schema import Schema
 from dkt.data.tables import sampling
-from dkt.data.tables.levels import SPAN
 from dkt.errors import InputError
 from dkt.options import DataOptions
 from tests.data import reading

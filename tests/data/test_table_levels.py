@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from dkt.data.tables.levels import SPAN, hash_levels
+from dkt.data.levels import SPAN, hash_levels
 from tests.data.table_tools import encode_levels
 
 pa = pytest.importorskip("pyarrow")
@@ -48,7 +48,7 @@ def test_hashes_do_not_depend_on_the_neighbours():
 
 def test_another_process_agrees_and_imports_no_reader_until_asked():
     code = (
-        "import sys; from dkt.data.tables.levels import hash_levels;"
+        "import sys; from dkt.data.levels import hash_levels;"
         "from dkt.data.tables import is_table; is_table('a.csv');"
         "print({'pandas', 'pyarrow'} & set(sys.modules), hash_levels(['JFK'])[0])"
     )

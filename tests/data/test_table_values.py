@@ -9,9 +9,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import dkt
+from dkt.data.levels import SPAN
 from dkt.data.opening import open_inputs, open_like
 from dkt.data.schema import Schema
-from dkt.data.tables.levels import SPAN
 from dkt.errors import InputError
 from dkt.options import DataOptions
 from dkt.questions.sketches.formats import _schema_entries, _schema_from

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
+from dkt.data.levels import SPAN, hash_levels
 from dkt.data.tables import is_table
-from dkt.data.tables.levels import SPAN, hash_levels
 from dkt.errors import InputError
 from tests.data.table_tools import encode_levels, names_of, numbers, opened, orders, rows_of
 

@@ -17,8 +17,9 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from zarr.codecs import BloscCodec, Crc32cCodec, GzipCodec, ZstdCodec
 
-from dkt.data import absent, failures
+from dkt.data import failures
 from dkt.data.combining import select_columns
+from dkt.data.zarr import absent
 from dkt.errors import InputError
 from tests.data.reading import opened, read, read_pickled, source_of, values_of
 

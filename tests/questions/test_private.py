@@ -287,7 +287,7 @@ def test_a_failed_read_quotes_nothing(test, kind, tmp_path, monkeypatch):
         x = da.zeros((50, 2)).map_blocks(fail, meta=np.empty((0, 0)))
     elif kind == "store":
         x = zarr.create_array(tmp_path / "x", data=np.ones((50, 2)))
-        monkeypatch.setattr("dkt.data.zarr_chunks.Chunks._open", fail)
+        monkeypatch.setattr("dkt.data.zarr.chunks.Chunks._open", fail)
     else:
         last = f"{secret},1" if kind == "first column" else f"1,{secret}"
         (path := tmp_path / "x.csv").write_text("a,b\n" + "1.5,2.5\n" * 99 + last)

@@ -14,7 +14,7 @@ _BLOCK_VALUES = 2**18
 _BLOCKS_PER_CHUNK = 16
 
 
-class Block(NamedTuple):
+class BlockSeed(NamedTuple):
     """Which block of which draw is being filled."""
 
     seed: int
@@ -31,7 +31,7 @@ class Block(NamedTuple):
         return np.random.default_rng(self.key())
 
 
-Fill = Callable[[NDArray[np.float32], Block], None]
+Fill = Callable[[NDArray[np.float32], BlockSeed], None]
 """Overwrites one block of rows. It must pickle."""
 
 
@@ -53,7 +53,9 @@ class Draw:
         first, last = start // size * size, min(self.shape[0], -(-stop // size) * size)
         out = np.empty((last - first, self.shape[1]), np.float32)
         for row in range(first, last, size):
-            self.fill(out[row - first : row - first + size], Block(self.seed, row // size, size))
+            self.fill(
+                out[row - first : row - first + size], BlockSeed(self.seed, row // size, size)
+            )
         return out if (first, last) == (start, stop) else out[start - first : stop - first].copy()
 
     def lazy(self, chunk_size: int | None) -> Any:

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dkt.data.synthetic.blocks import Block
+from dkt.data.synthetic.blocks import BlockSeed
 from dkt.data.synthetic.normals import fill_normal
 from dkt.kernels.compiled import compiled
 
 Floats = NDArray[np.float32]
 
 
-def fill_gaussian(shift: Floats, scale: Floats, out: Floats, block: Block) -> None:
+def fill_gaussian(shift: Floats, scale: Floats, out: Floats, block: BlockSeed) -> None:
     """``shift`` and ``scale`` cover the leading columns. The others cost no second pass."""
     fill_normal(out, block.key())
     if len(shift):
@@ -27,14 +27,14 @@ def _move(out: Floats, shift: Floats, scale: Floats) -> None:
             out[i, j] = out[i, j] * scale[j] + shift[j]
 
 
-def fill_mixture(scale: float, out: Floats, block: Block) -> None:
+def fill_mixture(scale: float, out: Floats, block: BlockSeed) -> None:
     centres = np.where(block.generator().random(out.shape) < 0.5, 20, -20)
     fill_normal(out, block.key())
     out[(centres > 0).all(axis=1)] *= scale
     out += centres
 
 
-def fill_perturbed_uniform(amplitude: float, cells: int, out: Floats, block: Block) -> None:
+def fill_perturbed_uniform(amplitude: float, cells: int, out: Floats, block: BlockSeed) -> None:
     """Draw uniform points, and reflect some of those in a trough to the crest that mirrors it."""
     rng, d = block.generator(), out.shape[1]
     signs = block._replace(number=-1).generator().choice([-1, 1], (cells,) * d)
@@ -52,7 +52,7 @@ def _bumps(position: NDArray[np.float64]) -> NDArray[np.float64]:
         return np.where(position < 0.5, 1, -1) * np.exp(1 - 1 / (1 - w * w))
 
 
-def fill_gamma(shape: float, scale: float, out: Floats, block: Block) -> None:
+def fill_gamma(shape: float, scale: float, out: Floats, block: BlockSeed) -> None:
     draws = block.generator().gamma(shape, scale, out.shape)
     np.maximum(draws, np.finfo(np.float32).tiny, out=out)
 
@@ -86,7 +86,7 @@ class Machine(NamedTuple):
         return self.mean_visible(self.mean_hidden(x)) - x
 
 
-def fill_rbm(machine: Machine, sweeps: int, out: Floats, block: Block) -> None:
+def fill_rbm(machine: Machine, sweeps: int, out: Floats, block: BlockSeed) -> None:
     """Run one Gibbs chain for each row, so that the rows are independent."""
     rng, machine = block.generator(), Machine(*(part.astype(np.float32) for part in machine))
     fill_normal(out, block.key())
@@ -97,7 +97,7 @@ def fill_rbm(machine: Machine, sweeps: int, out: Floats, block: Block) -> None:
         out += machine.mean_visible(hidden)
 
 
-def fill_ar1(correlation: float, out: Floats, block: Block) -> None:
+def fill_ar1(correlation: float, out: Floats, block: BlockSeed) -> None:
     """Start the series far enough back that its start no longer shows in float32."""
     memory = math.log(2.0**-30) / math.log(abs(correlation)) if correlation else 0
     first = max(0, block.number - math.ceil(memory / block.full_rows))

@@ -33,7 +33,7 @@ _FEW_LEVELS = 16
 _NUMERAL = r"^\W*\d"
 
 
-class Column(NamedTuple):
+class SampledColumn(NamedTuple):
     """One column of one table."""
 
     table: Table
@@ -87,7 +87,7 @@ def is_settled(table: Table, older: bool, name: str, sample: pa.Array, seen: int
 
 def describe(
     table: Table, samples: Mapping[str, pa.Array], *, older: bool = False
-) -> dict[str, Column]:
+) -> dict[str, SampledColumn]:
     """Judge each column of a table by its sample, which may be empty."""
     distinct = {
         name: to_text(sample, GAPS if older else AMONG_NUMBERS).drop_null().unique()
@@ -116,11 +116,11 @@ def describe(
                 holds = "gaps"
             elif _are_dates(name, numbers) or _are_parts_of_dates(name, numbers, table.columns):
                 holds = "dates"
-        columns[name] = Column(table, name, holds, sample, spelling, tolerance)
+        columns[name] = SampledColumn(table, name, holds, sample, spelling, tolerance)
     return columns
 
 
-def common_kind(alike: Sequence[Column]) -> str:
+def common_kind(alike: Sequence[SampledColumn]) -> str:
     """What a column holds in all the tables."""
     holders = {column.holds: column.table.name for column in alike if column.holds != "gaps"}
     if len(holders) < 2:
@@ -132,7 +132,7 @@ def common_kind(alike: Sequence[Column]) -> str:
     raise other_type(alike[0].name, holders)
 
 
-def why_set_aside(alike: Sequence[Column], *, robust: bool) -> str | None:
+def why_set_aside(alike: Sequence[SampledColumn], *, robust: bool) -> str | None:
     """The reason, if any. If ``robust``, values can at most get a column refused."""
     table, name = alike[0].table, alike[0].name
     if robust and (_words(name)[-1] in _DATE_WORDS or _date_part(name, table.columns)):
@@ -155,7 +155,7 @@ def why_set_aside(alike: Sequence[Column], *, robust: bool) -> str | None:
     )
 
 
-def _is_identifier(columns: Sequence[Column]) -> bool:
+def _is_identifier(columns: Sequence[SampledColumn]) -> bool:
     """Whether a column, given once for each input, names its rows instead of measuring them.
 
     Hardly a value may repeat within an input, and some input must show more than chance would.
@@ -183,14 +183,14 @@ def _is_identifier(columns: Sequence[Column]) -> bool:
     return False
 
 
-def _hardly_repeat(column: Column, values: Sized, distinct: Sized) -> bool:
+def _hardly_repeat(column: SampledColumn, values: Sized, distinct: Sized) -> bool:
     """In a sample. Repeats come in bursts, so it may hold more than its share of them."""
     return len(values) > 0 and len(values) - len(distinct) <= min(
         column.tolerance, len(values) >> 8
     )
 
 
-def origin_of(columns: Sequence[Column]) -> int:
+def origin_of(columns: Sequence[SampledColumn]) -> int:
     """What to count from, if these are integers so large that neighbours are the same float."""
     columns = [column for column in columns if column.holds != "gaps"]
     if not columns or not all(_is_countable(c) and c.spelling == "point" for c in columns):
@@ -204,14 +204,14 @@ def origin_of(columns: Sequence[Column]) -> int:
     return int(float(values[len(values) // 2].as_py())) or 1
 
 
-def are_long_keys(columns: Sequence[Column], origin: int) -> bool:
+def are_long_keys(columns: Sequence[SampledColumn], origin: int) -> bool:
     """Whether integers repeat, and lie too far apart for any origin to keep all their digits."""
     numbers = np.concatenate([to_numbers(column.sample, "point", origin) for column in columns])
     numbers = numbers[~np.isnan(numbers)]
     return bool(np.ptp(numbers) >= 2**53) and len(np.unique(numbers)) <= len(numbers) / 2
 
 
-def has_real_epoch(column: Column) -> bool:
+def has_real_epoch(column: SampledColumn) -> bool:
     """Whether the dates that look like placeholders have real ones beside them."""
     unset = is_unset(column.sample, AMONG_NUMBERS, dated=True)
     if not (unset & ~is_unset(column.sample, AMONG_NUMBERS, dated=False)).any():
@@ -224,7 +224,7 @@ def _is_named_as_key(name: str) -> bool:
     return words[0] == "id" or words[-1] in _KEY_WORDS
 
 
-def _is_countable(column: Column) -> bool:
+def _is_countable(column: SampledColumn) -> bool:
     dtype = column.sample.type
     is_time = pa.types.is_temporal(dtype) or column.spelling == "duration"
     return column.holds == "numbers" and len(column.sample) > 0 and not is_time

@@ -18,9 +18,9 @@ from numpy.typing import NDArray
 from dkt.data.scanning import in_parallel
 from dkt.data.source import Rows, overlaps
 from dkt.data.tables import is_hidden
-from dkt.data.tables.csv_layout import Layout, find_layout, last_record_end, not_utf8
-from dkt.data.tables.files import File, FileTable, Piece, read_pieces
-from dkt.data.tables.table import Batch, Selection
+from dkt.data.tables.dialect import Dialect, find_dialect, last_record_end, not_utf8
+from dkt.data.tables.files import Extract, File, FileTable, read_extracts
+from dkt.data.tables.table import ArrowBatch, Selection
 from dkt.data.tables.values import GAPS
 from dkt.errors import InputError
 from dkt.kernels.compiled import compiled
@@ -36,12 +36,12 @@ class _Range(NamedTuple):
     """Whole records of a file. Without a ``stop``, they run to its end."""
 
     file: File
-    layout: Layout
+    dialect: Dialect
     start: int
     stop: int | None
 
 
-class _Census(NamedTuple):
+class _Count(NamedTuple):
     """What counting a range found."""
 
     span: _Range
@@ -64,17 +64,17 @@ class CsvTable(FileTable):
 
     def __init__(self, name: str, files: Sequence[File]) -> None:
         # Spark and Hive write a part of no bytes for a partition with no rows.
-        heads = [head for head in in_parallel(_read_layout, files) if head]
+        heads = [head for head in in_parallel(_read_dialect, files) if head]
         if not heads:
             raise InputError(f"{files[0].shown} is empty. Check that it was saved whole.")
-        files, self._layouts = zip(*heads, strict=True)
-        super().__init__(name, files, [layout.positions for layout in self._layouts])
-        self.separator = self._layouts[0].separator
-        self.unnamed = ("(unnamed first column)",) if self._layouts[0].row_labels else ()
+        files, self._dialects = zip(*heads, strict=True)
+        super().__init__(name, files, [dialect.positions for dialect in self._dialects])
+        self.separator = self._dialects[0].separator
+        self.unnamed = ("(unnamed first column)",) if self._dialects[0].row_labels else ()
 
     def measure(self, names: Sequence[str]) -> None:
         super().measure(names)
-        ranges = list(map(_rough_ranges, self._files, self._layouts))
+        ranges = list(map(_rough_ranges, self._files, self._dialects))
         every = [span for spans in ranges for span in spans]
         found = in_parallel(partial(_survey, _count), every)
         self.has_leading_zeros, counted = any(each.has_leading_zeros for each in found), iter(found)
@@ -86,26 +86,28 @@ class CsvTable(FileTable):
 
     def batches(self, selection: Selection, start: int, stop: int) -> Rows:
         parts = [(self._parts[i], rows) for i, *rows in overlaps(self.edges, start, stop)]
-        pieces = [Piece(p.span.file, partial(_decode, p, selection), *rows) for p, rows in parts]
-        return Rows(partial(read_pieces, pieces))
+        extracts = [
+            Extract(p.span.file, partial(_decode, p, selection), *rows) for p, rows in parts
+        ]
+        return Rows(partial(read_extracts, extracts))
 
 
 def _survey(question: Callable[[_Range], Any], span: _Range) -> Any:
     return span.file.attempt(partial(question, span))
 
 
-def _count(rough: _Range) -> _Census:
-    layout = rough.layout
+def _count(rough: _Range) -> _Count:
+    dialect = rough.dialect
     rows, empty, trailing, last, zeros = 0, 0, 0, b"", False
     with _opened(rough.file) as stream:
         span = rough._replace(
-            start=_record_start(stream, layout, rough.start),
-            stop=rough.stop and _record_start(stream, layout, rough.stop),
+            start=_record_start(stream, dialect, rough.start),
+            stop=rough.stop and _record_start(stream, dialect, rough.stop),
         )
         for block in _blocks(stream, span):
-            if last_record_end(block, layout.separator) != len(block):
+            if last_record_end(block, dialect.separator) != len(block):
                 raise _open_quote(span.file)
-            zeros = zeros or (layout.has_digits and _has_leading_zeros(block, layout.separator))
+            zeros = zeros or (dialect.has_digits and _has_leading_zeros(block, dialect.separator))
             void = _empty_rows(block, span)
             rows, empty = rows + len(void), empty + int(void.sum())
             if void.all():
@@ -114,7 +116,7 @@ def _count(rough: _Range) -> _Census:
                 trailing, last = int(np.argmin(void[::-1])), block
         if span.stop is None and last:
             _refuse_totals(last, span)
-    return _Census(span, rows, empty, trailing, zeros)
+    return _Count(span, rows, empty, trailing, zeros)
 
 
 def _has_leading_zeros(block: bytes, separator: str) -> bool:
@@ -137,7 +139,7 @@ def _zero_after_border(octets: NDArray[np.uint8], separator: np.uint8) -> bool:
 
 def _gappy(span: _Range) -> NDArray[np.bool_]:
     """Which fields are ever empty in a row that is not."""
-    gappy = np.zeros(span.layout.width, bool)
+    gappy = np.zeros(span.dialect.width, bool)
     with _opened(span.file) as stream:
         for block in _blocks(stream, span):
             cells = _all_cells(block, span)[1]
@@ -158,30 +160,30 @@ def _refuse_totals(block: bytes, span: _Range) -> None:
             raise InputError(f"{span.file.shown} ends in a row of totals ({cell!r}). Delete it.")
 
 
-def _parts(ranges: Sequence[_Census]) -> list[_Part]:
+def _parts(ranges: Sequence[_Count]) -> list[_Part]:
     """Decide whether a file's empty rows are spacing, or rows in which every value is a gap."""
-    span, empty, trailing = ranges[0].span, sum(census.empty for census in ranges), 0
-    for census in ranges:
-        trailing = census.trailing + (trailing if census.trailing == census.rows else 0)
+    span, empty, trailing = ranges[0].span, sum(count.empty for count in ranges), 0
+    for count in ranges:
+        trailing = count.trailing + (trailing if count.trailing == count.rows else 0)
     complete = set()
-    if empty and span.layout.width > 1:
+    if empty and span.dialect.width > 1:
         gappy = np.any(in_parallel(partial(_survey, _gappy), [c.span for c in ranges]), axis=0)
         complete = set(np.flatnonzero(~gappy).tolist())
     if complete:
-        if empty - trailing > 2 and complete <= span.layout.measured:
+        if empty - trailing > 2 and complete <= span.dialect.measured:
             raise InputError(
                 f"{span.file.shown} has {empty:,} empty rows, which could be spacing or rows of "
                 "gaps. Delete them, or write NA in their cells (na_rep='NA' in pandas)."
             )
         return [_Part(c.span, c.rows - c.empty, drop_empty=c.empty > 0) for c in ranges]
     padding = trailing if trailing > empty - trailing + 1 else 0
-    edges = np.cumsum([0, *(census.rows for census in ranges)])
+    edges = np.cumsum([0, *(count.rows for count in ranges)])
     counts = np.diff(np.minimum(edges, edges[-1] - padding)).tolist()
     return [_Part(c.span, n, drop_empty=False) for c, n in zip(ranges, counts, strict=True)]
 
 
-def _decode(part: _Part, selection: Selection) -> Iterator[Batch]:
-    span, positions = part.span, part.span.layout.positions
+def _decode(part: _Part, selection: Selection) -> Iterator[ArrowBatch]:
+    span, positions = part.span, part.span.dialect.positions
     own = [name for name in selection.names if name in positions]
     text = dict.fromkeys([positions[name] for name in own] or [0], pa.string())
     typed = text | {positions[name]: pa.float64() for name in own if name in selection.plain}
@@ -219,10 +221,10 @@ def _opened(file: File) -> Iterator[IO[bytes]]:
         yield stream
 
 
-def _read_layout(file: File) -> tuple[File, Layout] | None:
+def _read_dialect(file: File) -> tuple[File, Dialect] | None:
     file = file.attempt(partial(file.stamped, may_grow=True))
     head = file.attempt(partial(_head, file))
-    return (file, find_layout(file.shown, head)) if head.strip() else None
+    return (file, find_dialect(file.shown, head)) if head.strip() else None
 
 
 def _head(file: File) -> bytes:
@@ -235,22 +237,22 @@ def _head(file: File) -> bytes:
         )
 
 
-def _rough_ranges(file: File, layout: Layout) -> list[_Range]:
+def _rough_ranges(file: File, dialect: Dialect) -> list[_Range]:
     """Ranges at regular offsets, which `_record_start` moves back to where records start."""
     whole = file.size is None or _compression(file)
-    cuts = [] if whole else list(range(layout.start + RANGE_BYTES, file.size or 0, RANGE_BYTES))
-    edges = zip([layout.start, *cuts], [*cuts, None], strict=True)
-    return [_Range(file, layout, start, stop) for start, stop in edges]
+    cuts = [] if whole else list(range(dialect.start + RANGE_BYTES, file.size or 0, RANGE_BYTES))
+    edges = zip([dialect.start, *cuts], [*cuts, None], strict=True)
+    return [_Range(file, dialect, start, stop) for start, stop in edges]
 
 
-def _record_start(stream: IO[bytes], layout: Layout, offset: int) -> int:
+def _record_start(stream: IO[bytes], dialect: Dialect, offset: int) -> int:
     """Where the record that holds an offset starts. Counting checks the answer."""
-    while offset > layout.start:
-        first = max(layout.start, offset - RECORD_BYTES)
+    while offset > dialect.start:
+        first = max(dialect.start, offset - RECORD_BYTES)
         stream.seek(first)
         # The first quotes may be the rest of a run, whose length cannot be told.
-        data = stream.read(offset - first).lstrip(b'"' if first > layout.start else b"")
-        if end := last_record_end(data, layout.separator):
+        data = stream.read(offset - first).lstrip(b'"' if first > dialect.start else b"")
+        if end := last_record_end(data, dialect.separator):
             return offset - len(data) + end
         offset = first
     return offset
@@ -259,7 +261,7 @@ def _record_start(stream: IO[bytes], layout: Layout, offset: int) -> int:
 def _blocks(stream: IO[bytes], span: _Range) -> Iterator[bytes]:
     """The range's bytes, in blocks of whole records."""
     stream.seek(span.start)
-    separator, pending = span.layout.separator, b""
+    separator, pending = span.dialect.separator, b""
     if span.stop is not None:
         yield stream.read(span.stop - span.start)
         return
@@ -286,17 +288,17 @@ def _parse_block(
     block: bytes, span: _Range, fields: Mapping[int, pa.DataType], *, blank_is_null: bool = False
 ) -> Any:
     """Some fields of a block, as a batch of these types. Text is left as it is spelt."""
-    layout, names, ragged = span.layout, [str(field) for field in fields], []
+    dialect, names, ragged = span.dialect, [str(field) for field in fields], []
 
     def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
-        if not row.text.replace(layout.separator, "").strip():
+        if not row.text.replace(dialect.separator, "").strip():
             return "skip"
         ragged.append(row)
         return "error"
 
-    if layout.padded:
-        block = block.replace(f'{layout.separator} "'.encode(), f'{layout.separator}"'.encode())
-    if layout.width == 1:
+    if dialect.padded:
+        block = block.replace(f'{dialect.separator} "'.encode(), f'{dialect.separator}"'.encode())
+    if dialect.width == 1:
         block = block.replace(b"\r\r\n", b"\n")
     try:
         table = pyarrow.csv.read_csv(
@@ -304,12 +306,12 @@ def _parse_block(
             pyarrow.csv.ReadOptions(
                 use_threads=False,
                 block_size=len(block) + 1,
-                column_names=[str(field) for field in range(layout.width)],
+                column_names=[str(field) for field in range(dialect.width)],
             ),
             pyarrow.csv.ParseOptions(
-                delimiter=layout.separator,
+                delimiter=dialect.separator,
                 newlines_in_values=True,
-                ignore_empty_lines=layout.width > 1 or not block,
+                ignore_empty_lines=dialect.width > 1 or not block,
                 invalid_row_handler=on_ragged,
             ),
             pyarrow.csv.ConvertOptions(
@@ -323,8 +325,8 @@ def _parse_block(
         if ragged:
             raise InputError(
                 f"A row of {span.file.shown} has {ragged[0].actual_columns} fields, not "
-                f"{layout.width}: {ragged[0].text[:80]!r}. Correct or delete it. A cell that "
-                f"holds {layout.separator!r} needs quotes."
+                f"{dialect.width}: {ragged[0].text[:80]!r}. Correct or delete it. A cell that "
+                f"holds {dialect.separator!r} needs quotes."
             ) from None
         raise not_utf8(span.file.shown) if "UTF8" in str(error) else error from None
     columns = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
@@ -339,7 +341,7 @@ def _empty_rows(block: bytes, span: _Range) -> NDArray[np.bool_]:
         ends = np.flatnonzero(octets == ord("\n"))
         firsts = octets[np.append(0, ends[:-1] + 1)] if block else octets
         returns = np.count_nonzero(octets == ord("\r")) if b"\r" in block else 0
-        filled = (firsts > ord(" ")) & (firsts != ord(span.layout.separator))
+        filled = (firsts > ord(" ")) & (firsts != ord(span.dialect.separator))
         if filled.all() and returns == np.count_nonzero(octets[ends - 1] == ord("\r")):
             return np.zeros(len(ends), bool)
     first = _parse_block(block, span, {0: pa.string()}, blank_is_null=True)[0]
@@ -349,6 +351,6 @@ def _empty_rows(block: bytes, span: _Range) -> NDArray[np.bool_]:
 
 def _all_cells(block: bytes, span: _Range) -> tuple[Any, NDArray[np.bool_]]:
     """Every field of a block, and which cells are empty, by field and row."""
-    fields = dict.fromkeys(range(span.layout.width), pa.string())
+    fields = dict.fromkeys(range(span.dialect.width), pa.string())
     batch = _parse_block(block, span, fields, blank_is_null=True)
     return batch, np.array([np.asarray(column.is_null()) for column in batch.columns])

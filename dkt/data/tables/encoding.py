@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from dkt.data.levels import MISSING, SPAN, hash_levels, write_signs
 from dkt.data.precision import stored_at
 from dkt.data.source import Coding, Precision, Rows, Source, Variable
 from dkt.data.tables.columns import not_a_number, require_words
-from dkt.data.tables.levels import MISSING, SPAN, hash_levels, write_signs
-from dkt.data.tables.table import Batch, Selection, Table
+from dkt.data.tables.table import ArrowBatch, Selection, Table
 from dkt.data.tables.values import (
     AMONG_NUMBERS,
     GAPS,
@@ -35,7 +35,7 @@ _BLOCK_BYTES = 2**19
 _NARROW = {pa.float16(): Precision(2), pa.float32(): Precision(4)}
 
 
-class Field(NamedTuple):
+class ColumnFormat(NamedTuple):
     """How one column is encoded: as ``"levels"``, as marks of its ``"gaps"``, or as numbers."""
 
     name: str
@@ -59,11 +59,11 @@ def _interleave(columns: NDArray[Any], places: NDArray[np.uintp], block: NDArray
 
 
 @dataclass(frozen=True)
-class Encoder:
+class BatchEncoder:
     """Turns batches into blocks. It holds nothing that grows with the data."""
 
     table: str
-    fields: tuple[Field, ...]
+    fields: tuple[ColumnFormat, ...]
     missing: Missing
     is_csv: bool
     gaps_are_levels: bool
@@ -72,7 +72,7 @@ class Encoder:
     """Whether to read as a sketch of 0.2.0 did."""
     public: bool
 
-    def blocks(self, batch: Batch) -> Iterator[NDArray[Any]]:
+    def blocks(self, batch: ArrowBatch) -> Iterator[NDArray[Any]]:
         """The batch's rows, in blocks that fit the cache and share one buffer."""
         starts = np.cumsum([0, *(field.span for field in self.fields)]).tolist()
         numbers, levels = {}, []
@@ -97,7 +97,7 @@ class Encoder:
                     block[hashes[rows] == MISSING, start : start + SPAN] = np.nan
             yield block
 
-    def convert(self, field: Field, array: pa.Array) -> NDArray[Any]:
+    def convert(self, field: ColumnFormat, array: pa.Array) -> NDArray[Any]:
         """One column's hashes, marks or numbers."""
         if field.repetitive and array.type in (pa.string(), pa.large_string()):
             array = array.dictionary_encode()
@@ -106,17 +106,17 @@ class Encoder:
             require_words(self.table, self.is_csv, field.name, field.words, rows)
         return by_level(partial(self._convert, field), array)
 
-    def _convert(self, field: Field, array: pa.Array) -> NDArray[Any]:
+    def _convert(self, field: ColumnFormat, array: pa.Array) -> NDArray[Any]:
         array = without(array, self.missing, nat=not self.older)
         if field.spelling == "gaps":
             return is_unset(array, self._gaps(field), field.coding.dated)
         return (self._hashes if field.spelling == "levels" else self._numbers)(field, array)
 
-    def _gaps(self, field: Field) -> list[str]:
+    def _gaps(self, field: ColumnFormat) -> list[str]:
         spelt = self.is_csv or field.coding.spelt_gaps
         return [word for word in GAPS if spelt and word not in field.coding.literal]
 
-    def _numbers(self, field: Field, array: pa.Array) -> NDArray[Any]:
+    def _numbers(self, field: ColumnFormat, array: pa.Array) -> NDArray[Any]:
         if array.type == pa.float32() and not field.origin:
             return np.asarray(array)
         try:
@@ -130,7 +130,7 @@ class Encoder:
             )
         raise not_a_number(self.table, field.name, value)
 
-    def _hashes(self, field: Field, array: pa.Array) -> NDArray[np.uint64]:
+    def _hashes(self, field: ColumnFormat, array: pa.Array) -> NDArray[np.uint64]:
         is_key = field.coding.keys and not pa.types.is_floating(array.type)
         if family(array.type) == "text" or is_key:
             return to_hashes(array, self._gaps(field))
@@ -142,21 +142,21 @@ class Encoder:
         return np.full(len(array), MISSING)
 
 
-class Labeller(Encoder):
+class Labeller(BatchEncoder):
     """Encodes one column of group labels, as the top 52 bits of their hashes."""
 
-    def blocks(self, batch: Batch) -> Iterator[NDArray[np.float64]]:
+    def blocks(self, batch: ArrowBatch) -> Iterator[NDArray[np.float64]]:
         hashes = self.convert(self.fields[0], batch[0])
         yield (hashes >> np.uint64(12)).astype(np.float64)[:, None]
 
-    def _convert(self, field: Field, array: pa.Array) -> NDArray[Any]:
+    def _convert(self, field: ColumnFormat, array: pa.Array) -> NDArray[Any]:
         labels = without(array, self.missing)
         if family(labels.type) == "text":
             gaps = self._gaps(field) if field.spelling == "text" else AMONG_NUMBERS
             labels = self._as_typed(field, to_text(labels, gaps))
         return hash_levels(labels)
 
-    def _as_typed(self, field: Field, text: pa.Array) -> Any:
+    def _as_typed(self, field: ColumnFormat, text: pa.Array) -> Any:
         """Labels as a typed table would hold them, so that they match across containers."""
         if field.spelling == "text":
             return text
@@ -177,7 +177,7 @@ class Labeller(Encoder):
 class TableSource(Source):
     """Some columns of a table, as rows of numbers."""
 
-    def __init__(self, table: Table, encoder: Encoder, names: Sequence[str]) -> None:
+    def __init__(self, table: Table, encoder: BatchEncoder, names: Sequence[str]) -> None:
         self._table, self._encoder, self.itemsize = table, encoder, encoder.itemsize
         self.name, self.n_rows, self.in_memory = table.name, table.edges[-1], table.in_memory
         types = table.stored_types([field.name for field in encoder.fields])
@@ -208,14 +208,14 @@ class TableSource(Source):
         return self._table.graph(self._selection)
 
 
-def _variable(name: str, field: Field, types: set[pa.DataType]) -> Variable:
+def _variable(name: str, field: ColumnFormat, types: set[pa.DataType]) -> Variable:
     origin = (float(field.origin),) if field.origin else None
     variable = Variable(name, span=field.span, origin=origin, coding=field.coding)
     return stored_at(variable, {_NARROW.get(dtype, Precision()) for dtype in types or [None]})
 
 
 def _encode(
-    encoder: Encoder, read: Callable[..., Iterator[Batch]], *inputs: Any
+    encoder: BatchEncoder, read: Callable[..., Iterator[ArrowBatch]], *inputs: Any
 ) -> Iterator[NDArray[Any]]:
     for batch in read(*inputs):
         yield from encoder.blocks(batch)

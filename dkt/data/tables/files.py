@@ -22,7 +22,7 @@ from dkt.data.failures import Secrets, attempt, redact, require
 from dkt.data.locations import WEB, in_natural_order, is_url
 from dkt.data.stamps import VERSIONS
 from dkt.data.tables import file_format, is_hidden, is_part
-from dkt.data.tables.table import Batch, Table
+from dkt.data.tables.table import ArrowBatch, Table
 from dkt.errors import InputError
 
 T = TypeVar("T")
@@ -89,7 +89,7 @@ class File:
                 f"{self.shown} changed while it was being read. Run again once it is written."
             )
 
-    def with_keys(self, batch: pa.RecordBatch, names: Sequence[str]) -> Batch:
+    def with_keys(self, batch: pa.RecordBatch, names: Sequence[str]) -> ArrowBatch:
         """These columns, from the file's own batch or else from its folders."""
         own = dict(zip(batch.schema.names, batch.columns, strict=True))
         return [own[n] if n in own else _constant(self.keys[n], len(batch)) for n in names]
@@ -120,40 +120,40 @@ class FileTable(Table):
                     )
 
 
-class Piece(NamedTuple):
+class Extract(NamedTuple):
     """Rows ``start`` to ``stop`` of the batches that ``decode`` reads from a file."""
 
     file: File
-    decode: Callable[[], Iterator[Batch]]
+    decode: Callable[[], Iterator[ArrowBatch]]
     start: int
     stop: int
 
 
-def read_pieces(pieces: Sequence[Piece]) -> Iterator[Batch]:
-    for piece in pieces:
-        under_way: list[Iterator[Batch]] = []
-        while piece.start < piece.stop:
-            batch = piece.file.attempt(partial(_next_batch, piece, under_way))
-            piece = piece._replace(start=piece.start + len(batch[0]))
+def read_extracts(extracts: Sequence[Extract]) -> Iterator[ArrowBatch]:
+    for extract in extracts:
+        under_way: list[Iterator[ArrowBatch]] = []
+        while extract.start < extract.stop:
+            batch = extract.file.attempt(partial(_next_batch, extract, under_way))
+            extract = extract._replace(start=extract.start + len(batch[0]))
             yield batch
 
 
-def _next_batch(piece: Piece, under_way: list[Iterator[Batch]]) -> Batch:
+def _next_batch(extract: Extract, under_way: list[Iterator[ArrowBatch]]) -> ArrowBatch:
     """A reader that fails is not put back, so the next try starts another at the same row."""
-    batches = under_way.pop() if under_way else _window(piece)
+    batches = under_way.pop() if under_way else _window(extract)
     try:
         batch = next(batches)
     except Exception:
-        piece.file.require_unchanged()
+        extract.file.require_unchanged()
         raise
-    if piece.file.is_local or piece.start + len(batch[0]) == piece.stop:
-        piece.file.require_unchanged()
+    if extract.file.is_local or extract.start + len(batch[0]) == extract.stop:
+        extract.file.require_unchanged()
     under_way.append(batches)
     return batch
 
 
-def _window(piece: Piece) -> Iterator[Batch]:
-    _, decode, start, stop = piece
+def _window(extract: Extract) -> Iterator[ArrowBatch]:
+    _, decode, start, stop = extract
     for batch in decode():
         size = len(batch[0])
         if start <= 0 < size <= stop:

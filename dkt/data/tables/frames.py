@@ -15,7 +15,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from dkt.data.scanning import scan
 from dkt.data.source import Rows, overlaps
 from dkt.data.tables.table import (
-    Batch,
+    ArrowBatch,
     Selection,
     Table,
     batch_rows,
@@ -173,7 +173,7 @@ def _cut(partition: pd.DataFrame, cut: _Cut) -> pd.DataFrame:
     return partition.iloc[cut.rows][cut.labels]
 
 
-def _read(selection: Selection, *frames: pd.DataFrame) -> Iterator[Batch]:
+def _read(selection: Selection, *frames: pd.DataFrame) -> Iterator[ArrowBatch]:
     for frame in frames:
         # Arrow copies a Python string for each row that refers to it.
         objects = [s for _, s in frame.iloc[:64].items() if s.dtype.kind == "O"]

@@ -19,7 +19,7 @@ from dkt.data.schema import TABLES, Purpose, Schema, as_names
 from dkt.data.source import Coding, Source, Variable
 from dkt.data.tables import OpenedTables, file_format, is_frame
 from dkt.data.tables.columns import (
-    Column,
+    SampledColumn,
     are_long_keys,
     common_kind,
     describe,
@@ -29,7 +29,7 @@ from dkt.data.tables.columns import (
     why_set_aside,
 )
 from dkt.data.tables.csv import CsvTable
-from dkt.data.tables.encoding import Encoder, Field, Labeller, TableSource
+from dkt.data.tables.encoding import BatchEncoder, ColumnFormat, Labeller, TableSource
 from dkt.data.tables.files import find_files
 from dkt.data.tables.frames import DaskTable, PandasTable, from_arrow
 from dkt.data.tables.parquet import ParquetTable
@@ -167,7 +167,7 @@ def _paired(
 
 def _describe(
     table: Table, names: list[str], options: DataOptions, purpose: Purpose
-) -> dict[str, Column]:
+) -> dict[str, SampledColumn]:
     codings = [v.coding for v in purpose.earlier if v.coding and v.gaps_of]
     table.measure([*names, *(_mark(table, coding).name for coding in codings)])
     if table.edges[-1] == 0:
@@ -189,7 +189,7 @@ def _describe(
 
 
 def _sources(
-    columns: Sequence[list[Column]], options: DataOptions, purpose: Purpose
+    columns: Sequence[list[SampledColumn]], options: DataOptions, purpose: Purpose
 ) -> tuple[list[Source], SetAside]:
     """Sources for tables whose columns correspond, and the columns set aside from all of them."""
     tables = [own[0].table for own in columns]
@@ -260,19 +260,19 @@ def _sources(
     sources: list[Source] = []
     for table, fields in zip(tables, zip(*kept.values(), strict=True), strict=True):
         fields += tuple(_mark(table, coding) for coding in marks.values())
-        encoder = _encoder(Encoder, table, fields, options, purpose)
+        encoder = _encoder(BatchEncoder, table, fields, options, purpose)
         sources.append(TableSource(table, encoder, [*kept, *marks]))
     return sources, tuple(set_aside)
 
 
-def _mark(table: Table, coding: Coding) -> Field:
+def _mark(table: Table, coding: Coding) -> ColumnFormat:
     """The field that marks the gaps of a column that is set aside."""
     if (found := find(name := str(coding.gaps_of), table.columns)) is None:
         raise InputError(
             f"{table.name} has no column {name!r}, which is set aside, but has its gaps tested. "
             f"Add it, or make the sketch or test again with exclude={name!r}."
         )
-    return Field(found, "gaps", coding)
+    return ColumnFormat(found, "gaps", coding)
 
 
 class _Later(NamedTuple):
@@ -285,7 +285,7 @@ class _Later(NamedTuple):
 
     def read(
         self,
-        columns: Mapping[str, Column],
+        columns: Mapping[str, SampledColumn],
         reasons: Mapping[str, str],
         gaps: Mapping[str, Coding],
         texts: Sequence[str],
@@ -294,7 +294,7 @@ class _Later(NamedTuple):
     ) -> None:
         """Ask all that is still open of one table in one pass, or in none if its metadata tell."""
         table, missing = next(iter(columns.values())).table, options.missing or ()
-        convert = _encoder(Encoder, table, (), options, purpose).convert
+        convert = _encoder(BatchEncoder, table, (), options, purpose).convert
         sought = {name: _mark(table, c) for name, c in gaps.items() if name not in self.gappy}
         ends = table.extremes([f.name for f in sought.values()]) if sought and not missing else {}
         probes: dict[tuple[str, str], Probe] = {}
@@ -321,7 +321,7 @@ class _Later(NamedTuple):
                 self.gappy.add(name)
 
 
-def _literal(alike: Sequence[Column]) -> list[str]:
+def _literal(alike: Sequence[SampledColumn]) -> list[str]:
     """CSV cannot tell the text NA from a gap. Nor does a table beside it, unless it holds that."""
     texts = [c.sample for c in alike if family(c.sample.type) == "text" and not c.table.separator]
     words = pa.array(GAPS[1:])
@@ -329,8 +329,12 @@ def _literal(alike: Sequence[Column]) -> list[str]:
 
 
 def _fields(
-    alike: Sequence[Column], coding: Coding, origin: int, older: bool, was_text: bool | None = None
-) -> list[Field]:
+    alike: Sequence[SampledColumn],
+    coding: Coding,
+    origin: int,
+    older: bool,
+    was_text: bool | None = None,
+) -> list[ColumnFormat]:
     """How each table encodes a column."""
     if was_text and all(column.may_be_codes for column in alike):
         is_text = True
@@ -345,17 +349,17 @@ def _fields(
         repeats = [len(to_text(c.sample).unique()) <= len(c.sample) / 2 for c in alike]
         words = [c.few_words if c.holds == "text" and not older else () for c in alike]
         each = zip(alike, repeats, words, strict=True)
-        return [Field(c.name, "levels", coding, r, words=w) for c, r, w in each]
-    return [Field(column.name, column.spelling, coding, origin=origin) for column in alike]
+        return [ColumnFormat(c.name, "levels", coding, r, words=w) for c, r, w in each]
+    return [ColumnFormat(column.name, column.spelling, coding, origin=origin) for column in alike]
 
 
 def _encoder(
-    kind: type[Encoder],
+    kind: type[BatchEncoder],
     table: Table,
-    fields: tuple[Field, ...],
+    fields: tuple[ColumnFormat, ...],
     options: DataOptions,
     purpose: Purpose,
-) -> Encoder:
+) -> BatchEncoder:
     types = table.types([f.name for f in fields if f.spelling not in ("levels", "gaps")])
     return kind(
         table.name,
@@ -363,13 +367,15 @@ def _encoder(
         options.missing or (),
         is_csv=bool(table.separator),
         gaps_are_levels=options.nan_policy == "auto",
-        itemsize=4 if kind is Encoder and all(dtype == pa.float32() for dtype in types) else 8,
+        itemsize=4 if kind is BatchEncoder and all(dtype == pa.float32() for dtype in types) else 8,
         older=purpose.older,
         public=purpose.public,
     )
 
 
-def _labels(column: Column, options: DataOptions, purpose: Purpose) -> Source:
-    field = Field(column.name, "text" if column.holds in ("text", "gaps") else column.spelling)
+def _labels(column: SampledColumn, options: DataOptions, purpose: Purpose) -> Source:
+    field = ColumnFormat(
+        column.name, "text" if column.holds in ("text", "gaps") else column.spelling
+    )
     labeller = _encoder(Labeller, column.table, (field,), options, purpose)
     return TableSource(column.table, labeller, [column.name])

@@ -11,15 +11,15 @@ import pyarrow.parquet as pq
 
 from dkt.data.scanning import in_parallel
 from dkt.data.source import Rows, overlaps
-from dkt.data.tables.files import File, FileTable, Piece, read_pieces
-from dkt.data.tables.table import Batch, Selection, Table, batch_rows, distinct_names
+from dkt.data.tables.files import Extract, File, FileTable, read_extracts
+from dkt.data.tables.table import ArrowBatch, Selection, Table, batch_rows, distinct_names
 from dkt.data.tables.values import family, joined
 from dkt.errors import InputError
 
 
 class _Footer(NamedTuple):
     file: File
-    fields: dict[str, pa.Field]
+    fields: dict[str, pa.ColumnFormat]
     counts: list[int]
     index: list[Any]  # type: ignore[assignment]
     """The fields that hold a saved pandas index. Like a DataFrame's, it is no column."""
@@ -56,13 +56,13 @@ class ParquetTable(FileTable):
         return [{own[name].type for own in fields if name in own} - {pa.null()} for name in names]
 
     def batches(self, selection: Selection, start: int, stop: int) -> Rows:
-        pieces = []
+        extracts = []
         for i, group in groupby(overlaps(self.edges, start, stop), lambda o: self._parts[o[0]][0]):
             parts, starts, stops = zip(*group, strict=True)
             file, row_groups = self._files[i], [self._parts[part][1] for part in parts]
             decode = partial(_decode, file, row_groups, selection, sum(stops))
-            pieces.append(Piece(file, decode, starts[0], sum(stops)))
-        return Rows(partial(read_pieces, pieces))
+            extracts.append(Extract(file, decode, starts[0], sum(stops)))
+        return Rows(partial(read_extracts, extracts))
 
     def index(self) -> tuple[Table, tuple[str, ...]]:
         return self, tuple(name for name in self._footers[0].fields if name not in self.columns)
@@ -114,12 +114,12 @@ def _ask(question: Any, file: File) -> Any:
     return file.attempt(answer)
 
 
-def _fields(file: File, reader: pq.ParquetFile) -> dict[str, pa.Field]:
+def _fields(file: File, reader: pq.ParquetFile) -> dict[str, pa.ColumnFormat]:
     fields = list(reader.schema_arrow)
     return dict(zip(distinct_names(file.shown, (f.name for f in fields)), fields, strict=True))
 
 
-def _chunks(reader: pq.ParquetFile, field: pa.Field, row_groups: Sequence[int]) -> list[Any]:
+def _chunks(reader: pq.ParquetFile, field: pa.ColumnFormat, row_groups: Sequence[int]) -> list[Any]:
     """The metadata of a column in these row groups. A nested column has none of its own."""
     at = [i for i, path in enumerate(reader.reader.column_paths) if path == [field.name]]
     return [reader.metadata.row_group(group).column(i) for i in at for group in row_groups]
@@ -151,7 +151,9 @@ def _extremes(names: Sequence[str], file: File, reader: pq.ParquetFile) -> dict[
     return found
 
 
-def _decode(file: File, row_groups: list[int], selection: Selection, stop: int) -> Iterator[Batch]:
+def _decode(
+    file: File, row_groups: list[int], selection: Selection, stop: int
+) -> Iterator[ArrowBatch]:
     with _open(file) as stream:
         reopen = partial(pq.ParquetFile, stream, pre_buffer=not file.is_local)
         footer = reopen()

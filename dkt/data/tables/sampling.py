@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from dkt.data.levels import MISSING
 from dkt.data.scanning import scan
-from dkt.data.tables.levels import MISSING
-from dkt.data.tables.table import Batch, Batches, Selection, Table
+from dkt.data.tables.table import ArrowBatch, Batches, Selection, Table
 from dkt.data.tables.values import (
     AMONG_NUMBERS,
     GAPS,
@@ -164,7 +164,7 @@ def _scan(
     return [join(parts) for parts in zip(*found, strict=True)]
 
 
-def _fold(steps: Sequence[Any], join: Any, batches: Iterable[Batch]) -> list[Any]:
+def _fold(steps: Sequence[Any], join: Any, batches: Iterable[ArrowBatch]) -> list[Any]:
     total: list[Any] = []
     for batch in batches:
         found = [step(array) for step, array in zip(steps, batch, strict=True)]

@@ -11,7 +11,7 @@ from dkt.errors import InputError
 
 _BATCH_BYTES = 2**25
 
-Batch = list[pa.Array]
+ArrowBatch = list[pa.Array]
 """Consecutive rows, as one array for each column asked for."""
 
 

@@ -3,7 +3,7 @@
 from functools import partial
 
 from dkt.data.tables.columns import is_settled
-from dkt.data.tables.encoding import Encoder, Field, TableSource
+from dkt.data.tables.encoding import BatchEncoder, ColumnFormat, TableSource
 from dkt.data.tables.sampling import sample_columns
 from dkt.data.tables.table import Table
 from dkt.data.tables.values import Missing, family, fits, to_text
@@ -33,8 +33,10 @@ def table_times(table: Table, missing: Missing, guarded: bool) -> Times | None:
         )
     if not names:
         return None
-    fields, is_csv = (Field(names[0], "date"),), bool(table.separator)
-    encoder = Encoder(table.name, fields, missing, is_csv, True, 8, older=False, public=guarded)
+    fields, is_csv = (ColumnFormat(names[0], "date"),), bool(table.separator)
+    encoder = BatchEncoder(
+        table.name, fields, missing, is_csv, True, 8, older=False, public=guarded
+    )
     return Times(TableSource(table, encoder, names), is_index)
 
 

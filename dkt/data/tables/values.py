@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from dkt.data.tables.levels import MISSING, hash_bytes
+from dkt.data.levels import MISSING, hash_bytes
 
 Missing = Sequence[int | float | str]
 """The values that the user says are gaps."""

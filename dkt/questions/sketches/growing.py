@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.data.arrays import Opened, open_arrays
+from dkt.data.arrays.opening import Opened, open_arrays
 from dkt.data.combining import select_rows
 from dkt.data.opening import open_like
 from dkt.data.schema import Purpose, Schema, as_names

@@ -19,7 +19,7 @@ _QUOTED_WORDS = re.compile(r'("[^"]*"\r?\n)?"[^"]*" [^\s,;|]')
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|\.\d+)(e[-+]?\d+)?|nan", re.IGNORECASE)
 
 
-class Layout(NamedTuple):
+class Dialect(NamedTuple):
     """How a file is laid out."""
 
     separator: str
@@ -71,8 +71,8 @@ def last_record_end(data: bytes, separator: str) -> int:
     return int(ends[-1]) + 1 if len(ends) else 0
 
 
-def find_layout(shown: str, head: bytes) -> Layout:
-    """The layout of a file that starts with these whole lines."""
+def find_dialect(shown: str, head: bytes) -> Dialect:
+    """The dialect of a file that starts with these whole lines."""
     try:
         text = head.decode("utf-8-sig")
     except UnicodeDecodeError:
@@ -109,7 +109,7 @@ def find_layout(shown: str, head: bytes) -> Layout:
                 "with a name for each column."
             )
     skipped = len(text[: records[at].end].encode()) if at >= 0 else 0
-    return Layout(
+    return Dialect(
         separator,
         width,
         dict(zip(distinct_names(shown, (header[i] for i in named)), named, strict=True)),

@@ -21,12 +21,12 @@ from zarr.core.sync import sync
 from zarr.storage import LocalStore, StorePath
 
 from dkt.data.failures import Secrets, attempt
-from dkt.data.inventory import IN_PLACE, Inventory, deleted, inventory_of, is_remote
+from dkt.data.zarr.inventory import IN_PLACE, Inventory, deleted, inventory_of, is_remote
 from dkt.errors import InputError
 
 T = TypeVar("T")
 Index = tuple[int, ...]
-Place = tuple[str, ByteRequest | None]
+ByteRange = tuple[str, ByteRequest | None]
 
 REQUESTS = 32
 """How many requests one reader has open at a remote store."""
@@ -173,7 +173,7 @@ class Chunks:
             for data in datas:
                 yield None if data is None else cast(BinaryIO, _View(data))
 
-    def _places(self, indices: Sequence[Index], shards: dict[str, Any]) -> list[Place | None]:
+    def _places(self, indices: Sequence[Index], shards: dict[str, Any]) -> list[ByteRange | None]:
         keys = [self.key(index) for index in indices]
         if not self._per_shard:
             return [(key, None) for key in keys]
@@ -185,7 +185,7 @@ class Chunks:
         found = self._get([(key, part) for key in new], list(new.values()))
         for (key, index), data in zip(new.items(), found, strict=True):
             shards[key] = None if data is None else self.attempt(partial(self._table, data), index)
-        places: list[Place | None] = []
+        places: list[ByteRange | None] = []
         for key, index in zip(keys, indices, strict=True):
             within = tuple(i % n for i, n in zip(index, self._per_shard, strict=True))
             start, size = (_EMPTY, 0) if shards[key] is None else shards[key][within].tolist()
@@ -203,7 +203,7 @@ class Chunks:
         except FileNotFoundError:
             return None
 
-    def _get(self, places: Sequence[Place | None], indices: Sequence[Index]) -> list[Any]:
+    def _get(self, places: Sequence[ByteRange | None], indices: Sequence[Index]) -> list[Any]:
         if self._root is None:
             return self._ask([partial(self._download, place) for place in places], indices)
         return [
@@ -224,7 +224,7 @@ class Chunks:
             file.seek(part.start)
             return file.read(part.end - part.start)
 
-    async def _download(self, place: Place | None) -> Any:
+    async def _download(self, place: ByteRange | None) -> Any:
         if place is None:
             return None
         data = await self._store.get(self._prefix + place[0], default_buffer_prototype(), place[1])

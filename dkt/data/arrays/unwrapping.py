@@ -62,7 +62,7 @@ def watching(name: str, data: Any) -> Any:
         graph = type(graph)(layers | new, graph.dependencies)
         return type(data)(graph, data.name, data.chunks, meta=data._meta)
     if isinstance(data, getattr(sys.modules.get("zarr"), "Array", ())):
-        from dkt.data.inventory import watched
+        from dkt.data.zarr.inventory import watched
 
         return watched(name, data)
     inner = "_array" if type(data).__name__ == "ZarrArrayWrapper" else "array"
@@ -87,7 +87,7 @@ def packing_under(name: str, data: Any) -> Packing | None:
 def _packing_of(array: Any) -> Packing | None:
     library = type(array).__module__.partition(".")[0]
     if library == "zarr":
-        from dkt.data.zarr_stores import attributes_of
+        from dkt.data.zarr.stores import attributes_of
 
         return packing(array.dtype, attributes_of(array), netcdf=False)
     return packing(array.dtype, array.attrs, netcdf=False) if library == "h5py" else None
@@ -107,7 +107,7 @@ def zarr_under(name: str, data: Any) -> Stored | None:
         return None
     if not inner.shape or inner.dtype.kind not in "biuf":
         return None
-    from dkt.data.zarr_stores import read_as_is
+    from dkt.data.zarr.stores import read_as_is
 
     try:
         return attempt(partial(read_as_is, name, inner), name)

@@ -12,9 +12,9 @@ from dask.task_spec import Task, TaskRef
 from dask.tokenize import tokenize
 from numpy.typing import NDArray
 
+from dkt.data.arrays.unwrapping import watching
 from dkt.data.source import Rows, overlaps
 from dkt.data.stored import Box, Stored
-from dkt.data.unwrapping import watching
 from dkt.errors import InputError
 
 

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dkt.data.arrays.numpy import from_numpy, open_npy
+from dkt.data.arrays.unwrapping import packing_under, zarr_under
 from dkt.data.failures import Secrets, attempt, redact, require
 from dkt.data.fields import Bundle, Field
 from dkt.data.locations import enclosing_file, in_natural_order, is_url
-from dkt.data.npy import open_npy
-from dkt.data.stored import Box, Lazy, Stored, from_numpy
-from dkt.data.unwrapping import packing_under, zarr_under
+from dkt.data.stored import Box, Lazy, Stored
 from dkt.errors import InputError, listed
 
 _PATH = re.compile(r"\.(nc[34]?|cdf|netcdf|h5|hdf5|zarr|zarr\.zip|npy)([/?]|$)", re.IGNORECASE)
@@ -37,7 +37,7 @@ def open_container(name: str, data: Any, storage_options: Mapping[str, Any] | No
             raise InputError(f"{name} has no posterior. Give one of its groups: {listed([*data])}.")
         data = data["posterior"]
     if _is(data, "xarray", "DataArray", "Dataset", "DataTree", "Variable"):
-        from dkt.data.labelled import open_xarray
+        from dkt.data.arrays.xarray import open_xarray
 
         return [open_xarray(name, data)]
     if (
@@ -46,7 +46,7 @@ def open_container(name: str, data: Any, storage_options: Mapping[str, Any] | No
         or _is(data, "zarr.storage", "StorePath")
         or _is(data, "icechunk", "Session")
     ):
-        from dkt.data.zarr_stores import open_zarr
+        from dkt.data.zarr.stores import open_zarr
 
         return [open_zarr(name, data, storage_options)]
     field = Field(name, _stored(name, data), packing=packing_under(name, data))
@@ -68,7 +68,7 @@ def _stored(name: str, data: Any) -> Stored:
     if isinstance(data, np.ndarray):
         return from_numpy(data)
     if _is(data, "dask.array", "Array"):
-        from dkt.data.dask_arrays import DaskArray
+        from dkt.data.arrays.dask import DaskArray
 
         return zarr_under(name, data) or DaskArray(name, data)
     if _is(data, "scipy.sparse", "sparray", "spmatrix") and data.ndim == 2:
@@ -146,12 +146,12 @@ def _expand(pattern: str, options: Mapping[str, Any] | None) -> list[str]:
 def _open_one(name: str, location: str, options: Mapping[str, Any] | None) -> Bundle:
     kind, file, inside = _remote_kind(location) if is_url(location) else _local_kind(name, location)
     if kind == "netcdf":
-        from dkt.data.labelled import open_netcdf
+        from dkt.data.arrays.xarray import open_netcdf
 
         return open_netcdf(name, file, inside, options)
     if kind == "npy":
         return Bundle(name, {name: Field(name, open_npy(name, location, options))})
-    from dkt.data.zarr_stores import open_zarr
+    from dkt.data.zarr.stores import open_zarr
 
     return open_zarr(name, location, options)
 

@@ -18,15 +18,14 @@ from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 from zarr.core.sync import collect_aiterator, sync
 from zarr.storage import FsspecStore, LocalStore, StorePath, ZipStore
 
-from dkt.data.conventions import coordinates_named, packing, units_of
-from dkt.data.dates import date_decoder
+from dkt.data.conventions import coordinates_named, date_decoder, packing, units_of
 from dkt.data.failures import Secrets, attempt
 from dkt.data.fields import INNER_GROUP, Bundle, Field
-from dkt.data.inventory import is_remote
 from dkt.data.locations import enclosing_file, in_natural_order, is_url
 from dkt.data.stored import InMemory
-from dkt.data.zarr_arrays import ZarrArray
-from dkt.data.zarr_chunks import holds
+from dkt.data.zarr.chunks import holds
+from dkt.data.zarr.decoding import ZarrArray
+from dkt.data.zarr.inventory import is_remote
 from dkt.errors import InputError
 
 _METADATA = {"zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"}

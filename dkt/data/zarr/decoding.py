@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from dkt.data.failures import Secrets, attempt
 from dkt.data.source import BLOCK_BYTES, Rows
 from dkt.data.stored import Box, Stored, extents, is_fill, narrowed, slab_boxes
-from dkt.data.zarr_chunks import Chunks, Index
+from dkt.data.zarr.chunks import Chunks, Index
 from dkt.errors import InputError
 
 _READ_BYTES = 1 << 20  # each read hands over the GIL, and waking a thread is slow

@@ -1,0 +1,1 @@
+"""Inputs that are arrays, plain or labelled: NumPy, Dask, xarray and NetCDF."""

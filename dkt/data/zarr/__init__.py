@@ -1,0 +1,1 @@
+"""Zarr stores: their metadata, their chunks, and those that are absent."""
