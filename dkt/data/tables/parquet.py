@@ -19,7 +19,7 @@ from dkt.errors import InputError
 
 class _Footer(NamedTuple):
     file: File
-    fields: dict[str, pa.ColumnFormat]
+    fields: dict[str, pa.Field]
     counts: list[int]
     index: list[Any]  # type: ignore[assignment]
     """The fields that hold a saved pandas index. Like a DataFrame's, it is no column."""
@@ -114,12 +114,12 @@ def _ask(question: Any, file: File) -> Any:
     return file.attempt(answer)
 
 
-def _fields(file: File, reader: pq.ParquetFile) -> dict[str, pa.ColumnFormat]:
+def _fields(file: File, reader: pq.ParquetFile) -> dict[str, pa.Field]:
     fields = list(reader.schema_arrow)
     return dict(zip(distinct_names(file.shown, (f.name for f in fields)), fields, strict=True))
 
 
-def _chunks(reader: pq.ParquetFile, field: pa.ColumnFormat, row_groups: Sequence[int]) -> list[Any]:
+def _chunks(reader: pq.ParquetFile, field: pa.Field, row_groups: Sequence[int]) -> list[Any]:
     """The metadata of a column in these row groups. A nested column has none of its own."""
     at = [i for i, path in enumerate(reader.reader.column_paths) if path == [field.name]]
     return [reader.metadata.row_group(group).column(i) for i in at for group in row_groups]
