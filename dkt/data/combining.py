@@ -232,11 +232,10 @@ def _widen(itemsize: int, block: NDArray[Any]) -> NDArray[Any]:
     return block.astype(np.promote_types(block.dtype, _DTYPES[itemsize]), copy=False)
 
 
-def in_order(source: Source, order: Sequence[int]) -> Source:
-    """The same variables, taken in this order."""
+def in_order(source: Source, variables: Sequence[Variable], order: Sequence[int]) -> Source:
+    """A source whose columns are these ``variables``, with them taken in this order."""
     if list(order) == sorted(order):
         return source
-    edges = np.cumsum([0, *(variable.width for variable in source.variables)])
+    edges = np.cumsum([0, *(variable.width for variable in variables)])
     columns = np.concatenate([np.arange(edges[i], edges[i + 1]) for i in order])
-    variables = tuple(source.variables[i] for i in order)
-    return Transformed(source, partial(take_columns, columns), variables)
+    return Transformed(source, partial(take_columns, columns), tuple(variables[i] for i in order))

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate, product
+from itertools import product
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.data.combining import Transformed, side_by_side, take_columns
+from dkt.data.combining import Transformed, in_order, side_by_side, take_columns
 from dkt.data.schema import TABLES, Schema
 from dkt.data.source import Source, Variable
 from dkt.errors import InputError, listed
@@ -165,11 +165,7 @@ def _reordered(
         if ours[index].width != model.width:
             widths = (f"{v.width:,} numeric columns of {v.name}" for v in (model, ours[index]))
             raise _other_features(source, schema, *widths)
-    if order == sorted(order):
-        return source
-    edges = [0, *accumulate(variable.width for variable in ours)]
-    columns = np.concatenate([np.arange(edges[i], edges[i + 1]) for i in order])
-    return Transformed(source, partial(take_columns, columns), tuple(ours[i] for i in order))
+    return in_order(source, ours, order)
 
 
 def _on_grid(part: Any, theirs: Variable, schema: Schema) -> Source:

@@ -161,7 +161,7 @@ def _for_score(inputs: Inputs, options: Options) -> Inputs:
     names = [variable.name for variable in source.variables]
     named = [find(name, names) for name in as_names(options.variables)]
     order = dict.fromkeys(names.index(name) for name in (*named, *names) if name is not None)
-    source = in_order(source, list(order))
+    source = in_order(source, source.variables, list(order))
     if len(names) > 1 and not options.by_name:
         each = [v.name + f" ({v.width} columns)" * (v.width > 1) for v in source.variables]
         notes += (f"The score was given, side by side: {listed(each)}.",)
