@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from dkt.data.arrays.opening import Opened, check_limits, open_arrays
 from dkt.data.combining import side_by_side
+from dkt.data.failures import require
 from dkt.data.gaps import Mask, complete_rows, keep_rows, rows_where
 from dkt.data.grouping import check_lengths, encode_groups, open_labels
 from dkt.data.matching import conform, find, other_units, require_same_units
@@ -17,7 +18,7 @@ from dkt.data.origins import count_from_origins
 from dkt.data.precision import at_one_precision, at_precision_of
 from dkt.data.schema import EXCLUDED, Match, Purpose, Schema, as_names
 from dkt.data.source import Inputs, Source
-from dkt.data.tables import is_table, open_tables
+from dkt.data.tables import is_table
 from dkt.data.times import IN_ROWS, rows_spanned
 from dkt.errors import InputError, listed
 from dkt.options import DataOptions
@@ -170,6 +171,9 @@ def _open_all(inputs: Mapping[str, Any], options: DataOptions, purpose: Purpose)
     purpose = purpose._replace(alone=not (tables and arrays))
     opened: dict[str, Opened] = {}
     if tables:
+        require("pyarrow", "tables", f"{next(iter(tables))} is a table")
+        from dkt.data.tables.opening import open_tables
+
         found = open_tables(tables, options, purpose)
         labels = found.labels or [None] * len(tables)
         for i, name in enumerate(tables):

@@ -9,11 +9,12 @@ from dask.task_spec import Task, TaskRef
 
 from dkt.data.levels import hash_levels, signs
 from dkt.data.schema import Purpose
-from dkt.data.tables import open_tables
 from dkt.options import DataOptions
 
 
 def opened(*tables, match="features", public=False, **options):
+    from dkt.data.tables.opening import open_tables  # which needs pyarrow
+
     inputs = dict(zip("xy", tables, strict=False))
     return open_tables(inputs, DataOptions(**options), Purpose(match, public))
 

@@ -1,4 +1,4 @@
-"""Tell a table from other inputs, and open it. Importing this needs neither pandas nor Arrow."""
+"""Tell a table from other inputs. Importing this needs neither pandas nor Arrow."""
 
 import os
 import re
@@ -7,40 +7,14 @@ import zipfile
 from collections.abc import Mapping
 from functools import partial
 from glob import has_magic
-from typing import Any, NamedTuple
+from typing import Any
 
-from dkt.data.failures import ReadError, attempt, require
-from dkt.data.schema import Purpose
-from dkt.data.source import Source
-from dkt.data.times import Times
-from dkt.options import DataOptions
+from dkt.data.failures import ReadError, attempt
 
 _PARQUET = re.compile(r"\.(parquet|parq|pq)(\.(gzip|gz|snappy|zstd?|lz4|br))?$", re.IGNORECASE)
 _CSV = re.compile(r"\.(csv|tsv|tab|txt)(\.(gz|bz2|xz|zst|zip))?$", re.IGNORECASE)
 _ARRAYS = re.compile(r"\.(zarr(\.zip)?|nc4?|h5|npy|icechunk)(/|$)", re.IGNORECASE)
 _ZARR_METADATA = {"zarr.json", ".zarray", ".zgroup"}
-
-
-class OpenedTables(NamedTuple):
-    """The tables of one call, matched to each other."""
-
-    sources: tuple[Source, ...]
-    set_aside: tuple[tuple[str, str], ...]
-    """The name of each column left out, with the reason."""
-    labels: tuple[Source, ...] | None
-    """If ``groups`` names a column: the top 52 bits of its hashes, as float64, for each input."""
-    notes: tuple[str, ...]
-    containers: tuple[str, ...]
-    times: list[Times | None]
-    """Found only if ``memory`` is a duration."""
-
-
-def open_tables(inputs: Mapping[str, Any], options: DataOptions, purpose: Purpose) -> OpenedTables:
-    """Open each table under its argument's name, with one variable for each column."""
-    require("pyarrow", "tables", f"{next(iter(inputs))} is a table")
-    from dkt.data.tables.opening import open_together
-
-    return open_together(inputs, options, purpose)
 
 
 def file_format(path: str) -> str | None:

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from dkt.data.matching import by_name, find, order_of, other_type
 from dkt.data.schema import TABLES, Purpose, Schema, as_names
 from dkt.data.source import Coding, Source, Variable
-from dkt.data.tables import OpenedTables, file_format, is_frame
+from dkt.data.tables import file_format, is_frame
 from dkt.data.tables.columns import (
     SampledColumn,
     are_long_keys,
@@ -45,6 +45,7 @@ from dkt.data.tables.sampling import (
 from dkt.data.tables.table import Table
 from dkt.data.tables.times import table_times
 from dkt.data.tables.values import GAPS, family, to_text
+from dkt.data.times import Times
 from dkt.errors import InputError, listed
 from dkt.options import DataOptions
 
@@ -53,10 +54,22 @@ _SPELT_GAPS = f"^(?:{'|'.join(map(re.escape, GAPS[1:]))})$"
 SetAside = tuple[tuple[str, str], ...]
 
 
-def open_together(
-    inputs: Mapping[str, Any], options: DataOptions, purpose: Purpose
-) -> OpenedTables:
-    """A column's type is judged from all the tables that share it."""
+class OpenedTables(NamedTuple):
+    """The tables of one call, matched to each other."""
+
+    sources: tuple[Source, ...]
+    set_aside: tuple[tuple[str, str], ...]
+    """The name of each column left out, with the reason."""
+    labels: tuple[Source, ...] | None
+    """If ``groups`` names a column: the top 52 bits of its hashes, as float64, for each input."""
+    notes: tuple[str, ...]
+    containers: tuple[str, ...]
+    times: list[Times | None]
+    """Found only if ``memory`` is a duration."""
+
+
+def open_tables(inputs: Mapping[str, Any], options: DataOptions, purpose: Purpose) -> OpenedTables:
+    """Open each table under its argument's name. A column is judged from all that share it."""
     tables = [_open(name, data, options, purpose.public) for name, data in inputs.items()]
     group = options.groups if isinstance(options.groups, str) else None
     shared = purpose.match != "rows"
