@@ -54,13 +54,12 @@ def _gather(file: Any, start: int, strides: list[int], out: NDArray[Any]) -> Non
     """Fill a C-ordered array with values that lie at these descending strides in a file."""
     axes = [axis for axis, size in enumerate(out.shape) if size > 1]
     if all(strides[axis] == out.strides[axis] for axis in axes):
-        file.seek(start)
-        if file.readinto(out.reshape(-1).view(np.uint8)) < out.nbytes:
-            raise EOFError("it is truncated")
-        return
+        return _read_runs(file, start, 0, out.reshape(1, -1))
     axis, stride = axes[0], strides[axes[0]]
     # Reading through a short gap costs less than another call.
     step = max(1, BLOCK_BYTES // max(1, abs(stride))) if abs(stride) < 1 << 15 else 1
+    if step == 1 and all(strides[inner] == out.strides[inner] for inner in axes[1:]):
+        return _read_runs(file, start, stride, out.reshape(out.shape[axis], -1))
     if step < out.shape[axis]:
         for low, high in steps(0, out.shape[axis], step):
             _gather(
@@ -75,6 +74,13 @@ def _gather(file: Any, start: int, strides: list[int], out: NDArray[Any]) -> Non
     data = np.empty(sum(map(abs, reach)) + out.itemsize, np.uint8)
     _gather(file, start - before, [1], data)
     out[...] = np.ndarray(out.shape, out.dtype, data, before, strides)
+
+
+def _read_runs(file: Any, start: int, stride: int, runs: NDArray[Any]) -> None:
+    for index, run in enumerate(runs.view(np.uint8)):
+        file.seek(start + index * stride)
+        if file.readinto(run) < len(run):
+            raise EOFError("it is truncated")
 
 
 def from_numpy(values: NDArray[Any]) -> Stored:
