@@ -240,3 +240,12 @@ def test_a_lack_of_permission_is_retried_and_then_refused(tmp_path, monkeypatch,
     denials[0] = 99
     with pytest.raises(InputError, match=r"Cannot read .*Access Denied"):
         read(source)
+
+
+def test_a_chunk_deleted_from_a_remote_store(tmp_path, size):
+    url = f"memory://{tmp_path.name}/x.zarr"
+    zarr.create_array(url, data=np.c_[X, X], chunks=(5, 6))
+    source = source_of(url)
+    MemoryFileSystem().rm(f"{url}/c/2/1")
+    with pytest.raises(InputError, match=r"Chunk c/2/1 of x .* was deleted"):
+        read(source)
