@@ -11,7 +11,7 @@ from dkt.channels.landmarks import Landmarks
 from dkt.data.gaps import require_values
 from dkt.data.schema import Schema
 from dkt.data.source import Source
-from dkt.designs import FeatureDesign, Fourier
+from dkt.designs import FeatureDesign, Fourier, Hybrid
 from dkt.engine.driver import Driver, PilotRows
 from dkt.engine.effect_kernel import columns_of
 from dkt.engine.layout import Layout, groupings_for, pass_for
@@ -105,6 +105,8 @@ def _lay_out(problem: Problem, hybrid: bool) -> Layout:
             "If you meant a list of batches, pass iter(batches)."
         )
     design = choose_design(problem, hybrid and not options.real_landmarks)
+    if options.design == "auto" and isinstance(design, Hybrid):
+        design = Hybrid(problem.discrepancy.landmarks)  # a monitor sees only what they span
     if not isinstance(design, FeatureDesign):
         raise InputError(
             f"A sketch cannot use {design}, which pairs rows with each other. Use the default "
