@@ -6,19 +6,24 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
-from dkt.inference import cell_order, cell_signs
-from dkt.inference.cell_signs import MOST_DIRECTIONS, VIEWS
+from dkt.inference import cell_drift, cell_signs
+from dkt.inference.cell_signs import MOST_DIRECTIONS, SMALLEST, VIEWS
+from dkt.inference.dependence import Series, Spectrum, n_bands
 from dkt.inference.pairing import Pairing
 from dkt.kernels.distances import Floats
 from dkt.kernels.series import ORDERS, gaussian_weights, spread_of
+
+RUNS = 64
+"""Of each sample, unless the user gives groups."""
 
 _UNEQUAL = 1.1
 _TILE_SUMS = 2**17
 _SMOOTH = 4  # directions in which an abrupt change is looked for
 _ROWS_OUT = 6.0  # a stretch that so few rows could account for is no change
-_CLEARLY = 12.0  # a squared MMD, times the rows' worth, that independent rows do not reach
-_CLEARLY_IN_VARIANCES = 30.0  # the same, in units of the variance of a row's features
+_COPY = 1e-3  # paired runs that differ by this share of their variance are copies but for rounding
+_FLOOR = float(np.finfo(np.float16).tiny)
 
 EVIDENCE = np.dtype(
     [
@@ -29,11 +34,12 @@ EVIDENCE = np.dtype(
         ("tail", np.float64),  # the observed statistic, as it was resampled
         ("reached", np.int32),  # by how many resamples
         ("terms", np.float64, len(VIEWS)),  # what each view adds to Hotelling's statistic
-        ("inflation", np.float32, len(VIEWS)),
-        ("halvings", np.int8, len(VIEWS)),
-        ("drift_tail", np.float32),  # of the difference, were a drift a part of it and not noise
-        ("changed", np.bool_),  # a stretch of one sample stands far out
-        ("plain", np.bool_),  # the samples would plainly differ, were the rows independent
+        # The spectrum of the directions that each view adds, in which white noise has energy 1.
+        ("energy", np.float16, (len(VIEWS), n_bands(RUNS))),
+        ("freedom", np.float16, len(VIEWS)),
+        ("focus", np.float16, len(VIEWS)),  # the slowest of them, over their mean
+        ("face_tail", np.float32),  # the observed statistic, were the order of the rows no matter
+        ("changes", np.int8),  # how many samples have a stretch that stands far out
     ]
 )
 
@@ -45,15 +51,12 @@ class Evidence:
     cells: tuple[NDArray[np.void], ...] = ()
     maxima: Floats = field(default_factory=lambda: np.zeros((), np.float32))
     """Ranks x resamples: the largest resampled share in any cell."""
-    order: Floats = field(default_factory=lambda: np.zeros(()))
-    """What the cells together say of the order of the rows."""
     pairing: Pairing | None = None
 
     def __add__(self, other: "Evidence") -> "Evidence":
         return Evidence(
             self.cells + other.cells,
             np.maximum(self.maxima, other.maxima),
-            self.order + other.order,
             self.pairing or other.pairing,
         )
 
@@ -75,7 +78,7 @@ class CellTest:
             for at in range(0, len(cells), step)
         )
         found = functools.reduce(operator.add, tiles)
-        return Evidence((np.concatenate(found.cells),), found.maxima, found.order, self._pairing)
+        return Evidence((np.concatenate(found.cells),), found.maxima, self._pairing)
 
     def _tile(self, cells: NDArray[np.int64], raw: Floats, numbers: bool) -> Evidence:
         sums = np.ascontiguousarray(raw.T, np.float64)
@@ -94,17 +97,14 @@ class CellTest:
         squares = np.einsum("cfg,cfg->cf", _times(differences, self._pair_weights), differences)
         found["effect_size"] = (weights * squares).sum(axis=1)
         biased = (weights * differences.sum(axis=2) ** 2).sum(axis=1)
-        found["plain"] = biased > self._plain_limit(_row_variance(means, weights, numbers))
+        # No quadratic form has a heavier tail than one square (Szekely and Bakirov, 2003).
+        by_rows = _row_variance(means, weights, numbers) * (1 / self._pairing.totals).sum()
+        found["face_tail"] = special.erfc(np.sqrt(biased / np.maximum(2 * by_rows, SMALLEST)))
+        if self._pairing.paired and self._pairing.checks_order:
+            differences *= ~_repeats(sums)[:, None]
         if not numbers:  # buckets carry random signs, so adding them up makes a smaller sketch
             sums, differences = _folded(sums), _folded(differences)
         return self._test(found, sums, differences)
-
-    def _plain_limit(self, variance: Floats) -> Floats:
-        """A squared MMD beyond chance. It is lower where rows hardly vary, as with rare events."""
-        per_row = (1 / self._pairing.totals).sum()
-        in_variances = _CLEARLY_IN_VARIANCES * variance + _ROWS_OUT**2 * per_row
-        limit: Floats = np.minimum(in_variances, _CLEARLY) * per_row
-        return limit
 
     def _test(self, found: NDArray[np.void], sums: Floats, differences: Floats) -> Evidence:
         n_signs = self._pairing.n_signs
@@ -118,10 +118,10 @@ class CellTest:
         terms, maps = cell_signs.about_the_mean(along, maps)
         series = self._series(maps @ sums)
         terms /= self._own_variation(series)
-        found["terms"], found["inflation"], found["drift_tail"] = terms @ bands, 1, 1
-        if not self._pairing.checks_order:
-            return Evidence((found,), maxima)
-        return Evidence((found,), maxima, self._check_order(found, terms, series, maps, bands))
+        found["terms"] = terms @ bands
+        if self._pairing.checks_order:
+            self._read_order(found, terms, series, maps, bands)
+        return Evidence((found,), maxima)
 
     def _series(self, whitened: Floats) -> list[Floats]:
         """Each sample's groups about its own mean, as shares of that mean."""
@@ -141,27 +141,54 @@ class CellTest:
             return 1.0
         return np.maximum(np.einsum("cfg,cfg->cf", series[larger], series[larger]) * (1 + n / m), 1)
 
-    def _check_order(
+    def _read_order(
         self,
         found: NDArray[np.void],
         terms: Floats,
         parts: list[Floats],
         maps: Floats,
         bands: Floats,
-    ) -> Floats:
+    ) -> None:
         paired, totals = self._pairing.paired, self._pairing.totals
         series = (parts[0] - parts[1])[:, :, None] if paired else np.stack(parts, axis=2)
-        found["drift_tail"] = cell_order.drift_tail(terms[:, :_SMOOTH], series[:, :_SMOOTH], totals)
-        excess = cell_order.take_out_changes(series[:, :_SMOOTH]) * totals[: series.shape[2]]
+        drift = cell_drift.drift_tail(terms[:, :_SMOOTH], series[:, :_SMOOTH], totals)
+        found["face_tail"] = np.minimum(np.minimum(found["face_tail"], drift), found["tail"])
+        excess = cell_drift.take_out_changes(series[:, :_SMOOTH]) * totals[: series.shape[2]]
         one_row = np.linalg.norm(maps[:, :_SMOOTH], axis=2)[..., None]
-        # A change in both samples, as when they are sorted alike, is no sign of a difference.
-        alone = (excess > 0).any(axis=1).sum(axis=1) == 1
-        found["changed"] = (excess > _ROWS_OUT * one_row).any(axis=(1, 2)) & (
-            alone | found["plain"]
-        )
-        correlations = cell_order.correlations(series, bands)
-        found["inflation"], found["halvings"] = cell_order.cell_inflation(correlations)
-        return cell_order.field_evidence(correlations)
+        gross = (excess > _ROWS_OUT * one_row).any(axis=(1, 2))
+        found["changes"] = gross * (excess > 0).any(axis=1).sum(axis=1)
+
+        runs = series.reshape(-1, *series.shape[2:])
+        samples = zip(runs.transpose(1, 2, 0), self._pairing.counts, totals, strict=False)
+        spectrum = Spectrum.of_features([Series(own, counts / n) for own, counts, n in samples])
+        _pool(found, spectrum, bands)
+
+
+def _pool(found: NDArray[np.void], spectrum: Spectrum, bands: Floats) -> None:
+    """Keep one spectrum for the directions that each view adds."""
+    energy = spectrum.energy.reshape(len(found), len(bands), -1)
+    present = np.arange(len(bands)) < found["rank"][:, None]
+    sizes = np.maximum(present @ bands, 1)
+    found["energy"][..., : energy.shape[2]] = bands.T @ energy / sizes[..., None] + _FLOOR
+    # A slow part may lie in one direction alone.
+    slow = energy[..., : (energy.shape[2] + 1) // 2].mean(axis=2) * present + _FLOOR * present
+    focus = (slow[..., None] * bands).max(axis=1) * sizes / np.maximum(slow @ bands, _FLOOR)
+    found["focus"] = focus = np.maximum(focus, 1)
+    freedom = spectrum.freedom[:, 0].reshape(present.shape) * present
+    found["freedom"] = np.maximum(freedom @ bands / focus, 1)
+
+
+def _repeats(sums: Floats) -> NDArray[np.bool_]:
+    """Cells x signs: where y is x but for rounding, the pairs of runs that repeat an earlier pair.
+
+    Repeated values, such as a climatology that fills a gap, repeat their rounding errors too.
+    """
+    x, y = np.split(sums, 2, axis=2)
+    apart, spread = (np.einsum("cfg,cfg->c", each, each) for each in (x - y, x))
+    copies, repeats = np.flatnonzero(apart < _COPY * spread), np.zeros(x.shape[::2], bool)
+    keys = (x[copies] + np.pi * y[copies]).sum(axis=1)
+    repeats[copies] = np.tril(keys[:, :, None] == keys[:, None], -1).any(axis=2)
+    return repeats
 
 
 def _row_variance(means: Floats, weights: Floats | float, numbers: bool) -> Floats:

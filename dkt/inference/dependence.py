@@ -71,6 +71,11 @@ def _edges(n_runs: int) -> NDArray[np.int64]:
     return np.append(_EDGES[count > _EDGES], count)
 
 
+def n_bands(n_runs: int) -> int:
+    """How many numbers the spectrum of so many runs is kept in."""
+    return len(_edges(n_runs)) - 1
+
+
 def _directions(products: Floats) -> Floats:
     """``(tr S)^2 / tr S^2``, from the inner products between vectors of covariance S."""
     lengths = np.einsum("vjj->vj", products)

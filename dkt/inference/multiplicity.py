@@ -1,23 +1,22 @@
 """Turn the evidence of all cells into p-values, and correct them for their number."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from dkt.inference import cell_order
 from dkt.inference.cell_signs import SMALLEST, share_tail, smallest_tails, view_ranks
 from dkt.inference.cells import Evidence
+from dkt.inference.dependence import LongRun, Spectrum, n_bands, pooled_evidence, shows_dependence
 from dkt.inference.pairing import Pairing
 from dkt.kernels.distances import Floats
 
 CORRECTIONS = ("max_t", "fdr")
 
-_SUSPECT = 4.0  # an inflation that chance does not give, and behind which a difference may hide
-_DEPENDENT = 2.0  # an inflation that chance seldom gives
-_STRIKING = 1e-4  # a tail that is worth a doubt, however few the cells
-_DRIFT_MARGIN = 100.0  # runs that chance has made alike have small steps, and so too small a tail
+_WITNESSES = 1024  # cells that say whether any is dependent: so many spread out, and the likeliest
+_RUNS_PER_DIRECTION = 4  # independent ones, without which whitening would fit a slow wander
 
 
 class Decisions(NamedTuple):
@@ -30,64 +29,80 @@ class Decisions(NamedTuple):
     pvalue_adjusted: Floats
     reject: NDArray[np.bool_]
     inconclusive: NDArray[np.bool_]
+    changed: NDArray[np.bool_]
+    """Which are inconclusive because a stretch of rows stands far out, not for a slow wander."""
     n_groups: NDArray[np.int64]
     """How many groups of rows of each sample were about independent."""
 
 
-def _allowance(
-    found: NDArray[np.void], order: Floats, pairing: Pairing
-) -> tuple[Floats, NDArray[np.int64]]:
-    """Cells x views: the inflation that the order of the rows calls for, and the groups left."""
-    inflation = found["inflation"]
-    if order.ndim:
-        inflation = np.maximum(inflation, cell_order.field_inflation(order))
-    halvings = np.maximum.accumulate(found["halvings"], axis=1).astype(np.int64)
-    return inflation, pairing.n_groups >> halvings
+def _spectra(
+    found: NDArray[np.void], pairing: Pairing
+) -> Iterator[tuple[int, NDArray[np.int64], Spectrum]]:
+    """Each view, the cells that have it, and the spectra of the directions that it adds there."""
+    for view, ranks in enumerate(view_ranks(found["rank"]).T):
+        if len(cells := np.flatnonzero(ranks)):
+            energy = found["energy"][cells, view, : n_bands(pairing.n_groups)]
+            freedom = np.broadcast_to(found["freedom"][cells, view, None], energy.shape)
+            yield view, cells, Spectrum(energy, freedom, np.ones(len(cells)), pairing.n_groups)
 
 
-def _tails(
-    found: NDArray[np.void], inflation: Floats, groups: NDArray[np.int64], pairing: Pairing
-) -> Floats:
-    """Each cell's smallest tail, deflated and with fewer degrees of freedom."""
-    ranks = view_ranks(found["rank"])
-    usable = (ranks > 0) & (ranks <= np.maximum(groups // 4, 2))
-    k, count = ranks[usable], groups[usable]
-    statistic = (found["terms"] / inflation).cumsum(axis=1)[usable]
-    statistic *= (pairing.n_signs - k) / np.maximum(count - k, 1)
-    tails = np.ones(ranks.shape)
-    tails[usable] = share_tail(statistic / (1 + statistic), k, np.maximum(count, k + 1))
-    # Rows that are dependent however far they are merged say no more than signs on so few runs.
-    last_resort = (groups < pairing.n_groups) & (groups < 2 * cell_order.LAST_RESORT)
-    tails = np.maximum(tails, np.where(last_resort, 2.0 ** (1 - groups), SMALLEST))
-    smallest: Floats = np.maximum(tails.min(axis=1), found["tail"])
+def _any_dependent(found: NDArray[np.void], pairing: Pairing) -> bool:
+    """The cells nearest to an alarm are always asked, so a few slow ones cannot go unseen."""
+    if not pairing.checks_order:
+        return False
+    spread_out = np.arange(0, len(found), -(-len(found) // _WITNESSES))
+    asked = np.union1d(spread_out, np.argsort(found["tail"], kind="stable")[:_WITNESSES])
+    spectra = (spectrum for *_, spectrum in _spectra(found[asked], pairing))
+    return shows_dependence(pooled_evidence(*spectra), pairing.n_groups)
+
+
+def _allow_for_order(found: NDArray[np.void], pairing: Pairing) -> tuple[Floats, Floats]:
+    """Each cell's smallest tail under the long-run variance, and its independent runs.
+
+    What each view adds to Hotelling's statistic shrinks to what would be as rare on independent
+    runs. Cells share a prior, so that together they show what is too faint for any one.
+    """
+    count, terms, ranks = pairing.n_signs, found["terms"].copy(), view_ranks(found["rank"])
+    inflation = np.ones(terms.shape)
+    for view, cells, spectrum in _spectra(found, pairing):
+        long_run = LongRun(spectrum, share=True, memory=pairing.memory_in_runs)
+        own, focus = terms[cells, view], found["focus"][cells, view]
+        as_rare = np.expm1(long_run.scores(np.sqrt(count * own)) ** 2 / (count - 1.5))
+        terms[cells, view] /= 1 + focus * np.maximum(own / (as_rare + SMALLEST) - 1, 0)
+        inflation[cells, view] += focus * np.maximum(long_run.variance - 1, 0)
+    runs = count / np.maximum.accumulate(inflation, axis=1)
+    before = np.column_stack([np.full(len(runs), np.inf), runs[:, :-1]])
+    return _tails(terms, ranks * (_RUNS_PER_DIRECTION * (ranks // 2) <= before), count), runs[:, 0]
+
+
+def _tails(terms: Floats, ranks: NDArray[np.int64], n_signs: int) -> Floats:
+    """Each cell's smallest tail in any view that has a rank."""
+    statistic, tails = terms.cumsum(axis=1)[ranks > 0], np.ones(ranks.shape)
+    tails[ranks > 0] = share_tail(statistic / (1 + statistic), ranks[ranks > 0], n_signs)
+    smallest: Floats = tails.min(axis=1)
     return smallest
 
 
-def _doubts(
-    found: NDArray[np.void], inflation: Floats, pairing: Pairing, critical: float
-) -> NDArray[np.bool_]:
-    """Whether the order of the rows may hide a difference, in each cell.
-
-    A difference that grows along the rows looks like dependence, and so deflates itself. Hence a
-    cell is in doubt if its tail was below ``critical`` before dependence was allowed for, or is
-    so when the drift is not counted as noise.
-    """
-    most = inflation.max(axis=1)
-    dependent = (most > _DEPENDENT) | found["halvings"].any(axis=1)
-    all_groups = np.full(inflation.shape, pairing.n_groups)
-    at_face_value = _tails(found, np.ones_like(inflation), all_groups, pairing)
-    tail = np.minimum(at_face_value, _DRIFT_MARGIN * found["drift_tail"])
-    held_back = dependent & (tail < min(critical, _STRIKING))
-    doubt: NDArray[np.bool_] = found["changed"] | held_back | (found["plain"] & (most > _SUSPECT))
-    return doubt
+def _wandering(found: NDArray[np.void], pairing: Pairing) -> NDArray[np.bool_]:
+    """Whether each cell's dependence lasts through the sample, as a growing difference would."""
+    lasting = np.zeros(len(found), bool)
+    for _, cells, spectrum in _spectra(found, pairing):
+        lasting[cells] |= LongRun(spectrum).lasting > 0.5
+    return lasting
 
 
 def decide_cells(evidence: Evidence, n_resamples: int, correction: str, alpha: float) -> Decisions:
     """Westfall and Young's (1993) single-step correction, or Benjamini and Hochberg's (1995)."""
     pairing, found = evidence.pairing, np.concatenate(evidence.cells)
     assert pairing is not None
-    inflation, groups = _allowance(found, evidence.order, pairing)
-    tail = _tails(found, inflation, groups, pairing)
+    found = found[found["cell"].argsort()]
+    dependent = _any_dependent(found, pairing)
+    if pairing.checks_order and (dependent if pairing.memory is None else pairing.memory):
+        tail, runs = _allow_for_order(found, pairing)
+    else:
+        tail = _tails(found["terms"], view_ranks(found["rank"]), pairing.n_signs)
+        runs = np.full(len(found), pairing.n_groups)
+    tail = np.maximum(tail, found["tail"])
     null = np.sort(smallest_tails(evidence.maxima, pairing.n_signs))
     pvalue = (1 + found["reached"]) / (1 + n_resamples) * (tail / found["tail"])
     # Beyond every resample, the views' tails add up to a bound. No p-value is below the chance
@@ -100,7 +115,12 @@ def decide_cells(evidence: Evidence, n_resamples: int, correction: str, alpha: f
     else:
         adjusted = np.maximum((1 + null.searchsorted(tail, "right")) / (1 + n_resamples), pvalue)
     reject = adjusted <= alpha
-    doubt = _doubts(found, inflation, pairing, float(np.quantile(null, alpha)))
+    # A change or a drift in both samples, as when they are sorted alike, is in itself no difference.
+    suspect = ~reject & (found["face_tail"] < np.quantile(null, alpha))
+    changed = ~reject & (found["changes"] == 1) | suspect & (found["changes"] == 2)
+    doubt = changed.copy()
+    if dependent:
+        doubt[suspect] |= _wandering(found[suspect], pairing)
     return Decisions(
         found["cell"],
         found["effect_size"],
@@ -108,6 +128,7 @@ def decide_cells(evidence: Evidence, n_resamples: int, correction: str, alpha: f
         pvalue,
         adjusted,
         reject,
-        doubt & ~reject,
-        groups[:, 0],
+        doubt,
+        changed,
+        np.ceil(runs).astype(np.int64),
     )

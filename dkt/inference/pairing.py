@@ -1,14 +1,15 @@
 """The groups of two samples, paired off under shared signs."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.inference.order import FEWEST_RUNS
+from dkt.inference.dependence import FEWEST_RUNS
 from dkt.inference.resampling import require_outcomes
 from dkt.inference.runs import Units
-from dkt.inference.signs import apart, partners_of
+from dkt.inference.signs import affordable, apart, partners_of
 from dkt.kernels.distances import Floats
 
 
@@ -20,14 +21,16 @@ class Pairing(NamedTuple):
     """Samples x signs: the group, or -1."""
     ordered: bool
     paired: bool
+    memory: int | None
+    """Rows further apart than this are independent, if the user says so."""
 
     @classmethod
     def of(
-        cls, units: Units, rng: np.random.Generator, *, ordered: bool, paired: bool
+        cls, units: Units, rng: np.random.Generator, *, ordered: bool, paired: bool, memory: int | None
     ) -> "Pairing":
         """Groups with one label go together, and the others by size and then by chance."""
         counts = units.counts[units.sample(0)], units.counts[units.sample(1)]
-        return cls(counts, partners_of(units, paired, rng), ordered, paired)
+        return cls(counts, partners_of(units, paired, rng), ordered, paired, memory)
 
     @property
     def n_signs(self) -> int:
@@ -46,6 +49,10 @@ class Pairing(NamedTuple):
     def checks_order(self) -> bool:
         return self.ordered and self.n_groups >= FEWEST_RUNS
 
+    @property
+    def memory_in_runs(self) -> float | None:
+        return None if self.memory is None else self.memory * self.n_groups / self.totals.min()
+
     def require(self, alpha: float) -> None:
         remedy = "Give more rows or more groups, or raise alpha."
         outcomes = 2.0 ** min(self.n_groups - 1, 64)
@@ -59,9 +66,11 @@ class Pairing(NamedTuple):
     def pair_weights(self) -> Floats:
         """Signs x signs: the form that estimates a squared distance between the means.
 
-        It leaves out each sign's own pairs and, in stored order, those of neighbouring runs.
+        It leaves out each sign's own pairs and, in stored order, those of neighbouring runs, as
+        far as any stated memory reaches.
         """
-        (m, n), gap = self.totals, int(self.checks_order)
+        reach = math.ceil(self.memory_in_runs or 1) * self.ordered
+        (m, n), gap = self.totals, affordable(reach, self.n_groups)
         kept = apart(self.partners[0], gap) & apart(self.partners[1], gap)
         size = np.concatenate([self.counts[0] * n, -self.counts[1] * m]) @ self.shares() / (m + n)
         weights: Floats = kept / (size @ kept @ size)

@@ -47,14 +47,14 @@ def apart(positions: NDArray[np.int64], gap: int) -> NDArray[np.bool_]:
     return ~(near & (positions[:, None] >= 0) & (positions >= 0))
 
 
-def _affordable(gap: int, n_groups: int) -> int:
+def affordable(gap: int, n_groups: int) -> int:
     """A gap must leave enough pairs of groups to resample."""
     return min(gap, n_groups // 4) if n_groups >= _FEWEST_FOR_GAP else 0
 
 
 def contrast_of(sums: Floats, pairs: Floats, noise: Floats, *, gap: int = 0) -> Contrast:
     """Leave out each group's own pairs and those between groups up to ``gap`` apart."""
-    kept = apart(np.arange(len(pairs)), _affordable(gap, len(pairs)))
+    kept = apart(np.arange(len(pairs)), affordable(gap, len(pairs)))
     return Contrast(sums * kept, pairs * kept, noise)
 
 
@@ -77,7 +77,7 @@ def partners_of(runs: Units, paired: bool, rng: np.random.Generator) -> NDArray[
 
 def _difference(runs: Runs, partners: NDArray[np.int64], gap: int) -> Contrast:
     """Each sign's group is a share of the mean of x, less a share of the mean of y."""
-    gap = _affordable(gap, min(runs.sizes))
+    gap = affordable(gap, min(runs.sizes))
     kept = apart(partners[0], gap) & apart(partners[1], gap)
     if runs.labels is not None:
         # One huge group would pull the centre its way, and set all the others pointing back.

@@ -28,7 +28,7 @@ from dkt.errors import InputError
 from dkt.execute import execute
 from dkt.execute.work import Steps, Work, add, added
 from dkt.inference.cell_signs import draw_signs
-from dkt.inference.cells import CellTest, Evidence
+from dkt.inference.cells import RUNS, CellTest, Evidence
 from dkt.inference.pairing import Pairing
 from dkt.inference.resampling import require_outcomes
 from dkt.inference.runs import Units
@@ -40,7 +40,6 @@ from dkt.passes.channels import ChannelPass
 from dkt.summaries.grouping import Indices
 from dkt.summaries.summary import Summary
 
-RUNS = 64
 STRIP_CELLS = 4096
 BAND_COLUMNS = 2**17
 """The widest band, whose sums take 870 MB with runs of up to 1,024 rows."""
@@ -72,6 +71,7 @@ class _Signs(NamedTuple):
     labelled: bool
     ordered: bool
     paired: bool
+    memory: int | None
 
 
 def _fit(
@@ -114,7 +114,7 @@ def _cut(band: int, kind: str, cells: slice, summary: Summary) -> Summary:
 def _test_strip(how: _Signs, kind: str, cells: Indices, *pieces: Summary) -> Evidence:
     summary, rng = add(*pieces), generator(how.seed, "signs")
     units = Units.of(summary["counts"], how.slots, labelled=how.labelled)
-    pairing = Pairing.of(units, rng, ordered=how.ordered, paired=how.paired)
+    pairing = Pairing.of(units, rng, ordered=how.ordered, paired=how.paired, memory=how.memory)
     pairing.require(how.alpha)
     test = CellTest(pairing, draw_signs(pairing.n_signs, how.draws, rng))
     return test(cells, summary.filled(kind), numbers=kind == "numbers")
@@ -254,6 +254,7 @@ class Search:
             labelled,
             options.ordered,
             options.paired,
+            self._problem.memory,
         )
 
         def finish(steps: Steps, results: list[Any]) -> list[Any]:

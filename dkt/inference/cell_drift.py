@@ -1,0 +1,75 @@
+"""Differences that lie in the order of the rows, and would pass for dependence: for many cells.
+
+An abrupt change is taken out of the runs before their spectrum is read. A gradual one cannot be
+told from a slow wander, so it only gives cause for doubt.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from dkt.inference.dependence import FEWEST_RUNS, Series, Spectrum
+from dkt.kernels.distances import Floats
+
+_FAR_OUT = 100.0  # the F ratio of a stretch that may be a change
+_NO_VARIANCE = 1e-9  # the series are scaled to a sum of squares near 1
+
+
+def drift_tail(terms: Floats, series: Floats, totals: Floats) -> Floats:
+    """Each cell's smallest tail in any direction, against noise that leaves out a drift.
+
+    The noise is read from the steps between neighbouring runs (von Neumann, 1941). A drift in
+    both samples, as when they are sorted alike, is no sign of a difference. So for two series the
+    noise is at least what the steadier implies.
+    """
+    count = series.shape[-1]
+    noise = (np.diff(series) ** 2).sum(axis=(2, 3)) / 2
+    if series.shape[2] == 2:
+        steadier = ((series**2).sum(axis=3) * totals).min(axis=2)
+        noise = np.maximum(noise, steadier * (1 / totals).sum())
+    ratio = (terms / np.maximum(noise, _NO_VARIANCE)).max(axis=1)
+    freedom = 2 * (count - 1) / 3  # neighbouring steps overlap
+    tail: Floats = special.fdtrc(1, freedom, (count - 1) * ratio)
+    return tail
+
+
+def _best_stretch(series: Floats) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The ends of the stretch whose own mean explains most, found one end at a time."""
+    count = series.shape[-1]
+    sums, places = series.cumsum(axis=-1), np.arange(count)
+    length = np.abs(places[:, None] - places)
+    weights = count / np.where(length > 0, length * (count - length), np.inf)
+    rows = np.arange(len(series))
+    other = end = np.full(len(series), count - 1)
+    for _ in range(3):
+        other, end = end, ((sums - sums[rows, end, None]) ** 2 * weights[end]).argmax(axis=-1)
+    return np.minimum(end, other) + 1, np.maximum(end, other) + 1
+
+
+def take_out_changes(series: Floats) -> Floats:
+    """Remove an abrupt change, in place, from each centred series that it explains best.
+
+    It must beat every kind of dependence, by their Bayes factors against white noise. Returns the
+    excess sum over each stretch that was removed, or 0.
+    """
+    count = series.shape[-1]
+    if count < 4 * FEWEST_RUNS:
+        return np.zeros(series.shape[:-1])
+    flat = series.reshape(-1, count)
+    start, stop = _best_stretch(flat)
+    inside = (start[:, None] <= np.arange(count)) & (np.arange(count) < stop[:, None])
+    step = inside - ((stop - start) / count)[:, None]
+    excess, size = np.einsum("sg,sg->s", step, flat), np.einsum("sg,sg->s", step, step)
+    height = excess / np.maximum(size, 0.5)
+    left = np.maximum(np.einsum("sg,sg->s", flat, flat) - excess * height, _NO_VARIANCE)
+    ratio = excess * height / left
+    far = np.flatnonzero(ratio * (count - 2) > _FAR_OUT)
+    if len(far):
+        # Schwarz's approximation, which pays for the stretch's two ends and for its height.
+        as_change = (count - 1) / 2 * np.log1p(ratio[far]) - 2.5 * np.log(count)
+        spectrum = Spectrum.of_features([Series(flat[far].T, np.ones(count))])
+        far = far[as_change > spectrum.evidence()]
+    series[np.unravel_index(far, series.shape[:-1])] -= step[far] * height[far, None]
+    removed = np.zeros(len(flat))
+    removed[far] = np.abs(excess[far])
+    return removed.reshape(series.shape[:-1])
