@@ -51,12 +51,15 @@ class Evidence:
     cells: tuple[NDArray[np.void], ...] = ()
     maxima: Floats = field(default_factory=lambda: np.zeros((), np.float32))
     """Ranks x resamples: the largest resampled share in any cell."""
+    grams: Floats = field(default_factory=lambda: np.zeros(()))
+    """Series x directions x runs x runs: inner products across the cells, of the smoothest two."""
     pairing: Pairing | None = None
 
     def __add__(self, other: "Evidence") -> "Evidence":
         return Evidence(
             self.cells + other.cells,
             np.maximum(self.maxima, other.maxima),
+            self.grams + other.grams,
             self.pairing or other.pairing,
         )
 
@@ -78,7 +81,7 @@ class CellTest:
             for at in range(0, len(cells), step)
         )
         found = functools.reduce(operator.add, tiles)
-        return Evidence((np.concatenate(found.cells),), found.maxima, self._pairing)
+        return Evidence((np.concatenate(found.cells),), found.maxima, found.grams, self._pairing)
 
     def _tile(self, cells: NDArray[np.int64], raw: Floats, numbers: bool) -> Evidence:
         sums = np.ascontiguousarray(raw.T, np.float64)
@@ -98,8 +101,10 @@ class CellTest:
         found["effect_size"] = (weights * squares).sum(axis=1)
         biased = (weights * differences.sum(axis=2) ** 2).sum(axis=1)
         # No quadratic form has a heavier tail than one square (Szekely and Bakirov, 2003).
-        by_rows = _row_variance(means, weights, numbers) * (1 / self._pairing.totals).sum()
-        found["face_tail"] = special.erfc(np.sqrt(biased / np.maximum(2 * by_rows, SMALLEST)))
+        per_row = (1 / self._pairing.totals).sum()
+        beyond_few = np.maximum(biased - (_ROWS_OUT * per_row) ** 2, 0)
+        by_rows = np.maximum(_row_variance(means, weights, numbers) * per_row, SMALLEST)
+        found["face_tail"] = special.erfc(np.sqrt(beyond_few / (2 * by_rows)))
         if self._pairing.paired and self._pairing.checks_order:
             differences *= ~_repeats(sums)[:, None]
         if not numbers:  # buckets carry random signs, so adding them up makes a smaller sketch
@@ -119,9 +124,9 @@ class CellTest:
         series = self._series(maps @ sums)
         terms /= self._own_variation(series)
         found["terms"] = terms @ bands
-        if self._pairing.checks_order:
-            self._read_order(found, terms, series, maps, bands)
-        return Evidence((found,), maxima)
+        if not self._pairing.checks_order:
+            return Evidence((found,), maxima)
+        return Evidence((found,), maxima, self._read_order(found, terms, series, maps, bands))
 
     def _series(self, whitened: Floats) -> list[Floats]:
         """Each sample's groups about its own mean, as shares of that mean."""
@@ -148,13 +153,13 @@ class CellTest:
         parts: list[Floats],
         maps: Floats,
         bands: Floats,
-    ) -> None:
+    ) -> Floats:
         paired, totals = self._pairing.paired, self._pairing.totals
         series = (parts[0] - parts[1])[:, :, None] if paired else np.stack(parts, axis=2)
         drift = cell_drift.drift_tail(terms[:, :_SMOOTH], series[:, :_SMOOTH], totals)
-        found["face_tail"] = np.minimum(np.minimum(found["face_tail"], drift), found["tail"])
+        found["face_tail"] = np.minimum(found["face_tail"], drift)
         excess = cell_drift.take_out_changes(series[:, :_SMOOTH]) * totals[: series.shape[2]]
-        one_row = np.linalg.norm(maps[:, :_SMOOTH], axis=2)[..., None]
+        one_row = 2 * np.linalg.norm(maps[:, :_SMOOTH], axis=2)[..., None]  # features span -1 to 1
         gross = (excess > _ROWS_OUT * one_row).any(axis=(1, 2))
         found["changes"] = gross * (excess > 0).any(axis=1).sum(axis=1)
 
@@ -162,6 +167,8 @@ class CellTest:
         samples = zip(runs.transpose(1, 2, 0), self._pairing.counts, totals, strict=False)
         spectrum = Spectrum.of_features([Series(own, counts / n) for own, counts, n in samples])
         _pool(found, spectrum, bands)
+        smoothest = np.ascontiguousarray(series[:, :2].transpose(2, 1, 0, 3))
+        return smoothest.swapaxes(2, 3) @ smoothest
 
 
 def _pool(found: NDArray[np.void], spectrum: Spectrum, bands: Floats) -> None:
@@ -169,7 +176,8 @@ def _pool(found: NDArray[np.void], spectrum: Spectrum, bands: Floats) -> None:
     energy = spectrum.energy.reshape(len(found), len(bands), -1)
     present = np.arange(len(bands)) < found["rank"][:, None]
     sizes = np.maximum(present @ bands, 1)
-    found["energy"][..., : energy.shape[2]] = bands.T @ energy / sizes[..., None] + _FLOOR
+    pooled = bands.T @ energy / sizes[..., None]
+    found["energy"][..., : energy.shape[2]] = np.clip(pooled, _FLOOR, 1 / _FLOOR)
     # A slow part may lie in one direction alone.
     slow = energy[..., : (energy.shape[2] + 1) // 2].mean(axis=2) * present + _FLOOR * present
     focus = (slow[..., None] * bands).max(axis=1) * sizes / np.maximum(slow @ bands, _FLOOR)

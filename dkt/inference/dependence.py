@@ -39,7 +39,8 @@ _PRIOR_SERIES = 4.0  # what the plain prior is worth, beside the series that sha
 _LOW = 8  # the cosines that show in how many directions a view's mean strays
 _LASTING = 4.0  # a spectrum this much higher at zero than at the last cutoff has not levelled off
 
-_AT_ONCE = 1024  # series; as many fit a shared prior
+_AT_ONCE = 96  # series, whose posteriors then stay in cache
+_SHARING = 1024  # series that fit a shared prior
 _EM_STEPS = 20
 _TINY = 1e-100
 
@@ -144,7 +145,7 @@ class Spectrum(NamedTuple):
         for _, some in self.batches():
             logs = _fit(some, shapes).logs
             top = logs.max(axis=1)
-            mean = np.exp(logs - top[:, None]) @ coloured / coloured.sum()
+            mean = _relative(logs) @ coloured / coloured.sum()
             found.append(top - logs[:, 0] + np.log(mean + _TINY))
         return np.concatenate(found)
 
@@ -238,16 +239,25 @@ class _Fit(NamedTuple):
 
 
 def _fit(spectrum: Spectrum, shapes: _Shapes) -> _Fit:
+    """In single precision, which is several times faster, unless the energies are in double."""
     half = 0.5 / (1 / (spectrum.freedom * np.diff(_edges(spectrum.n_runs))) + 1 / _MISFIT)
     weighed, used = half * spectrum.energy, shapes.used
-    scale = np.stack([(weighed * some) @ (1 / shapes.bands.T) for some in used], axis=1)
-    shape = half @ used.T
-    logs = np.stack([(half * some) @ -np.log(shapes.bands.T) for some in used], axis=1)
+    dtype = np.result_type(spectrum.energy, np.float32)
+    inverses = (used[..., None] / shapes.bands.T).astype(dtype).transpose(1, 0, 2)
+    penalties = np.log(inverses, where=inverses > 0, out=np.zeros_like(inverses))
+    scale = np.tensordot(weighed.astype(dtype), inverses, 1)
+    logs, shape = np.tensordot(half.astype(dtype), penalties, 1), (half @ used.T).astype(dtype)
     logs -= shape[..., None] * np.log(scale)
     own = (half * np.log(weighed) - special.gammaln(half) + np.log(_FREE_RANGE)) @ used.T
-    logs += (special.gammaln(shape) + own)[..., None]
+    logs += (special.gammaln(shape) + own).astype(dtype)[..., None]
     size = len(half), len(shapes.prior)
     return _Fit(logs.reshape(size), scale.reshape(size), shape.repeat(len(shapes.bands), axis=1))
+
+
+def _relative(logs: Floats) -> Floats:
+    """Each row as shares of its largest. None is so small that arithmetic on it is slow."""
+    least = np.log(np.finfo(logs.dtype).tiny) / 2
+    return np.exp(np.maximum(logs - logs.max(axis=1, keepdims=True), least))
 
 
 class LongRun:
@@ -268,9 +278,9 @@ class LongRun:
         self._shapes = _shapes(n_runs) if memory is None else _stated_shapes(n_runs, memory)
         self._prior = plain = self._shapes.prior
         if share and len(spectrum.energy):
-            some = spectrum.only(slice(None, None, -(-len(spectrum.energy) // _AT_ONCE)))
+            some = spectrum.only(slice(None, None, -(-len(spectrum.energy) // _SHARING)))
             logs = _fit(some, self._shapes).logs
-            likelihood = np.exp(logs - logs.max(axis=1, keepdims=True))
+            likelihood = _relative(logs).astype(np.float64)
             for _ in range(_EM_STEPS):
                 counts = self._prior * (1 / (likelihood @ self._prior) @ likelihood)
                 self._prior = (counts + _PRIOR_SERIES * plain) / (len(logs) + _PRIOR_SERIES)
@@ -278,7 +288,7 @@ class LongRun:
     def _posteriors(self) -> Iterator[tuple[slice, Floats, _Fit]]:
         for at, some in self._spectrum.batches():
             fit = _fit(some, self._shapes)
-            chances = np.exp(fit.logs - fit.logs.max(axis=1, keepdims=True)) * self._prior
+            chances = _relative(fit.logs) * self._prior.astype(fit.logs.dtype)
             yield at, chances / chances.sum(axis=1, keepdims=True), fit
 
     @functools.cached_property
@@ -304,10 +314,13 @@ class LongRun:
         """For each feature, the size of a standard normal score as rare as its mean."""
         tails = np.empty(len(means))
         for at, chances, fit in self._posteriors():
-            # Student's tail, by Wallace's (1959) approximation.
-            squares = (2 * fit.shape - 0.5) * np.log1p(means[at, None] ** 2 / (2 * fit.scale))
-            tails[at] = (chances * special.ndtr(-np.sqrt(squares))).sum(axis=1)
-        return np.abs(special.ndtri(np.maximum(tails, _TINY**3)))
+            # Student's tail by Wallace (1959), and the normal one by Borjesson and Sundberg (1979).
+            halves = (means[at, None] ** 2 / 2).astype(chances.dtype)
+            squares = (2 * fit.shape - 0.5) * np.log(1 + halves / fit.scale)
+            mills = 0.661 * np.sqrt(squares) + 0.339 * np.sqrt(squares + 5.51)
+            logs = np.log(chances / mills) - squares / 2
+            tails[at] = logs.max(axis=1) + np.log(_relative(logs).sum(axis=1) / np.sqrt(2 * np.pi))
+        return np.maximum(-special.ndtri_exp(tails), 0)
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         """Series x ``count`` squared lengths that chance could give the mean."""

@@ -9,7 +9,7 @@ from scipy import stats
 
 from dkt.inference.cell_signs import SMALLEST, share_tail, smallest_tails, view_ranks
 from dkt.inference.cells import Evidence
-from dkt.inference.dependence import LongRun, Spectrum, n_bands, pooled_evidence, shows_dependence
+from dkt.inference.dependence import LongRun, Series, Spectrum, n_bands, pooled_evidence, shows_dependence
 from dkt.inference.pairing import Pairing
 from dkt.kernels.distances import Floats
 
@@ -46,14 +46,18 @@ def _spectra(
             yield view, cells, Spectrum(energy, freedom, np.ones(len(cells)), pairing.n_groups)
 
 
-def _any_dependent(found: NDArray[np.void], pairing: Pairing) -> bool:
-    """The cells nearest to an alarm are always asked, so a few slow ones cannot go unseen."""
-    if not pairing.checks_order:
+def _any_dependent(found: NDArray[np.void], grams: Floats, pairing: Pairing) -> bool:
+    """Whether some cell's runs show dependence, or those of all cells together do.
+
+    The cells nearest to an alarm are always asked, so a few slow ones cannot go unseen.
+    """
+    if not grams.ndim:
         return False
+    samples = [Series(own, n / n.sum()) for own, n in zip(grams, pairing.counts, strict=False)]
     spread_out = np.arange(0, len(found), -(-len(found) // _WITNESSES))
     asked = np.union1d(spread_out, np.argsort(found["tail"], kind="stable")[:_WITNESSES])
-    spectra = (spectrum for *_, spectrum in _spectra(found[asked], pairing))
-    return shows_dependence(pooled_evidence(*spectra), pairing.n_groups)
+    spectra = [Spectrum.of_grams(samples), *(own for *_, own in _spectra(found[asked], pairing))]
+    return any(shows_dependence(pooled_evidence(own), pairing.n_groups) for own in spectra)
 
 
 def _allow_for_order(found: NDArray[np.void], pairing: Pairing) -> tuple[Floats, Floats]:
@@ -87,7 +91,7 @@ def _wandering(found: NDArray[np.void], pairing: Pairing) -> NDArray[np.bool_]:
     """Whether each cell's dependence lasts through the sample, as a growing difference would."""
     lasting = np.zeros(len(found), bool)
     for _, cells, spectrum in _spectra(found, pairing):
-        lasting[cells] |= LongRun(spectrum).lasting > 0.5
+        lasting[cells] |= LongRun(spectrum, share=True).lasting > 0.5
     return lasting
 
 
@@ -96,18 +100,17 @@ def decide_cells(evidence: Evidence, n_resamples: int, correction: str, alpha: f
     pairing, found = evidence.pairing, np.concatenate(evidence.cells)
     assert pairing is not None
     found = found[found["cell"].argsort()]
-    dependent = _any_dependent(found, pairing)
+    dependent = _any_dependent(found, evidence.grams, pairing)
+    ranks, runs = view_ranks(found["rank"]), np.full(len(found), pairing.n_groups, np.float64)
+    tail = at_face_value = np.maximum(_tails(found["terms"], ranks, pairing.n_signs), found["tail"])
     if pairing.checks_order and (dependent if pairing.memory is None else pairing.memory):
         tail, runs = _allow_for_order(found, pairing)
-    else:
-        tail = _tails(found["terms"], view_ranks(found["rank"]), pairing.n_signs)
-        runs = np.full(len(found), pairing.n_groups)
-    tail = np.maximum(tail, found["tail"])
+        tail = np.maximum(tail, at_face_value)
     null = np.sort(smallest_tails(evidence.maxima, pairing.n_signs))
     pvalue = (1 + found["reached"]) / (1 + n_resamples) * (tail / found["tail"])
     # Beyond every resample, the views' tails add up to a bound. No p-value is below the chance
     # of drawing the observed signs.
-    bound = tail * (view_ranks(found["rank"]) > 0).sum(axis=1)
+    bound = tail * (ranks > 0).sum(axis=1)
     pvalue = np.where(found["reached"] == 0, np.minimum(pvalue, bound), pvalue)
     pvalue = np.where(found["rank"] > 0, np.clip(pvalue, 2.0 ** (1 - pairing.n_groups), 1), 1)
     if correction == "fdr":
@@ -116,7 +119,7 @@ def decide_cells(evidence: Evidence, n_resamples: int, correction: str, alpha: f
         adjusted = np.maximum((1 + null.searchsorted(tail, "right")) / (1 + n_resamples), pvalue)
     reject = adjusted <= alpha
     # A change or a drift in both samples, as when they are sorted alike, is in itself no difference.
-    suspect = ~reject & (found["face_tail"] < np.quantile(null, alpha))
+    suspect = ~reject & (np.minimum(found["face_tail"], at_face_value) < np.quantile(null, alpha))
     changed = ~reject & (found["changes"] == 1) | suspect & (found["changes"] == 2)
     doubt = changed.copy()
     if dependent:
