@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from dkt.inference.dependence import FEWEST_RUNS, Series, Spectrum
+from dkt.inference.dependence import FEWEST_RUNS, Series, Spectrum, shows_dependence
 from dkt.kernels.distances import Floats
 
 _FAR_OUT = 100.0  # the F ratio of a stretch that may be a change
@@ -47,10 +47,11 @@ def _best_stretch(series: Floats) -> tuple[NDArray[np.int64], NDArray[np.int64]]
 
 
 def take_out_changes(series: Floats) -> Floats:
-    """Remove an abrupt change, in place, from each centred series that it explains best.
+    """Find the abrupt changes in cells x directions x samples x runs, which are centred.
 
-    It must beat every kind of dependence, by their Bayes factors against white noise. Returns the
-    excess sum over each stretch that was removed, or 0.
+    A change must explain its series better than any dependence does. It is removed, in place, if
+    it is the only one in that direction and leaves no dependence: a random walk has its steps too.
+    Returns the excess sum over each stretch that was found, or 0.
     """
     count = series.shape[-1]
     if count < 4 * FEWEST_RUNS:
@@ -63,13 +64,24 @@ def take_out_changes(series: Floats) -> Floats:
     height = excess / np.maximum(size, 0.5)
     left = np.maximum(np.einsum("sg,sg->s", flat, flat) - excess * height, _NO_VARIANCE)
     ratio = excess * height / left
-    far = np.flatnonzero(ratio * (count - 2) > _FAR_OUT)
-    if len(far):
-        # Schwarz's approximation, which pays for the stretch's two ends and for its height.
-        as_change = (count - 1) / 2 * np.log1p(ratio[far]) - 2.5 * np.log(count)
-        spectrum = Spectrum.of_features([Series(flat[far].T, np.ones(count))])
-        far = far[as_change > spectrum.evidence()]
-    series[np.unravel_index(far, series.shape[:-1])] -= step[far] * height[far, None]
-    removed = np.zeros(len(flat))
-    removed[far] = np.abs(excess[far])
-    return removed.reshape(series.shape[:-1])
+    far = (ratio * (count - 2) > _FAR_OUT).reshape(series.shape[:-1])
+    # Schwarz's approximation of its Bayes factor pays for the stretch's two ends and its height.
+    as_change = (count - 1) / 2 * np.log1p(ratio[far.ravel()]) - 2.5 * np.log(count)
+    far[far] = as_change > _evidence(series[far][:, None])
+    alone = far.sum(axis=2) == 1
+    heights = (height.reshape(far.shape) * far)[alone]
+    rest = series[alone] - step.reshape(series.shape)[alone] * heights[..., None]
+    plain = np.array([not shows_dependence(own, count) for own in _evidence(rest)], bool)
+    alone[alone] = plain
+    series[alone] = rest[plain]
+    return np.abs(excess).reshape(far.shape) * far
+
+
+def _evidence(series: Floats) -> Floats:
+    """Of dependence, in each of many x samples x runs."""
+    if not len(series):
+        return np.zeros(0)
+    samples = [Series(own, np.ones(len(own))) for own in series.transpose(1, 2, 0)]
+    spectrum = Spectrum.of_features(samples)
+    energy = spectrum.energy * series.shape[2] ** 2 + _NO_VARIANCE
+    return spectrum._replace(energy=energy.astype(np.float32)).evidence()

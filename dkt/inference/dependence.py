@@ -27,11 +27,12 @@ FEWEST_RUNS = 8
 _EDGES = np.array([0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64])  # of the bands of cosines
 _CUTOFFS = (4, 8, 16)  # a shape holds up to one of these cosines, or for all
 _DECAYS = 2.0 ** np.arange(-0.5, 9)  # over the whole series: twice its independent stretches
-_HURST = np.array([0.6, 0.7, 0.8])
+_HURST = np.array([0.6, 0.7, 0.8, 0.9])
 _STRENGTHS = np.append(2.0 ** np.arange(-3, 3), 4.0 ** np.arange(2, 9))  # at the first cosine
 
 # The tuned constants.
-_PRIOR = np.array([0.25, 0.5, 0.25])  # of white noise, AR(1) and fractional noise
+# Of white noise, AR(1), fractional noise, and the last of that, which only many series can show.
+_PRIOR = np.array([0.25, 0.498, 0.25, 0.002])
 _DOUBT = 32.0  # over the number of cosines: the Bayes factor at which rows count as dependent
 _FREE_RANGE = 8.0  # of the log of a band's level, beyond the cutoff
 _MISFIT = 400.0  # no band is worth more degrees of freedom: a grid fits no spectrum exactly
@@ -209,7 +210,8 @@ def _shapes(n_runs: int) -> _Shapes:
     autoregressive, fractional = (slow / slow[:, 1:2] for slow in _slow_parts(edges[-1]))
     mixed = np.vstack([1 + strength * autoregressive for strength in _STRENGTHS])
     # None rises more beyond the first cosine than up to it: no data could refute that.
-    families = np.ones((1, edges[-1] + 1)), mixed[mixed[:, 0] <= mixed[:, 1] ** 2], fractional
+    mixed = mixed[mixed[:, 0] <= mixed[:, 1] ** 2]
+    families = np.ones((1, edges[-1] + 1)), mixed, fractional[:-1], fractional[-1:]
     spectra, sizes = np.vstack(families), [len(family) for family in families]
     cutoffs = np.array([edges[-1], *(cutoff for cutoff in _CUTOFFS if cutoff < edges[-1])])
     lasting = spectra[:, 0] > _LASTING * spectra[:, np.minimum(cutoffs, _CUTOFFS[-1])].T
@@ -267,12 +269,19 @@ class LongRun:
     ----------
     share : bool
         Fit the prior to the series themselves, so that many alike tell each other what they are.
+    worth : float
+        How many independent series they are worth in that, if they go together.
     memory : float, optional
         Runs further apart than this are independent, as the user states. It may be a fraction.
     """
 
     def __init__(
-        self, spectrum: Spectrum, *, share: bool = False, memory: float | None = None
+        self,
+        spectrum: Spectrum,
+        *,
+        share: bool = False,
+        worth: float = np.inf,
+        memory: float | None = None,
     ) -> None:
         n_runs, self._spectrum = spectrum.n_runs, spectrum
         self._shapes = _shapes(n_runs) if memory is None else _stated_shapes(n_runs, memory)
@@ -281,9 +290,11 @@ class LongRun:
             some = spectrum.only(slice(None, None, -(-len(spectrum.energy) // _SHARING)))
             logs = _fit(some, self._shapes).logs
             likelihood = _relative(logs).astype(np.float64)
+            worth = min(worth, len(logs))
             for _ in range(_EM_STEPS):
                 counts = self._prior * (1 / (likelihood @ self._prior) @ likelihood)
-                self._prior = (counts + _PRIOR_SERIES * plain) / (len(logs) + _PRIOR_SERIES)
+                counts *= worth / len(logs)
+                self._prior = (counts + _PRIOR_SERIES * plain) / (worth + _PRIOR_SERIES)
 
     def _posteriors(self) -> Iterator[tuple[slice, Floats, _Fit]]:
         for at, some in self._spectrum.batches():

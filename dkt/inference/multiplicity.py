@@ -1,5 +1,6 @@
 """Turn the evidence of all cells into p-values, and correct them for their number."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,7 +10,15 @@ from scipy import stats
 
 from dkt.inference.cell_signs import SMALLEST, share_tail, smallest_tails, view_ranks
 from dkt.inference.cells import Evidence
-from dkt.inference.dependence import LongRun, Series, Spectrum, n_bands, pooled_evidence, shows_dependence
+from dkt.inference.dependence import (
+    FEWEST_RUNS,
+    LongRun,
+    Series,
+    Spectrum,
+    n_bands,
+    pooled_evidence,
+    shows_dependence,
+)
 from dkt.inference.pairing import Pairing
 from dkt.kernels.distances import Floats
 
@@ -36,40 +45,45 @@ class Decisions(NamedTuple):
 
 
 def _spectra(
-    found: NDArray[np.void], pairing: Pairing
+    found: NDArray[np.void], n_runs: int
 ) -> Iterator[tuple[int, NDArray[np.int64], Spectrum]]:
     """Each view, the cells that have it, and the spectra of the directions that it adds there."""
     for view, ranks in enumerate(view_ranks(found["rank"]).T):
         if len(cells := np.flatnonzero(ranks)):
-            energy = found["energy"][cells, view, : n_bands(pairing.n_groups)]
+            energy = found["energy"][cells, view, : n_bands(n_runs)]
             freedom = np.broadcast_to(found["freedom"][cells, view, None], energy.shape)
-            yield view, cells, Spectrum(energy, freedom, np.ones(len(cells)), pairing.n_groups)
+            yield view, cells, Spectrum(energy, freedom, np.ones(len(cells)), n_runs)
 
 
-def _any_dependent(found: NDArray[np.void], grams: Floats, pairing: Pairing) -> bool:
+def _whole_field(grams: Floats, pairing: Pairing) -> Spectrum:
+    samples = zip(grams, pairing.counts, strict=False)
+    return Spectrum.of_grams([Series(own, counts / counts.sum()) for own, counts in samples])
+
+
+def _any_dependent(found: NDArray[np.void], field: Spectrum, pairing: Pairing) -> bool:
     """Whether some cell's runs show dependence, or those of all cells together do.
 
     The cells nearest to an alarm are always asked, so a few slow ones cannot go unseen.
     """
-    if not grams.ndim:
-        return False
-    samples = [Series(own, n / n.sum()) for own, n in zip(grams, pairing.counts, strict=False)]
     spread_out = np.arange(0, len(found), -(-len(found) // _WITNESSES))
     asked = np.union1d(spread_out, np.argsort(found["tail"], kind="stable")[:_WITNESSES])
-    spectra = [Spectrum.of_grams(samples), *(own for *_, own in _spectra(found[asked], pairing))]
+    spectra = [field, *(own for *_, own in _spectra(found[asked], pairing.n_groups))]
     return any(shows_dependence(pooled_evidence(own), pairing.n_groups) for own in spectra)
 
 
-def _allow_for_order(found: NDArray[np.void], pairing: Pairing) -> tuple[Floats, Floats]:
+def _allow_for_order(
+    found: NDArray[np.void], worth: float, pairing: Pairing
+) -> tuple[Floats, Floats]:
     """Each cell's smallest tail under the long-run variance, and its independent runs.
 
     What each view adds to Hotelling's statistic shrinks to what would be as rare on independent
-    runs. Cells share a prior, so that together they show what is too faint for any one.
+    runs. Cells share a prior, so that together they show what is too faint for any one. They
+    are ``worth`` so many independent cells.
     """
     count, terms, ranks = pairing.n_signs, found["terms"].copy(), view_ranks(found["rank"])
     inflation = np.ones(terms.shape)
-    for view, cells, spectrum in _spectra(found, pairing):
-        long_run = LongRun(spectrum, share=True, memory=pairing.memory_in_runs)
+    for view, cells, spectrum in _spectra(found, pairing.n_groups):
+        long_run = LongRun(spectrum, share=True, worth=worth, memory=pairing.memory_in_runs)
         own, focus = terms[cells, view], found["focus"][cells, view]
         as_rare = np.expm1(long_run.scores(np.sqrt(count * own)) ** 2 / (count - 1.5))
         terms[cells, view] /= 1 + focus * np.maximum(own / (as_rare + SMALLEST) - 1, 0)
@@ -87,12 +101,16 @@ def _tails(terms: Floats, ranks: NDArray[np.int64], n_signs: int) -> Floats:
     return smallest
 
 
-def _wandering(found: NDArray[np.void], pairing: Pairing) -> NDArray[np.bool_]:
-    """Whether each cell's dependence lasts through the sample, as a growing difference would."""
+def _wandering(found: NDArray[np.void], worth: float, pairing: Pairing) -> NDArray[np.bool_]:
+    """Whether each cell's dependence lasts through the sample, as a growing difference would.
+
+    What happens within a stated memory is no sign of that.
+    """
     lasting = np.zeros(len(found), bool)
-    for _, cells, spectrum in _spectra(found, pairing):
-        lasting[cells] |= LongRun(spectrum, share=True).lasting > 0.5
-    return lasting
+    stretches = math.ceil(pairing.n_groups / max(pairing.memory_in_runs or 1, 1))
+    for _, cells, spectrum in _spectra(found, stretches):
+        lasting[cells] |= LongRun(spectrum, share=True, worth=worth).lasting > 0.5
+    return lasting | (stretches < FEWEST_RUNS)
 
 
 def decide_cells(evidence: Evidence, n_resamples: int, correction: str, alpha: float) -> Decisions:
@@ -100,11 +118,14 @@ def decide_cells(evidence: Evidence, n_resamples: int, correction: str, alpha: f
     pairing, found = evidence.pairing, np.concatenate(evidence.cells)
     assert pairing is not None
     found = found[found["cell"].argsort()]
-    dependent = _any_dependent(found, evidence.grams, pairing)
+    dependent, worth = False, 1.0
+    if evidence.grams.ndim:
+        field = _whole_field(evidence.grams, pairing)
+        dependent, worth = _any_dependent(found, field, pairing), field.directions[0]
     ranks, runs = view_ranks(found["rank"]), np.full(len(found), pairing.n_groups, np.float64)
     tail = at_face_value = np.maximum(_tails(found["terms"], ranks, pairing.n_signs), found["tail"])
     if pairing.checks_order and (dependent if pairing.memory is None else pairing.memory):
-        tail, runs = _allow_for_order(found, pairing)
+        tail, runs = _allow_for_order(found, worth, pairing)
         tail = np.maximum(tail, at_face_value)
     null = np.sort(smallest_tails(evidence.maxima, pairing.n_signs))
     pvalue = (1 + found["reached"]) / (1 + n_resamples) * (tail / found["tail"])
@@ -123,7 +144,7 @@ def decide_cells(evidence: Evidence, n_resamples: int, correction: str, alpha: f
     changed = ~reject & (found["changes"] == 1) | suspect & (found["changes"] == 2)
     doubt = changed.copy()
     if dependent:
-        doubt[suspect] |= _wandering(found[suspect], pairing)
+        doubt[suspect] |= _wandering(found[suspect], worth, pairing)
     return Decisions(
         found["cell"],
         found["effect_size"],

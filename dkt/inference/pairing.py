@@ -26,7 +26,13 @@ class Pairing(NamedTuple):
 
     @classmethod
     def of(
-        cls, units: Units, rng: np.random.Generator, *, ordered: bool, paired: bool, memory: int | None
+        cls,
+        units: Units,
+        rng: np.random.Generator,
+        *,
+        ordered: bool,
+        paired: bool,
+        memory: int | None,
     ) -> "Pairing":
         """Groups with one label go together, and the others by size and then by chance."""
         counts = units.counts[units.sample(0)], units.counts[units.sample(1)]

@@ -13,7 +13,7 @@ import numpy as np
 
 from dkt.channels.base import Features, Setting
 from dkt.channels.basis import Basis
-from dkt.channels.harmonics import GAP, Harmonics
+from dkt.channels.harmonics import GAP, REACH, Harmonics
 from dkt.channels.levels import Buckets, Levels
 from dkt.data.bands import bands, cell_starts
 from dkt.data.scanning import stretches
@@ -34,7 +34,7 @@ from dkt.inference.resampling import require_outcomes
 from dkt.inference.runs import Units
 from dkt.kernels.catalogue import FAMILIES, Kernel
 from dkt.kernels.distances import Floats
-from dkt.kernels.scaling import Scaling, fit_scaling, fixed_scaling
+from dkt.kernels.scaling import FAR, Scaling, fit_scaling, fixed_scaling
 from dkt.kernels.space import Space
 from dkt.passes.channels import ChannelPass
 from dkt.summaries.grouping import Indices
@@ -74,14 +74,29 @@ class _Signs(NamedTuple):
     memory: int | None
 
 
+def _reach(scaling: Scaling, sample: Floats, numbers: Indices) -> None:
+    """Widen the scale of each column in which the whole of a sample was taken for wild values.
+
+    Cut off, a vast difference would be weaker evidence than a large one. Samples of one
+    distribution all but never lie wholly apart, so the fit still cannot tell them from each other.
+    """
+    wild = np.flatnonzero((scaling.limit > REACH) & (scaling.limit < FAR))
+    nearest = np.fmin.reduce(np.abs(sample[:, numbers[wild]] - scaling.centre[wild]), axis=0)
+    beyond = nearest * scaling.factor[wild] > scaling.limit[wild] / 2
+    scaling.factor[wild[beyond]] = REACH / 2 / nearest[beyond]
+
+
 def _fit(
-    spans: Indices, numbers: Indices, key: int, *picked: Summary
+    spans: Indices, numbers: Indices, key: int, widen: bool, *picked: Summary
 ) -> list[tuple[Scaling, Buckets]]:
     """From pilot rows pooled over both samples. The signs of a category stay as they are."""
-    rows, ends = np.concatenate(rows_in(add(*picked))), spans.cumsum()
+    samples, ends = rows_in(add(*picked)), spans.cumsum()
+    rows = np.concatenate(samples)
     scaling = fixed_scaling(np.zeros(ends[-1]), np.ones(ends[-1]))
     if len(numbers):
         own = fit_scaling(rows[:, numbers], np.ones(len(numbers)), standardize=True, linear=False)
+        for sample in samples if widen else ():
+            _reach(own, sample, numbers)
         scaling.centre[numbers], scaling.factor[numbers], scaling.gap_value[numbers] = (
             own.centre,
             own.factor,
@@ -175,6 +190,7 @@ class Search:
             choose_strips(self._problem.sources, rng, pooled=True),
             int(rng.integers(2**32)),
         )
+        widen = not self._driver.rules.older
         calls = [
             [
                 call
@@ -188,7 +204,9 @@ class Search:
             left = iter(results)
             return [
                 steps.step(
-                    "scale", partial(_fit, band.spans, band.numbers, key), *islice(left, len(own))
+                    "scale",
+                    partial(_fit, band.spans, band.numbers, key, widen),
+                    *islice(left, len(own)),
                 )
                 for band, own in zip(self._bands, calls, strict=True)
             ]
