@@ -25,6 +25,7 @@ from dkt.kernels.distances import Floats
 CORRECTIONS = ("max_t", "fdr")
 
 _WITNESSES = 1024  # cells that say whether any is dependent: so many spread out, and the likeliest
+_CLEAR = 100.0  # a Bayes factor, for each cell that was asked
 _RUNS_PER_DIRECTION = 4  # independent ones, without which whitening would fit a slow wander
 
 
@@ -55,20 +56,47 @@ def _spectra(
             yield view, cells, Spectrum(energy, freedom, np.ones(len(cells)), n_runs)
 
 
-def _whole_field(grams: Floats, pairing: Pairing) -> Spectrum:
-    samples = zip(grams, pairing.counts, strict=False)
-    return Spectrum.of_grams([Series(own, counts / counts.sum()) for own, counts in samples])
+def _worth(grams: Floats) -> float:
+    """How many independent cells they all are worth.
+
+    It is read from the steps between runs, in which a slow cell has no more say than the others.
+    """
+    steps = np.diff(np.diff(grams, axis=-1), axis=-2)
+    samples = [Series(own, np.ones(own.shape[-1])) for own in steps]
+    return float(Spectrum.of_grams(samples).freedom[0, -1])
 
 
-def _any_dependent(found: NDArray[np.void], field: Spectrum, pairing: Pairing) -> bool:
-    """Whether some cell's runs show dependence, or those of all cells together do.
+def _clearly_dependent(found: NDArray[np.void], n_runs: int) -> NDArray[np.bool_]:
+    """Cells whose runs leave no doubt, however many are asked."""
+    clear = np.zeros(len(found), bool)
+    for _, cells, spectrum in _spectra(found, n_runs):
+        clear[cells] |= spectrum.evidence() > np.log(_CLEAR * len(found))
+    return clear
 
-    The cells nearest to an alarm are always asked, so a few slow ones cannot go unseen.
+
+def _any_dependent(found: NDArray[np.void], worth: float, n_runs: int) -> bool:
+    """Whether in some view a few of the cells show dependence, or all of them together do."""
+    spectra, energy, freedom = [], 0.0, 0.0
+    for _, cells, own in _spectra(found, n_runs):
+        share = min(worth / len(cells), 1) * own.freedom.astype(np.float64)
+        energy += (share * own.energy).sum(axis=0, keepdims=True)
+        freedom += share.sum(axis=0, keepdims=True)
+        spectra += [own, Spectrum(energy / freedom, freedom + 0, np.ones(1), n_runs)]
+    return any(shows_dependence(pooled_evidence(own), n_runs) for own in spectra)
+
+
+def _dependent(found: NDArray[np.void], worth: float, n_runs: int) -> NDArray[np.bool_]:
+    """The cells that give up exact signs: the clearly dependent, or all if the rest are so too.
+
+    Of very many, some are asked first. Those nearest to an alarm are always among them.
     """
     spread_out = np.arange(0, len(found), -(-len(found) // _WITNESSES))
-    asked = np.union1d(spread_out, np.argsort(found["tail"], kind="stable")[:_WITNESSES])
-    spectra = [field, *(own for *_, own in _spectra(found[asked], pairing.n_groups))]
-    return any(shows_dependence(pooled_evidence(own), pairing.n_groups) for own in spectra)
+    asked = found[np.union1d(spread_out, np.argsort(found["tail"], kind="stable")[:_WITNESSES])]
+    if not _any_dependent(asked, worth, n_runs):
+        return np.zeros(len(found), bool)
+    if _any_dependent(asked[~_clearly_dependent(asked, n_runs)], worth, n_runs):
+        return np.ones(len(found), bool)
+    return _clearly_dependent(found, n_runs)
 
 
 def _allow_for_order(
@@ -118,15 +146,15 @@ def decide_cells(evidence: Evidence, n_resamples: int, correction: str, alpha: f
     pairing, found = evidence.pairing, np.concatenate(evidence.cells)
     assert pairing is not None
     found = found[found["cell"].argsort()]
-    dependent, worth = False, 1.0
-    if evidence.grams.ndim:
-        field = _whole_field(evidence.grams, pairing)
-        dependent, worth = _any_dependent(found, field, pairing), field.directions[0]
     ranks, runs = view_ranks(found["rank"]), np.full(len(found), pairing.n_groups, np.float64)
-    tail = at_face_value = np.maximum(_tails(found["terms"], ranks, pairing.n_signs), found["tail"])
-    if pairing.checks_order and (dependent if pairing.memory is None else pairing.memory):
-        tail, runs = _allow_for_order(found, worth, pairing)
-        tail = np.maximum(tail, at_face_value)
+    at_face_value = np.maximum(_tails(found["terms"], ranks, pairing.n_signs), found["tail"])
+    tail, dependent, worth = at_face_value.copy(), np.zeros(len(found), bool), 1.0
+    if evidence.grams.ndim:
+        worth = _worth(evidence.grams)
+        dependent = _dependent(found, worth, pairing.n_groups)
+        held = dependent if pairing.memory is None else np.full(len(found), pairing.memory > 0)
+        allowed, runs[held] = _allow_for_order(found[held], worth, pairing)
+        tail[held] = np.maximum(tail[held], allowed)
     null = np.sort(smallest_tails(evidence.maxima, pairing.n_signs))
     pvalue = (1 + found["reached"]) / (1 + n_resamples) * (tail / found["tail"])
     # Beyond every resample, the views' tails add up to a bound. No p-value is below the chance
@@ -139,12 +167,11 @@ def decide_cells(evidence: Evidence, n_resamples: int, correction: str, alpha: f
     else:
         adjusted = np.maximum((1 + null.searchsorted(tail, "right")) / (1 + n_resamples), pvalue)
     reject = adjusted <= alpha
-    # A change or a drift in both samples, as when they are sorted alike, is in itself no difference.
+    # A change or a drift in both samples, as when they are sorted alike, is no difference.
     suspect = ~reject & (np.minimum(found["face_tail"], at_face_value) < np.quantile(null, alpha))
     changed = ~reject & (found["changes"] == 1) | suspect & (found["changes"] == 2)
-    doubt = changed.copy()
-    if dependent:
-        doubt[suspect] |= _wandering(found[suspect], worth, pairing)
+    doubt = suspect & dependent
+    doubt[doubt] = _wandering(found[doubt], worth, pairing)
     return Decisions(
         found["cell"],
         found["effect_size"],
@@ -152,7 +179,7 @@ def decide_cells(evidence: Evidence, n_resamples: int, correction: str, alpha: f
         pvalue,
         adjusted,
         reject,
-        doubt,
+        doubt | changed,
         changed,
         np.ceil(runs).astype(np.int64),
     )

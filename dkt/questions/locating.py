@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from dkt.data.gaps import require_values
@@ -15,6 +16,7 @@ from dkt.questions.cell_map import cell_map
 from dkt.questions.cell_search import Search
 from dkt.questions.procedure import resamples_for
 from dkt.questions.sketches.api import require_rows
+from dkt.report import locations
 from dkt.version import __version__
 
 
@@ -35,6 +37,8 @@ def locate(x: Any, y: Any, **options: Any) -> xr.Dataset:
     order, groups, paired
         What is independent. By default dkt finds that out for each cell, from the order of the
         rows.
+    memory : int or duration, optional
+        Rows further apart than this are independent. Stating it gives more power on slow cells.
     rng : int or Generator, optional
         For one seed the answer is the same, however the data are chunked and wherever it runs.
     checkpoint : path or URL, optional
@@ -78,6 +82,7 @@ def locate(x: Any, y: Any, **options: Any) -> xr.Dataset:
         "correction": parsed.correction,
         "n_resamples": draws,
         "order": "groups" if inputs.groups else parsed.order,
+        **({} if problem.memory is None else {"memory": problem.memory}),
         "paired": int(parsed.paired),  # NetCDF has no booleans
         "seed": driver.seed,
         "set_aside": [name for name, _ in inputs.set_aside],
@@ -85,4 +90,12 @@ def locate(x: Any, y: Any, **options: Any) -> xr.Dataset:
         "notes": list(inputs.notes),
         "version": __version__,
     }
-    return cell_map(inputs.sources[0].variables, found, search.scales(), attrs)
+    cells = cell_map(inputs.sources[0].variables, found, search.scales(), attrs)
+    if found.inconclusive.any():
+        shown = locations.checked(cells)
+        changed = np.isin(np.arange(shown.reject.size), found.cells[found.changed])
+        stated = problem.memory is not None
+        cells.attrs["notes"] += [
+            locations.doubt_note(shown, changed.reshape(shown.reject.shape), memory=stated)
+        ]
+    return cells

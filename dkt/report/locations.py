@@ -4,6 +4,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dkt.errors import InputError
 from dkt.report.fields import to_json
@@ -12,7 +13,7 @@ from dkt.report.text import printable, remarks
 if TYPE_CHECKING:
     import xarray as xr
 
-_SHOWN = 20
+_SHOWN, _NAMED = 20, 5
 FIELDS = ("effect_size", "pvalue", "pvalue_adjusted", "reject")
 
 
@@ -27,11 +28,14 @@ def checked(found: Any) -> "xr.Dataset":
     return found if found.effect_size.ndim else found.expand_dims("cell")
 
 
+def _what(found: "xr.Dataset") -> str:
+    return "column" if found.effect_size.dims == ("feature",) else "cell"
+
+
 def summary(found: "xr.Dataset") -> str:
     count, total = int(found.reject.sum()), int(found.pvalue.notnull().sum())
     doubted = int(found.inconclusive.sum())
-    what = "column" if found.effect_size.dims == ("feature",) else "cell"
-    every = f"{total:,} {what}{'s' * (total != 1)}"
+    every = f"{total:,} {_what(found)}{'s' * (total != 1)}"
     if count:
         also = f", and {doubted:,} {'is' if doubted == 1 else 'are'} inconclusive" * bool(doubted)
         return f"{count:,} of {every} differ{'s' * (count == 1)}{also}"
@@ -62,6 +66,37 @@ def _name(dims: tuple[Any, ...], place: list[Any]) -> str:
     if dims == ("feature",):
         return shown[0]
     return ", ".join(f"{dim} {at}" for dim, at in zip(dims, shown, strict=True))
+
+
+def doubt_note(found: "xr.Dataset", changed: NDArray[np.bool_], *, memory: bool) -> str:
+    """Why most of the inconclusive cells are so, which they are, and what to do about it.
+
+    ``changed`` marks those in which a stretch of rows stands out. The others wander.
+    """
+    doubted = found.inconclusive.values
+    by_change = 2 * changed.sum() > doubted.sum()
+    these = changed if by_change else doubted & ~changed
+    count, what = int(these.sum()), _what(found)
+    largest = found.assign(effect_size=found.effect_size.where(these))
+    names = [cell["name"] for cell in ranked(largest, _NAMED)]
+    listed = "; ".join(names + [f"and {count - len(names):,} more"] * (count > len(names)))
+    where = f"In {count:,} {what}{'s' * (count > 1)} ({listed})"
+    if by_change:
+        instead = " in place of memory" * memory
+        return (
+            f"{where} one stretch of rows stands far from the rest, but it could be a passing "
+            f"event. If the order of the rows means nothing, give order='independent'{instead}."
+        )
+    if memory:
+        return (
+            f"{where} the rows drift for longer than memory says, as a growing difference would. "
+            "Test a span of rows in which it is steady."
+        )
+    return (
+        f"{where} the rows are sorted or wander slowly, and that could hide a difference. Give "
+        "memory, the rows or the time beyond which they are independent; or, if they are only "
+        "sorted, order='independent'."
+    )
 
 
 def remarks_on(found: "xr.Dataset") -> list[str]:
