@@ -52,7 +52,7 @@ class Evidence:
     maxima: Floats = field(default_factory=lambda: np.zeros((), np.float32))
     """Ranks x resamples: the largest resampled share in any cell."""
     grams: Floats = field(default_factory=lambda: np.zeros(()))
-    """Series x directions x runs x runs: inner products across the cells, of the smoothest two."""
+    """Samples x 1 x runs x runs: inner products across the cells, in their smoothest direction."""
     pairing: Pairing | None = None
 
     def __add__(self, other: "Evidence") -> "Evidence":
@@ -167,7 +167,7 @@ class CellTest:
         samples = zip(runs.transpose(1, 2, 0), self._pairing.counts, totals, strict=False)
         spectrum = Spectrum.of_features([Series(own, counts / n) for own, counts, n in samples])
         _pool(found, spectrum, bands)
-        smoothest = np.ascontiguousarray(series[:, :2].transpose(2, 1, 0, 3))
+        smoothest = np.ascontiguousarray(series[:, :1].transpose(2, 1, 0, 3))
         return smoothest.swapaxes(2, 3) @ smoothest
 
 

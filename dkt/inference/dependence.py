@@ -42,7 +42,7 @@ _LASTING = 4.0  # a spectrum this much higher at zero than at the last cutoff ha
 
 _AT_ONCE = 96  # series, whose posteriors then stay in cache
 _SHARING = 1024  # series that fit a shared prior
-_EM_STEPS = 20
+_EM_STEPS = 50
 _TINY = 1e-100
 
 
@@ -269,8 +269,8 @@ class LongRun:
     ----------
     share : bool
         Fit the prior to the series themselves, so that many alike tell each other what they are.
-    worth : float
-        How many independent series they are worth in that, if they go together.
+    worth : float, optional
+        How many times the plain prior they are then worth together, if their number does not say.
     memory : float, optional
         Runs further apart than this are independent, as the user states. It may be a fraction.
     """
@@ -280,7 +280,7 @@ class LongRun:
         spectrum: Spectrum,
         *,
         share: bool = False,
-        worth: float = np.inf,
+        worth: float | None = None,
         memory: float | None = None,
     ) -> None:
         n_runs, self._spectrum = spectrum.n_runs, spectrum
@@ -290,11 +290,10 @@ class LongRun:
             some = spectrum.only(slice(None, None, -(-len(spectrum.energy) // _SHARING)))
             logs = _fit(some, self._shapes).logs
             likelihood = _relative(logs).astype(np.float64)
-            worth = min(worth, len(logs))
+            weight = len(logs) / _PRIOR_SERIES if worth is None else min(worth, len(logs))
             for _ in range(_EM_STEPS):
                 counts = self._prior * (1 / (likelihood @ self._prior) @ likelihood)
-                counts *= worth / len(logs)
-                self._prior = (counts + _PRIOR_SERIES * plain) / (worth + _PRIOR_SERIES)
+                self._prior = (weight * counts / len(logs) + plain) / (weight + 1)
 
     def _posteriors(self) -> Iterator[tuple[slice, Floats, _Fit]]:
         for at, some in self._spectrum.batches():

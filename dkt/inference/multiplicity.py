@@ -63,7 +63,7 @@ def _worth(grams: Floats) -> float:
     """
     steps = np.diff(np.diff(grams, axis=-1), axis=-2)
     samples = [Series(own, np.ones(own.shape[-1])) for own in steps]
-    return float(Spectrum.of_grams(samples).freedom[0, -1])
+    return float(Spectrum.of_grams(samples).freedom[0, -1]) / len(samples)
 
 
 def _clearly_dependent(found: NDArray[np.void], n_runs: int) -> NDArray[np.bool_]:

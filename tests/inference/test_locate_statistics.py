@@ -1,8 +1,12 @@
 """The arithmetic of ``locate`` against naive oracles, and its error rates and power."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage, signal, stats
 
@@ -190,3 +194,77 @@ def test_rare_events_that_grow_common_in_both_samples_but_unequally_are_not_miss
 def test_independent_rows_leave_no_doubt(rng, sizes, paired):
     x, y = (rng.lognormal(size=(rows, 2000)) for rows in sizes)
     assert dkt.locate(x, y, paired=paired, rng=0).n_inconclusive == 0
+
+
+@pytest.mark.parametrize("stretches", [100, 10, 1])
+def test_a_slow_field_raises_few_alarms(rng, stretches):
+    phi, alarms = (1024 - stretches) / (1024 + stretches), 0
+    for seed in range(20):
+        x, y = (autoregressive(rng, (1024, 64), phi) for _ in range(2))
+        alarms += dkt.locate(x, y, n_resamples=199, rng=seed).n_rejected > 0
+    assert alarms <= 3
+
+
+def test_a_slow_cell_silences_only_itself(rng):
+    x, y = rng.normal(size=(2, 2000, 6))
+    y[:, 5] += 0.2
+    steady = dkt.locate(x, y, rng=0)
+    x[:, 0], y[:, 0] = np.split(rng.normal(size=4000).cumsum(), 2)
+    found = dkt.locate(x, y, rng=0)
+    assert np.flatnonzero(found["reject"]).tolist() == [5]
+    assert_allclose(found["pvalue"][1:], steady["pvalue"][1:])
+    assert found["n_groups"][0] < 8 and (found["n_groups"][1:] == 64).all()
+
+
+@pytest.mark.parametrize("rows", [1024, 300])
+def test_power_does_not_fall_as_a_shift_grows_under_a_season(rng, rows):
+    x, y = (
+        rng.normal(size=(n, 12)) + 3 * np.sin(np.linspace(0, 6, n))[:, None] for n in (1024, rows)
+    )
+    counts = [dkt.locate(x, y + shift, rng=0).n_rejected for shift in 10.0 ** np.arange(7)]
+    assert counts == sorted(counts) and counts[-1] == 12
+
+
+def test_a_stated_memory_finds_a_growing_difference_and_holds_the_level(rng):
+    x, y = ndimage.uniform_filter1d(rng.normal(size=(2, 200, 400)), 6, axis=1, mode="wrap")
+    y[:, :40] += 3 * growing(200, 1)
+    assert not dkt.locate(x, y, paired=True, rng=0)["reject"].any()
+    found = dkt.locate(x, y, paired=True, memory=5, rng=0)
+    assert np.flatnonzero(found["reject"]).tolist() == list(range(40))
+    assert (found["pvalue"][40:] <= 0.05).mean() < 0.075 and found.memory == 5
+
+
+def test_an_inconclusive_result_gives_its_reason_its_cells_and_a_remedy_that_works(rng):
+    x, y = (pd.DataFrame(rng.normal(size=(4096, 3)), columns=list("abc")) for _ in range(2))
+    burst, trend = y.copy(), y.copy()
+    burst.loc[4000:, "b"] += 10
+    trend["c"] += 3 * growing(4096, 0.5)[:, 0]
+    for changed, words, remedy in (
+        (burst, r"In 1 column \(b\) one stretch.*order='independent'", {"order": "independent"}),
+        (trend, r"In 1 column \(c\) .* wander.*Give memory", {"memory": 10}),
+    ):
+        (note,) = dkt.locate(x, changed, rng=0).notes
+        assert re.match(words, note)
+        assert dkt.locate(x, changed, rng=0, **remedy).n_rejected == 1
+
+
+@pytest.mark.parametrize("step", [2e-4, 1e-2])
+def test_repeated_values_do_not_differ_from_their_rounded_copy(rng, step):
+    x = np.resize(rng.normal(size=(12, 200)), (54, 200))
+    assert dkt.locate(x, step * np.round(x / step), paired=True, rng=0).n_rejected == 0
+    x = rng.normal(size=x.shape)
+    assert dkt.locate(x, x + step, paired=True, rng=0).n_rejected == 200
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_climate_fields():
+    folder = Path(pytest.importorskip("iris_sample_data").path)
+    high, low = (
+        xr.load_dataset(folder / f"{name}_north_america.nc").air_temperature[-100:]
+        for name in ("A1B", "E1")
+    )
+    assert dkt.locate(high, low, paired=True, memory=5, correction="fdr", rng=0).n_rejected >= 1700
+    sea = xr.load_dataset(folder / "ostia_monthly.nc").surface_temperature
+    step = float(sea.max() - sea.min()) / 65534
+    packed = ((sea - sea.min()) / step).round() * step + sea.min()
+    assert dkt.locate(sea, packed, paired=True, rng=0).verdict == "no difference"
