@@ -166,6 +166,10 @@ class CellTest:
         runs = series.reshape(-1, *series.shape[2:])
         samples = zip(runs.transpose(1, 2, 0), self._pairing.counts, totals, strict=False)
         spectrum = Spectrum.of_features([Series(own, counts / n) for own, counts, n in samples])
+        if not paired:  # samples that go together show one spectrum, not two
+            products = runs @ runs.swapaxes(1, 2)
+            alike = products[:, 0, 1] ** 2 / (products[:, 0, 0] * products[:, 1, 1] + SMALLEST)
+            spectrum.freedom[:] /= 1 + alike[:, None]
         _pool(found, spectrum, bands)
         smoothest = np.ascontiguousarray(series[:, :1].transpose(2, 1, 0, 3))
         return smoothest.swapaxes(2, 3) @ smoothest

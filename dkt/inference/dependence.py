@@ -31,13 +31,14 @@ _HURST = np.array([0.6, 0.7, 0.8, 0.9])
 _STRENGTHS = np.append(2.0 ** np.arange(-3, 3), 4.0 ** np.arange(2, 9))  # at the first cosine
 
 # The tuned constants.
-# Of white noise, AR(1), fractional noise, and the last of that, which only many series can show.
-_PRIOR = np.array([0.25, 0.498, 0.25, 0.002])
+_PRIOR = np.array([0.25, 0.5, 0.25])  # of white noise, AR(1) and fractional noise
 _DOUBT = 32.0  # over the number of cosines: the Bayes factor at which rows count as dependent
 _FREE_RANGE = 8.0  # of the log of a band's level, beyond the cutoff
 _MISFIT = 400.0  # no band is worth more degrees of freedom: a grid fits no spectrum exactly
 _PRIOR_SERIES = 4.0  # what the plain prior is worth, beside the series that share one
 _LOW = 8  # the cosines that show in how many directions a view's mean strays
+_RARE = 0.003  # the prior of shapes that matter only in the far tail, or to many series together
+_FROZEN = 32.0  # how much more than a walk's the mean of a series that barely moves may vary
 _LASTING = 4.0  # a spectrum this much higher at zero than at the last cutoff has not levelled off
 
 _AT_ONCE = 96  # series, whose posteriors then stay in cache
@@ -211,11 +212,16 @@ def _shapes(n_runs: int) -> _Shapes:
     mixed = np.vstack([1 + strength * autoregressive for strength in _STRENGTHS])
     # None rises more beyond the first cosine than up to it: no data could refute that.
     mixed = mixed[mixed[:, 0] <= mixed[:, 1] ** 2]
-    families = np.ones((1, edges[-1] + 1)), mixed, fractional[:-1], fractional[-1:]
+    families = np.ones((1, edges[-1] + 1)), mixed, fractional[:-1]
+    frozen = 1 + _STRENGTHS[-5:, None] * autoregressive[0]
+    frozen[:, 0] *= _FROZEN
+    families += (np.vstack([frozen, fractional[-1:]]),)
     spectra, sizes = np.vstack(families), [len(family) for family in families]
     cutoffs = np.array([edges[-1], *(cutoff for cutoff in _CUTOFFS if cutoff < edges[-1])])
     lasting = spectra[:, 0] > _LASTING * spectra[:, np.minimum(cutoffs, _CUTOFFS[-1])].T
-    prior = np.tile(np.repeat(_PRIOR / sizes, sizes), len(cutoffs)) / len(cutoffs)
+    prior = np.tile(
+        np.repeat(np.append(_PRIOR * (1 - _RARE), _RARE) / sizes, sizes), len(cutoffs)
+    ) / len(cutoffs)
     return _Shapes(_by_band(spectra, edges), edges[1:] <= cutoffs[:, None], prior, lasting.ravel())
 
 
