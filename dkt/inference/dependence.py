@@ -37,7 +37,7 @@ _FREE_RANGE = 8.0  # of the log of a band's level, beyond the cutoff
 _MISFIT = 400.0  # no band is worth more degrees of freedom: a grid fits no spectrum exactly
 _PRIOR_SERIES = 4.0  # what the plain prior is worth, beside the series that share one
 _LOW = 8  # the cosines that show in how many directions a view's mean strays
-_RARE = 0.003  # the prior of shapes that matter only in the far tail, or to many series together
+_RARE = (1e-6, 0.06)  # the prior of shapes that matter in the far tail: for one series, for many
 _FROZEN = 32.0  # how much more than a walk's the mean of a series that barely moves may vary
 _LASTING = 4.0  # a spectrum this much higher at zero than at the last cutoff has not levelled off
 
@@ -206,7 +206,7 @@ def _by_band(spectra: Floats, edges: NDArray[np.int64]) -> Floats:
 
 
 @functools.cache
-def _shapes(n_runs: int) -> _Shapes:
+def _shapes(n_runs: int, rare: float = _RARE[0]) -> _Shapes:
     edges = _edges(n_runs)
     autoregressive, fractional = (slow / slow[:, 1:2] for slow in _slow_parts(edges[-1]))
     mixed = np.vstack([1 + strength * autoregressive for strength in _STRENGTHS])
@@ -220,7 +220,7 @@ def _shapes(n_runs: int) -> _Shapes:
     cutoffs = np.array([edges[-1], *(cutoff for cutoff in _CUTOFFS if cutoff < edges[-1])])
     lasting = spectra[:, 0] > _LASTING * spectra[:, np.minimum(cutoffs, _CUTOFFS[-1])].T
     prior = np.tile(
-        np.repeat(np.append(_PRIOR * (1 - _RARE), _RARE) / sizes, sizes), len(cutoffs)
+        np.repeat(np.append(_PRIOR * (1 - rare), rare) / sizes, sizes), len(cutoffs)
     ) / len(cutoffs)
     return _Shapes(_by_band(spectra, edges), edges[1:] <= cutoffs[:, None], prior, lasting.ravel())
 
@@ -290,21 +290,29 @@ class LongRun:
         memory: float | None = None,
     ) -> None:
         n_runs, self._spectrum = spectrum.n_runs, spectrum
-        self._shapes = _shapes(n_runs) if memory is None else _stated_shapes(n_runs, memory)
+        rare = _RARE[worth is not None]
+        self._shapes = _shapes(n_runs, rare) if memory is None else _stated_shapes(n_runs, memory)
         self._prior = plain = self._shapes.prior
+        self._own = self._plain = 0.0  # the shares of the prior: each series', and the plain one's
         if share and len(spectrum.energy):
             some = spectrum.only(slice(None, None, -(-len(spectrum.energy) // _SHARING)))
             logs = _fit(some, self._shapes).logs
             likelihood = _relative(logs).astype(np.float64)
             weight = len(logs) / _PRIOR_SERIES if worth is None else min(worth, len(logs))
+            self._own, self._plain = weight / (weight + 1) / len(logs), 1 / (weight + 1)
             for _ in range(_EM_STEPS):
                 counts = self._prior * (1 / (likelihood @ self._prior) @ likelihood)
-                self._prior = (weight * counts / len(logs) + plain) / (weight + 1)
+                self._prior = self._own * counts + self._plain * plain
 
     def _posteriors(self) -> Iterator[tuple[slice, Floats, _Fit]]:
         for at, some in self._spectrum.batches():
             fit = _fit(some, self._shapes)
-            chances = _relative(fit.logs) * self._prior.astype(fit.logs.dtype)
+            likelihood, prior = _relative(fit.logs), self._prior.astype(fit.logs.dtype)
+            chances = likelihood * prior
+            if self._own:  # a series that is like no other must not vouch for itself
+                own = chances * (float(self._own) / chances.sum(axis=1, keepdims=True))
+                least = (self._plain * self._shapes.prior).astype(prior.dtype)
+                chances = likelihood * np.maximum(prior - own, least)
             yield at, chances / chances.sum(axis=1, keepdims=True), fit
 
     @functools.cached_property
