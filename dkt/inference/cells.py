@@ -13,11 +13,12 @@ from dkt.inference.cell_signs import MOST_DIRECTIONS, SMALLEST, VIEWS
 from dkt.inference.dependence import Series, Spectrum, n_bands
 from dkt.inference.pairing import Pairing
 from dkt.kernels.distances import Floats
-from dkt.kernels.series import ORDERS, gaussian_weights, spread_of
+from dkt.kernels.series import ORDERS, gaussian_weights, spread_of, straight_line
 
 RUNS = 64
 """Of each sample, unless the user gives groups."""
 
+_LINE = straight_line()
 _UNEQUAL = 1.1
 _TILE_SUMS = 2**17
 _SMOOTH = 4  # directions in which an abrupt change is looked for
@@ -107,6 +108,8 @@ class CellTest:
         found["face_tail"] = special.erfc(np.sqrt(beyond_few / (2 * by_rows)))
         if self._pairing.paired and self._pairing.checks_order:
             differences *= ~_repeats(sums)[:, None]
+            if numbers:  # what a pair shares cancels in a straight line, however far it is shifted
+                sums[:, 0], differences[:, 0] = _LINE @ sums, _LINE @ differences
         if not numbers:  # buckets carry random signs, so adding them up makes a smaller sketch
             sums, differences = _folded(sums), _folded(differences)
         return self._test(found, sums, differences)

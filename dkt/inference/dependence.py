@@ -37,8 +37,8 @@ _FREE_RANGE = 8.0  # of the log of a band's level, beyond the cutoff
 _MISFIT = 400.0  # no band is worth more degrees of freedom: a grid fits no spectrum exactly
 _PRIOR_SERIES = 4.0  # what the plain prior is worth, beside the series that share one
 _LOW = 8  # the cosines that show in how many directions a view's mean strays
-_RARE = (1e-6, 0.06)  # the prior of shapes that matter in the far tail: for one series, for many
-_FROZEN = 32.0  # how much more than a walk's the mean of a series that barely moves may vary
+_RARE = 0.005  # the prior of each family that matters only to a map of many series
+_FROZEN = 256.0  # so steep a spectrum may rise as much again at zero, if the series barely moves
 _LASTING = 4.0  # a spectrum this much higher at zero than at the last cutoff has not levelled off
 
 _AT_ONCE = 96  # series, whose posteriors then stay in cache
@@ -206,22 +206,23 @@ def _by_band(spectra: Floats, edges: NDArray[np.int64]) -> Floats:
 
 
 @functools.cache
-def _shapes(n_runs: int, rare: float = _RARE[0]) -> _Shapes:
+def _shapes(n_runs: int, rare: bool = False) -> _Shapes:
     edges = _edges(n_runs)
     autoregressive, fractional = (slow / slow[:, 1:2] for slow in _slow_parts(edges[-1]))
     mixed = np.vstack([1 + strength * autoregressive for strength in _STRENGTHS])
     # None rises more beyond the first cosine than up to it: no data could refute that.
     mixed = mixed[mixed[:, 0] <= mixed[:, 1] ** 2]
-    families = np.ones((1, edges[-1] + 1)), mixed, fractional[:-1]
-    frozen = 1 + _STRENGTHS[-5:, None] * autoregressive[0]
-    frozen[:, 0] *= _FROZEN
-    families += (np.vstack([frozen, fractional[-1:]]),)
+    families = [np.ones((1, edges[-1] + 1)), mixed, fractional[:-1]]
+    shares = _PRIOR
+    if rare:
+        frozen = mixed[mixed[:, 0] > _FROZEN * mixed[:, -1]]
+        frozen[:, 0] *= _FROZEN
+        added = [family for family in (frozen, fractional[-1:]) if len(family)]
+        families, shares = [*families, *added], np.append(shares, [_RARE] * len(added))
     spectra, sizes = np.vstack(families), [len(family) for family in families]
     cutoffs = np.array([edges[-1], *(cutoff for cutoff in _CUTOFFS if cutoff < edges[-1])])
     lasting = spectra[:, 0] > _LASTING * spectra[:, np.minimum(cutoffs, _CUTOFFS[-1])].T
-    prior = np.tile(
-        np.repeat(np.append(_PRIOR * (1 - rare), rare) / sizes, sizes), len(cutoffs)
-    ) / len(cutoffs)
+    prior = np.tile(np.repeat(shares / shares.sum() / sizes, sizes), len(cutoffs)) / len(cutoffs)
     return _Shapes(_by_band(spectra, edges), edges[1:] <= cutoffs[:, None], prior, lasting.ravel())
 
 
@@ -277,6 +278,7 @@ class LongRun:
         Fit the prior to the series themselves, so that many alike tell each other what they are.
     worth : float, optional
         How many times the plain prior they are then worth together, if their number does not say.
+        Such a map is tested far out in the tail, so it also gets two rare families of shapes.
     memory : float, optional
         Runs further apart than this are independent, as the user states. It may be a fraction.
     """
@@ -290,7 +292,7 @@ class LongRun:
         memory: float | None = None,
     ) -> None:
         n_runs, self._spectrum = spectrum.n_runs, spectrum
-        rare = _RARE[worth is not None]
+        rare = worth is not None
         self._shapes = _shapes(n_runs, rare) if memory is None else _stated_shapes(n_runs, memory)
         self._prior = plain = self._shapes.prior
         self._own = self._plain = 0.0  # the shares of the prior: each series', and the plain one's

@@ -14,6 +14,15 @@ ORDERS = np.array([1, 1, 0, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6])
 _SPREADS = (0.8, 1.25)  # within these, the series is within 0.01 of the kernel
 
 
+def straight_line() -> Floats:
+    """The weights under which the features add up to the value itself, over `REACH`."""
+    values, weights = np.linspace(0, REACH, 64), np.zeros(len(ORDERS))
+    sines = np.unique(ORDERS, return_index=True)[1][1:]
+    waves = np.sin(FREQUENCY * values[:, None] * ORDERS[sines])
+    weights[sines] = np.linalg.lstsq(waves, values / REACH)[0]
+    return weights
+
+
 def spread_of(means: Floats) -> Floats:
     """The circular standard deviation of each column, from columns x features ``means``.
 
