@@ -101,8 +101,8 @@ def _dependent(found: NDArray[np.void], worth: float, n_runs: int) -> NDArray[np
 
 def _allow_for_order(
     found: NDArray[np.void], worth: float, pairing: Pairing
-) -> tuple[Floats, Floats]:
-    """Each cell's smallest tail under the long-run variance, and its independent runs.
+) -> tuple[Floats, NDArray[np.int64], Floats]:
+    """Each cell's terms under the long-run variance, the ranks of its views, and its runs.
 
     What each view adds to Hotelling's statistic shrinks to what would be as rare on independent
     runs. Cells share a prior, so that together they show what is too faint for any one. They
@@ -118,7 +118,7 @@ def _allow_for_order(
         inflation[cells, view] += focus * np.maximum(long_run.variance - 1, 0)
     runs = count / np.maximum.accumulate(inflation, axis=1)
     before = np.column_stack([np.full(len(runs), np.inf), runs[:, :-1]])
-    return _tails(terms, ranks * (_RUNS_PER_DIRECTION * (ranks // 2) <= before), count), runs[:, 0]
+    return terms, ranks * (_RUNS_PER_DIRECTION * (ranks // 2) <= before), runs[:, 0]
 
 
 def _tails(terms: Floats, ranks: NDArray[np.int64], n_signs: int) -> Floats:
@@ -153,8 +153,8 @@ def decide_cells(evidence: Evidence, n_resamples: int, correction: str, alpha: f
         worth = _worth(evidence.grams)
         dependent = _dependent(found, worth, pairing.n_groups)
         held = dependent if pairing.memory is None else np.full(len(found), pairing.memory > 0)
-        allowed, runs[held] = _allow_for_order(found[held], worth, pairing)
-        tail[held] = np.maximum(tail[held], allowed)
+        terms, ranks[held], runs[held] = _allow_for_order(found[held], worth, pairing)
+        tail[held] = np.maximum(tail[held], _tails(terms, ranks[held], pairing.n_signs))
     null = np.sort(smallest_tails(evidence.maxima, pairing.n_signs))
     pvalue = (1 + found["reached"]) / (1 + n_resamples) * (tail / found["tail"])
     # Beyond every resample, the views' tails add up to a bound. No p-value is below the chance
