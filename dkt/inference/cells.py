@@ -40,7 +40,8 @@ EVIDENCE = np.dtype(
         ("freedom", np.float16, len(VIEWS)),
         ("focus", np.float16, len(VIEWS)),  # the slowest of them, over their mean
         ("face_tail", np.float32),  # the observed statistic, were the order of the rows no matter
-        ("changes", np.int8),  # how many samples have a stretch that stands far out
+        ("step", np.bool_),  # a stretch of some sample has a mean of its own
+        ("changed", np.bool_),  # in one sample alone, and more than a few rows could account for
     ]
 )
 
@@ -164,7 +165,8 @@ class CellTest:
         excess = cell_drift.take_out_changes(series[:, :_SMOOTH]) * totals[: series.shape[2]]
         one_row = 2 * np.linalg.norm(maps[:, :_SMOOTH], axis=2)[..., None]  # features span -1 to 1
         gross = (excess > _ROWS_OUT * one_row).any(axis=(1, 2))
-        found["changes"] = gross * (excess > 0).any(axis=1).sum(axis=1)
+        samples_with = (excess > 0).any(axis=1).sum(axis=1)
+        found["step"], found["changed"] = samples_with > 0, gross & (samples_with == 1)
 
         runs = series.reshape(-1, *series.shape[2:])
         samples = zip(runs.transpose(1, 2, 0), self._pairing.counts, totals, strict=False)

@@ -169,7 +169,7 @@ def decide_cells(evidence: Evidence, n_resamples: int, correction: str, alpha: f
     reject = adjusted <= alpha
     # A change or a drift in both samples, as when they are sorted alike, is no difference.
     suspect = ~reject & (np.minimum(found["face_tail"], at_face_value) < np.quantile(null, alpha))
-    changed = ~reject & (found["changes"] == 1) | suspect & (found["changes"] == 2)
+    changed = ~reject & found["changed"] | suspect & found["step"]
     doubt = suspect & dependent
     doubt[doubt] = _wandering(found[doubt], worth, pairing)
     return Decisions(
