@@ -146,7 +146,7 @@ class CellTest:
         The smaller sample can lack a rare value by chance, which signs take for a difference.
         """
         (m, n), larger = sorted(self._pairing.totals), int(self._pairing.totals.argmax())
-        if n <= _UNEQUAL * m:
+        if n <= _UNEQUAL * m or self._pairing.is_permuted:
             return 1.0
         return np.maximum(np.einsum("cfg,cfg->cf", series[larger], series[larger]) * (1 + n / m), 1)
 

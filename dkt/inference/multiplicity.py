@@ -161,7 +161,7 @@ def decide_cells(evidence: Evidence, n_resamples: int, correction: str, alpha: f
     # of drawing the observed signs.
     bound = tail * (ranks > 0).sum(axis=1)
     pvalue = np.where(found["reached"] == 0, np.minimum(pvalue, bound), pvalue)
-    pvalue = np.where(found["rank"] > 0, np.clip(pvalue, 2.0 ** (1 - pairing.n_groups), 1), 1)
+    pvalue = np.where(found["rank"] > 0, np.clip(pvalue, 1 / pairing.outcomes, 1), 1)
     if correction == "fdr":
         adjusted = stats.false_discovery_control(pvalue)
     else:

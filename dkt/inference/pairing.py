@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dkt.inference.cell_signs import draw_signs
 from dkt.inference.dependence import FEWEST_RUNS
 from dkt.inference.resampling import require_outcomes
 from dkt.inference.runs import Units
@@ -48,6 +49,19 @@ class Pairing(NamedTuple):
         return min(map(len, self.counts))
 
     @property
+    def outcomes(self) -> float:
+        """How many different statistics resampling can give."""
+        return float(2.0 ** (self.n_groups - 1))
+
+    @property
+    def is_permuted(self) -> bool:
+        return False
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        """Signs x resamples, each column of unit length."""
+        return draw_signs(self.n_signs, count, rng)
+
+    @property
     def totals(self) -> Floats:
         return np.array([counts.sum() for counts in self.counts])
 
@@ -61,8 +75,7 @@ class Pairing(NamedTuple):
 
     def require(self, alpha: float) -> None:
         remedy = "Give more rows or more groups, or raise alpha."
-        outcomes = 2.0 ** min(self.n_groups - 1, 64)
-        require_outcomes(outcomes, alpha, f"{self.n_groups} groups of rows", remedy)
+        require_outcomes(self.outcomes, alpha, f"{self.n_groups} groups of rows", remedy)
 
     def shares(self) -> Floats:
         """Groups x signs: each sign takes a share of x's mean, less a share of y's."""

@@ -27,9 +27,9 @@ from dkt.engine.problem import Problem
 from dkt.errors import InputError
 from dkt.execute import execute
 from dkt.execute.work import Steps, Work, add, added
-from dkt.inference.cell_signs import draw_signs
 from dkt.inference.cells import RUNS, CellTest, Evidence
 from dkt.inference.pairing import Pairing
+from dkt.inference.relabelling import Relabelling
 from dkt.inference.resampling import require_outcomes
 from dkt.inference.runs import Units
 from dkt.kernels.catalogue import FAMILIES, Kernel
@@ -37,6 +37,7 @@ from dkt.kernels.distances import Floats
 from dkt.kernels.scaling import FAR, Scaling, fit_scaling, fixed_scaling
 from dkt.kernels.space import Space
 from dkt.passes.channels import ChannelPass
+from dkt.questions.defaults import permutes_groups
 from dkt.summaries.grouping import Indices
 from dkt.summaries.summary import Summary
 
@@ -69,6 +70,7 @@ class _Signs(NamedTuple):
     alpha: float
     slots: list[int]
     labelled: bool
+    kind: type[Pairing]
     ordered: bool
     paired: bool
     memory: int | None
@@ -129,9 +131,9 @@ def _cut(band: int, kind: str, cells: slice, summary: Summary) -> Summary:
 def _test_strip(how: _Signs, kind: str, cells: Indices, *pieces: Summary) -> Evidence:
     summary, rng = add(*pieces), generator(how.seed, "signs")
     units = Units.of(summary["counts"], how.slots, labelled=how.labelled)
-    pairing = Pairing.of(units, rng, ordered=how.ordered, paired=how.paired, memory=how.memory)
+    pairing = how.kind.of(units, rng, ordered=how.ordered, paired=how.paired, memory=how.memory)
     pairing.require(how.alpha)
-    test = CellTest(pairing, draw_signs(pairing.n_signs, how.draws, rng))
+    test = CellTest(pairing, pairing.draw(how.draws, rng))
     return test(cells, summary.filled(kind), numbers=kind == "numbers")
 
 
@@ -145,9 +147,12 @@ class Search:
 
     def __init__(self, problem: Problem, driver: Driver) -> None:
         self._problem, self._driver, options = problem, driver, problem.options
+        self._kind = Relabelling if permutes_groups(problem) else Pairing
         remedy = "Give more rows, or raise alpha. Rows lie along the first axis, or along dim."
         count, width = min(*problem.sizes, RUNS), problem.sources[0].width
-        require_outcomes(2.0 ** (count - 1), options.alpha, f"{min(problem.sizes)} rows", remedy)
+        if self._kind is Pairing:
+            rows = f"{min(problem.sizes)} rows"
+            require_outcomes(2.0 ** (count - 1), options.alpha, rows, remedy)
         self._groupings = groupings_for(problem, problem.sizes, driver.seed, count=count)
         savable = MOST_SAVED_COLUMNS * RUNS // max(self._groupings[0].n_groups, RUNS)
         if options.checkpoint is not None and width > savable:
@@ -270,6 +275,7 @@ class Search:
             options.alpha,
             first.way.slots,
             labelled,
+            self._kind,
             options.ordered,
             options.paired,
             self._problem.memory,

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import dkt
 from dkt.inference.permutations import as_exchangeable
+from dkt.inference.relabelling import Relabelling
 from dkt.inference.runs import Units
 
 
@@ -53,3 +54,23 @@ def test_a_small_group_is_made_no_noisier_than_the_others():
     counts = np.append(np.full(200, 100.0), [1, 100])
     variances = as_exchangeable(Units(counts, (200, 2))) ** 2 @ counts
     assert_allclose(variances, 0.01, rtol=0.02)
+
+
+@pytest.mark.parametrize("y_sizes", [[10] * 3, [4, 9, 30]])
+def test_locate_permutes_a_few_members(y_sizes):
+    found = compared([10] * 30, y_sizes, shift=6, test=dkt.locate)
+    assert found.reject.values.tolist() == [True, False, False]
+    assert found.pvalue.min() >= 1 / 5456
+    assert found.effect_size[0] > 0.5 > abs(found.effect_size[1:]).max()
+
+
+def test_the_true_labelling_is_alike_in_every_dimension():
+    counts = np.full(7, 2.0)
+    pairing = Relabelling.of(
+        Units(counts, (5, 2)), np.random.default_rng(0), ordered=False, paired=False, memory=None
+    )
+    assert_allclose(pairing.shares().sum(axis=1), [1 / 10] * 5 + [-1 / 4] * 2)
+    drawn = pairing.draw(500, np.random.default_rng(0))
+    assert_allclose(np.linalg.norm(drawn, axis=0), 1, rtol=1e-6)
+    assert len(np.unique(drawn.round(4), axis=1).T) == pairing.outcomes == 21
+    assert np.isclose(drawn, 6**-0.5).all(axis=0).any()
