@@ -1,6 +1,6 @@
 """The error rates, power and speed of ``dkt.locate``.
 
-python -m benchmarks.locate {level,power,effects,flights,speed,million} [--trials N] [--only TEXT]
+python -m benchmarks.locate {level,power,effects,climate,flights,speed,million} [--trials N] [--only TEXT]
 """
 
 import argparse
@@ -12,6 +12,7 @@ from pathlib import Path
 
 import dask.array as da
 import numpy as np
+import xarray as xr
 import zarr
 from scipy import ndimage, signal, stats
 
@@ -24,7 +25,7 @@ from dkt.engine.problem import Problem
 from dkt.options import Options
 from dkt.questions.cell_search import Search
 
-SIDE = 16
+SIDE, ROWS = 8, 1024
 CELLS = SIDE * SIDE
 
 
@@ -42,7 +43,7 @@ def field(rng, rows, phi=0.0, smooth=0.0):
     return noise
 
 
-def both(draw, m=2048, n=2048):
+def both(draw, m=ROWS, n=ROWS):
     return lambda rng: (draw(rng, m), draw(rng, n))
 
 
@@ -55,51 +56,74 @@ def slow_and_noisy(rng, rows, every=1):
 
 
 def seasonal(rng, rows):
-    return field(rng, rows, 0.5) + np.sin(np.arange(rows) * 2 * np.pi / 512)[:, None]
+    return field(rng, rows, 0.5) + np.sin(np.arange(rows) * 2 * np.pi / 365)[:, None]
 
 
-FEW = np.where(np.arange(CELLS) < 8, np.resize([0.9, 0.98, 0.995, 0.9999], CELLS), 0)
+def stretches(count, **how):
+    """AR(1), whose mean varies as that of so many independent rows."""
+    return both(partial(field, phi=(ROWS - count) / (ROWS + count), **how))
+
+
+def long_memory(hurst, rng, rows):
+    """Fractional Gaussian noise, by circulant embedding."""
+    lags, power = np.arange(rows + 1.0), 2 * hurst
+    covariance = ((lags + 1) ** power + np.abs(lags - 1) ** power) / 2 - lags**power
+    spectrum = np.fft.rfft(np.append(covariance, covariance[-2:0:-1])).real.clip(0)
+    waves = np.sqrt(spectrum)[:, None] * np.fft.rfft(field(rng, 2 * rows), axis=0)
+    return np.fft.irfft(waves, axis=0)[:rows]
+
+
+def panel(rng, rows, stations=50):
+    """Slow stations, stored in turn at each time."""
+    series = [field(rng, rows // stations, 0.95) for _ in range(stations)]
+    return np.stack(series, axis=1).reshape(-1, CELLS)
+
+
+FEW = np.where(np.arange(CELLS) < 4, np.resize([0.9, 0.98, 0.995, 0.9999], CELLS), 0)
 NULLS = {
     "independent": both(field),
     "correlated in space": both(partial(field, smooth=1.5)),
-    "in space, and AR(1) 0.5": both(partial(field, phi=0.5, smooth=1.5)),
-    "in space, and AR(1) 0.9": both(partial(field, phi=0.9, smooth=1.5)),
-    "AR(1) 0.8": both(partial(field, phi=0.8)),
-    "AR(1) 0.95": both(partial(field, phi=0.95)),
-    "AR(1) 0.99": both(partial(field, phi=0.99)),
-    "8 cells AR(1) 0.9 to 0.9999": both(partial(field, phi=FEW)),
-    "a quarter of the cells AR(1) 0.9": both(partial(field, phi=np.resize([0.9, 0, 0, 0], CELLS))),
+    "30 rows a side": both(field, 30, 30),
+    "99% zeros": both(sparse),
+    "99% zeros, 100 against 2,000 rows": both(sparse, 100, 2000),
+    "log-normal, 100 against 2,000 rows": both(lambda *a: np.exp(field(*a)), 100, 2000),
+    **{f"AR(1), {count} stretches": stretches(count) for count in (100, 30, 10, 3)},
+    "AR(1), one stretch": stretches(1),
+    "correlated in space, 100 stretches": stretches(100, smooth=1.5),
+    "correlated in space, 10 stretches": stretches(10, smooth=1.5),
+    "random walks": both(lambda *a: field(*a).cumsum(axis=0)),
+    "4 cells AR(1) 0.9 to 0.9999": both(partial(field, phi=FEW)),
+    "a panel of 50 slow stations": both(panel),
+    "a season, and AR(1) 0.5": both(seasonal),
+    "both sorted": both(lambda rng, rows: np.sort(field(rng, rows), axis=0)),
     "noise over a faint AR(1) 0.99": both(slow_and_noisy),
     "the same in a tenth of the cells": both(partial(slow_and_noisy, every=10)),
-    "seasons, and AR(1) 0.5": both(seasonal),
-    "both sorted": both(lambda rng, rows: np.sort(field(rng, rows), axis=0)),
-    "log-normal, 100 against 4,000 rows": both(lambda *a: np.exp(field(*a)), 100, 4000),
-    "99% zeros": both(sparse),
-    "99% zeros, 100 against 4,000 rows": both(sparse, 100, 4000),
-    "99% zeros, 1,000 against 4,000 rows": both(sparse, 1000, 4000),
-    "30 rows a side": both(field, 30, 30),
+    **{f"long memory, H = {h}": both(partial(long_memory, h)) for h in (0.7, 0.9)},
 }
 
 
 def level(arguments):
     trials = arguments.trials or 200
-    print(f"{CELLS} cells, 2,048 rows a side unless stated, {trials} trials, level 0.05.")
+    print(f"{CELLS} cells, {ROWS:,} rows a side unless stated, {trials} trials, level 0.05.")
     header(
         "Both samples",
         "Any false alarm, max-T",
         "Any, FDR",
         "Cells with p <= 0.05",
         "Inconclusive cells",
+        "Any inconclusive",
     )
     for name, draw in NULLS.items():
         if arguments.only in name:
             rates = []
             for seed in range(trials):
-                found = dkt.locate(*draw(np.random.default_rng(seed)), rng=seed)
+                found = dkt.locate(*draw(np.random.default_rng(seed)), n_resamples=199, rng=seed)
                 p = found["pvalue"].values
                 by_fdr = stats.false_discovery_control(p).min() <= 0.05
                 doubt = found["inconclusive"].values.mean()
-                rates.append([found["reject"].values.any(), by_fdr, (p <= 0.05).mean(), doubt])
+                rates.append(
+                    [found["reject"].values.any(), by_fdr, (p <= 0.05).mean(), doubt, doubt > 0]
+                )
             row(name, *(f"{rate:.3f}" for rate in np.mean(rates, axis=0)))
 
 
@@ -123,9 +147,9 @@ CHANGES = {
 
 def power(arguments):
     trials, patch = arguments.trials or 30, np.zeros((SIDE, SIDE), bool)
-    patch[4:8, 4:8] = True
+    patch[2:6, 2:4] = True
     patch = patch.ravel()
-    print(f"A patch of 16 in {CELLS} correlated cells, 2,048 rows a side, {trials} trials.")
+    print(f"A patch of 8 in {CELLS} correlated cells, 2,048 rows a side, {trials} trials.")
     header("In the patch", "Found, max-T", "Any false alarm", "Found, FDR", "False share")
     for name, (phi, change) in CHANGES.items():
         rates = []
@@ -154,6 +178,19 @@ def effects(_):
     header("Change to a Gaussian column", "effect_size")
     for name, changed in changes.items():
         row(name, f"{dkt.locate(x, changed, rng=0)['effect_size'].item():.2g}")
+
+
+def climate(arguments):
+    """``--air`` is the NCEP air temperature of 2013 and 2014, as in the tutorial of xarray."""
+    air = xr.open_dataset(arguments.air).air.load()
+    box = (abs(air.lat - 20) <= 5) & (abs(air.lon - 280) <= 10)
+    header("Added to 45 of 1,325 cells", "Found", 'With `memory="14D"`')
+    for shift in (1, 2, 5, 20, 100):
+        x, y = air.sel(time="2013"), air.sel(time="2014") + shift * box
+        each = (
+            dkt.locate(x, y, paired=True, correction="fdr", memory=m, rng=0) for m in (None, "14D")
+        )
+        row(f"{shift} K", *(int((found["reject"] & box).sum()) for found in each))
 
 
 def flights(_):
@@ -238,10 +275,13 @@ def million(_):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (level, power, effects, flights, speed, million)}
+    parts = {
+        part.__name__: part for part in (level, power, effects, climate, flights, speed, million)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--trials", type=int)
     parser.add_argument("--only", default="", help="run the rows whose name holds this text")
+    parser.add_argument("--air", help="the path of the air temperatures, for climate")
     parsed = parser.parse_args()
     parts[parsed.part](parsed)

@@ -65,10 +65,11 @@ def take_out_changes(series: Floats) -> Floats:
     left = np.maximum(np.einsum("sg,sg->s", flat, flat) - excess * height, _NO_VARIANCE)
     ratio = excess * height / left
     far = (ratio * (count - 2) > _FAR_OUT).reshape(series.shape[:-1])
+    long = far & (np.minimum(stop - start, count - stop + start) > 1).reshape(far.shape)
     # Schwarz's approximation of its Bayes factor pays for the stretch's two ends and its height.
-    as_change = (count - 1) / 2 * np.log1p(ratio[far.ravel()]) - 2.5 * np.log(count)
-    far[far] = as_change > _evidence(series[far][:, None])
-    alone = far.sum(axis=2) == 1
+    as_change = (count - 1) / 2 * np.log1p(ratio[long.ravel()]) - 2.5 * np.log(count)
+    far[long] = as_change > _evidence(series[long][:, None])
+    alone = (far.sum(axis=2) == 1) & (far & long).any(axis=2)  # one run alone has a flat spectrum
     heights = (height.reshape(far.shape) * far)[alone]
     rest = series[alone] - step.reshape(series.shape)[alone] * heights[..., None]
     plain = np.array([not shows_dependence(own, count) for own in _evidence(rest)], bool)

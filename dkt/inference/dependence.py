@@ -10,6 +10,7 @@ Whittle's likelihood gives a posterior over the shapes, and so over the variance
 `benchmarks/level.py dependence` measures what the constants below give.
 """
 
+import copy
 import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -305,6 +306,13 @@ class LongRun:
             for _ in range(_EM_STEPS):
                 counts = self._prior * (1 / (likelihood @ self._prior) @ likelihood)
                 self._prior = self._own * counts + self._plain * plain
+
+    def only(self, which: NDArray[np.bool_]) -> "LongRun":
+        """Some of the series, under the prior of them all."""
+        some = copy.copy(self)
+        some._spectrum = self._spectrum.only(which)
+        some.__dict__.pop("_summaries", None)
+        return some
 
     def _posteriors(self) -> Iterator[tuple[slice, Floats, _Fit]]:
         for at, some in self._spectrum.batches():

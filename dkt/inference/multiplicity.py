@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
+from scipy import special, stats
 
-from dkt.inference.cell_signs import SMALLEST, share_tail, smallest_tails, view_ranks
+from dkt.inference.cell_signs import SMALLEST, VIEWS, share_tail, smallest_tails, view_ranks
 from dkt.inference.cells import Evidence
 from dkt.inference.dependence import (
     FEWEST_RUNS,
@@ -25,6 +25,7 @@ from dkt.kernels.distances import Floats
 CORRECTIONS = ("max_t", "fdr")
 
 _WITNESSES = 1024  # cells that say whether any is dependent: so many spread out, and the likeliest
+_STANDS_OUT = 0.2  # a term's tail at face value
 _CLEAR = 100.0  # a Bayes factor, for each cell that was asked
 _RUNS_PER_DIRECTION = 4  # independent ones, without which whitening would fit a slow wander
 
@@ -109,16 +110,28 @@ def _allow_for_order(
     are ``worth`` so many independent cells.
     """
     count, terms, ranks = pairing.n_signs, found["terms"].copy(), view_ranks(found["rank"])
-    inflation = np.ones(terms.shape)
+    runs, worst = np.full(len(found), float(count)), np.ones(len(found))
     for view, cells, spectrum in _spectra(found, pairing.n_groups):
         long_run = LongRun(spectrum, share=True, worth=worth, memory=pairing.memory_in_runs)
-        own, focus = terms[cells, view], found["focus"][cells, view]
-        as_rare = np.expm1(long_run.scores(np.sqrt(count * own)) ** 2 / (count - 1.5))
-        terms[cells, view] /= 1 + focus * np.maximum(own / (as_rare + SMALLEST) - 1, 0)
-        inflation[cells, view] += focus * np.maximum(long_run.variance - 1, 0)
-    runs = count / np.maximum.accumulate(inflation, axis=1)
-    before = np.column_stack([np.full(len(runs), np.inf), runs[:, :-1]])
-    return terms, ranks * (_RUNS_PER_DIRECTION * (ranks // 2) <= before), runs[:, 0]
+        before, own = VIEWS[view] // 2, terms[cells, view]
+        ranks[cells, view] *= _RUNS_PER_DIRECTION * before * worst[cells] <= count
+        if view == 0:
+            worst[cells] = np.maximum(long_run.variance, 1)
+            runs /= worst
+        # Only a term that stands out needs the far tail. The rest shrink as the smoother ones do.
+        far = (ranks[cells, view] > 0) & (
+            count * own > special.chdtri(ranks[cells, view] - before, _STANDS_OUT)
+        )
+        scores = long_run.only(far).scores(np.sqrt(count * own[far]))
+        as_rare = np.expm1(scores**2 / (count - 1.5)) + SMALLEST
+        inflation = worst[cells]
+        inflation[far] = 1 + found["focus"][cells[far], view] * np.maximum(
+            own[far] / as_rare - 1, 0
+        )
+        terms[cells, view] /= inflation
+        if view:
+            worst[cells] = np.maximum(worst[cells], inflation)
+    return terms, ranks, runs
 
 
 def _tails(terms: Floats, ranks: NDArray[np.int64], n_signs: int) -> Floats:

@@ -11,6 +11,7 @@ from dkt.kernels.distances import Floats
 FEWEST_BLOCKS = 16
 _SIGNIFICANT = 4.0  # z-score of a correlation, which is the largest of some hundreds
 _BRIDGED = 0.25  # a correlation between neighbours that leaves next to none across a gap
+_LONG_CYCLE = 16  # blocks in half of it
 _LENGTHS = 12  # at least as many as there are to choose from, with a gap
 
 
@@ -32,11 +33,11 @@ class Spacing(NamedTuple):
         return periods[:, : self.length].sum(axis=1)
 
 
-def _most_correlation(blocks: Floats) -> float:
-    """The largest correlation of any coordinate's ranks between neighbouring blocks."""
+def _correlations(blocks: Floats) -> Floats:
+    """Of each coordinate's ranks, between neighbouring blocks."""
     ranks = np.empty(blocks.shape[::-1])
     np.put_along_axis(ranks, blocks.T.argsort(axis=1), np.linspace(-1, 1, len(blocks)), axis=1)
-    return float(LagOne.of(ranks).correlation.max())
+    return LagOne.of(ranks).correlation
 
 
 def choose_spacing(blocks: Floats) -> Spacing:
@@ -51,7 +52,17 @@ def choose_spacing(blocks: Floats) -> Spacing:
     chosen = Spacing()
     for length in (2**power for power in range(longest.bit_length())):
         sums = Spacing(length).of(blocks)
-        correlation = _most_correlation(sums)
+        correlations = _correlations(sums)
+        correlation = correlations.max()
+        # Neighbours that alternate are half a cycle long. A sum must span it, an alarm takes many.
+        alternate = -correlations.min() * np.sqrt(len(sums)) > _SIGNIFICANT
+        if chosen.gap and alternate and length >= _LONG_CYCLE:
+            raise InputError(
+                f"The reference's rows run in a cycle of {16 * length:,} rows or so, as those of a "
+                "day do, so a monitor would take many cycles to see even a gross change. Test each "
+                "cycle as a whole; or make the sketch with order='independent', if the rows are "
+                "only sorted and every batch is a whole cycle."
+            )
         if correlation * np.sqrt(len(sums)) > _SIGNIFICANT:
             enough = 2 * length if correlation > _BRIDGED else max(chosen.length, 1)
             chosen = Spacing(enough, enough)
@@ -66,5 +77,5 @@ def choose_spacing(blocks: Floats) -> Spacing:
 
 def leftover_inflation(sums: Floats) -> float:
     """By how much any correlation that remains could inflate the variance of a sum of ranks."""
-    correlation = min(max(_most_correlation(sums) - 1.5 / np.sqrt(len(sums)), 0.0), 0.9)
+    correlation = min(max(_correlations(sums).max() - 1.5 / np.sqrt(len(sums)), 0.0), 0.9)
     return float((1 + correlation) / (1 - correlation))

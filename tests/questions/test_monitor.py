@@ -275,3 +275,14 @@ def test_a_refused_batch_leaves_no_trace(reference):
 def test_a_reference_that_cannot_calibrate_is_refused(rows, words):
     with pytest.raises(dkt.InputError, match=words):
         dkt.Monitor(dkt.sketch(rows, **SMALL))
+
+
+def test_a_reference_in_long_cycles_is_refused_until_each_batch_is_one():
+    def days(seed, count):
+        return np.sort(normal(seed, 900 * count).reshape(count, 900, 2), axis=1).reshape(-1, 2)
+
+    with pytest.raises(dkt.InputError, match="cycle"):
+        dkt.Monitor(dkt.sketch(days(0, 40), **SMALL))
+    monitor = dkt.Monitor(dkt.sketch(days(0, 40), order="independent", **SMALL))
+    assert not monitor.update(days(1, 1)).alarm
+    assert monitor.update(0 * days(2, 1)).alarm
