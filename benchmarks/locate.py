@@ -1,6 +1,6 @@
 """The error rates, power and speed of ``dkt.locate``.
 
-python -m benchmarks.locate {level,power,effects,climate,flights,speed,million} [--trials N] [--only TEXT]
+python -m benchmarks.locate {level,power,effects,climate,flights,speed,million} [--trials N]
 """
 
 import argparse
