@@ -8,7 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special, stats
 
-from dkt.inference.cell_signs import SMALLEST, VIEWS, share_tail, smallest_tails, view_ranks
+from dkt.inference.cell_signs import (
+    MOST_DIRECTIONS,
+    SMALLEST,
+    VIEWS,
+    share_tail,
+    smallest_tails,
+    view_ranks,
+)
 from dkt.inference.cells import Evidence
 from dkt.inference.dependence import (
     FEWEST_RUNS,
@@ -181,7 +188,8 @@ def decide_cells(evidence: Evidence, n_resamples: int, correction: str, alpha: f
         adjusted = np.maximum((1 + null.searchsorted(tail, "right")) / (1 + n_resamples), pvalue)
     reject = adjusted <= alpha
     # A change or a drift in both samples, as when they are sorted alike, is no difference.
-    suspect = ~reject & (np.minimum(found["face_tail"], at_face_value) < np.quantile(null, alpha))
+    plainly = alpha / (MOST_DIRECTIONS * len(found))
+    suspect = ~reject & (np.minimum(found["face_tail"], at_face_value) < plainly)
     changed = ~reject & found["changed"] | suspect & found["step"]
     doubt = suspect & dependent
     doubt[doubt] = _wandering(found[doubt], worth, pairing)
