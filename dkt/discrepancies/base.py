@@ -1,14 +1,13 @@
 """What every discrepancy provides. Nothing outside this folder asks which one it has."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
-from dkt.data.source import Variable
 from dkt.designs import Design
 from dkt.discrepancies.cores import Core
 from dkt.discrepancies.items import Encoder, Lane, Stream
@@ -85,8 +84,8 @@ class Discrepancy(ABC):
         """Whether rows are handed to a score function."""
         return False
 
-    def for_rows(self, variables: Sequence[Variable], by_name: bool) -> Self:
-        """For rows of these variables, which a score may take ``by_name``."""
+    def for_rows(self, shapes: Mapping[str, tuple[int, ...]], by_name: bool) -> Self:
+        """For rows of variables of these shapes, which a score may take ``by_name``."""
         return self
 
     def arranged(self, design: Design, *, units_known: bool) -> Self:

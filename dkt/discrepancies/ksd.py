@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from dkt.data.source import Variable
 from dkt.discrepancies.base import AgainstModel, Encoding
 from dkt.discrepancies.cores import evaluate
 from dkt.discrepancies.items import Encoder, Screen, Slot
@@ -122,14 +121,11 @@ class KSD(AgainstModel):
     def calls_score(self) -> bool:
         return self.score is not None
 
-    def for_rows(self, variables: Sequence[Variable], by_name: bool) -> Self:
+    def for_rows(self, shapes: Mapping[str, tuple[int, ...]], by_name: bool) -> Self:
         if by_name:
-            shapes = {variable.name: variable.shape for variable in variables}
             return replace(self, score=partial(_by_name, self.score, shapes))
-        first, *others = variables
-        return replace(
-            self, row_shape=first.shape if len(first.shape) > 1 and not others else (-1,)
-        )
+        first, *others = shapes.values()
+        return replace(self, row_shape=first if len(first) > 1 and not others else (-1,))
 
     def item_width(self, widths: Sequence[int]) -> int:
         return 2 * (widths[0] + 1)

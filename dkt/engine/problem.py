@@ -57,9 +57,8 @@ class Problem:
         )
         if discrepancy.calls_score and not older:
             inputs = _for_score(inputs, options)
-        return cls(
-            discrepancy.for_rows(inputs.sources[0].variables, options.by_name), inputs, options
-        )
+        shapes = {variable.name: variable.shape for variable in inputs.sources[0].variables}
+        return cls(discrepancy.for_rows(shapes, options.by_name), inputs, options)
 
     @property
     def sources(self) -> tuple[Source, ...]:
