@@ -9,6 +9,7 @@ from scipy.cluster.vq import kmeans2
 
 from dkt.inference.whitening import largest_eigenvalue
 from dkt.kernels.distances import Floats
+from dkt.kernels.scaling import location_and_spread
 
 
 def _k_means(items: Floats, start: Floats) -> Floats:
@@ -24,3 +25,4 @@ class Routines(NamedTuple):
 
     k_means: Callable[[Floats, Floats], Floats] = _k_means
     largest_eigenvalue: Callable[[Floats, Floats], float] = largest_eigenvalue
+    describe: Callable[[Floats], Floats] = location_and_spread

@@ -20,6 +20,7 @@ from dkt.engine.subsample import keeping
 from dkt.execute import execute
 from dkt.execute.work import Work
 from dkt.kernels.distances import Floats
+from dkt.kernels.space import KernelChoice
 from dkt.options import Options
 from dkt.pairs.loops import Grouped
 from dkt.passes.order_watch import probes
@@ -43,6 +44,7 @@ class Driver:
         self._checkpoint = None if options.checkpoint is None else Checkpoint(options, inputs)
         self.seed = self._checkpoint.seed if self._checkpoint else seed_from(options.rng)
         self.rules = self._checkpoint.rules if self._checkpoint else Rules()
+        self.routines = migrations.ROUTINES if self.rules.older else Routines()
 
     def rng(self, purpose: str) -> np.random.Generator:
         return generator(self.seed, purpose)
@@ -70,9 +72,11 @@ class Driver:
     def fitting(
         self, layout: Layout, encoding: Encoding, pilot: PilotRows, rng: np.random.Generator
     ) -> Pilot:
-        routines = migrations.ROUTINES if self.rules.older else Routines()
         in_groups = partial(_in_groups, layout, encoding, pilot)
-        return Pilot(rng, layout.problem.sizes[0], in_groups, routines=routines)
+        return Pilot(rng, layout.problem.sizes[0], in_groups, routines=self.routines)
+
+    def choices(self, layout: Layout) -> list[KernelChoice]:
+        return [replace(choice, describe=self.routines.describe) for choice in layout.choices]
 
     def fit_channels(self, layout: Layout, encoding: Encoding, pilot: Pilot) -> Basis:
         problem, design = layout.problem, layout.design
@@ -83,7 +87,7 @@ class Driver:
         return Basis.fit(setting, pilot, self.rules.channels)
 
     def fit(self, layout: Layout, pilot: PilotRows, rng: np.random.Generator) -> Basis:
-        encoding = layout.problem.discrepancy.fit(pilot.rows, layout.choices, rng)
+        encoding = layout.problem.discrepancy.fit(pilot.rows, self.choices(layout), rng)
         basis = self.fit_channels(layout, encoding, self.fitting(layout, encoding, pilot, rng))
         further = probes(encoding) if isinstance(layout.design, Incomplete) else {}
         return replace(basis, further=further, key=int(rng.integers(2**61)))

@@ -1,5 +1,6 @@
 """Centre and scale the columns, and give gaps a place among the numbers."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -138,7 +139,7 @@ def _describe(columns: Floats, levels: Floats, found: Floats) -> None:
         found[j, 1] = size * np.sqrt(max(second - first**2 / rows, 0.0) / (last + 1))
 
 
-def _location_and_spread(rows: Floats) -> Floats:
+def location_and_spread(rows: Floats) -> Floats:
     """And how far from its centre a column's wild values begin, or 0 if it has none."""
     found, levels = np.zeros((rows.shape[1], 3)), np.empty(len(rows))
     step = max(LANES, 2**17 // len(rows))  # the copies stay in cache
@@ -149,14 +150,21 @@ def _location_and_spread(rows: Floats) -> Floats:
     return np.ascontiguousarray(found.T)
 
 
-def fit_scaling(rows: Floats, weights: Floats, *, standardize: bool, linear: bool) -> Scaling:
+def fit_scaling(
+    rows: Floats,
+    weights: Floats,
+    *,
+    standardize: bool,
+    linear: bool,
+    describe: Callable[[Floats], Floats] = location_and_spread,
+) -> Scaling:
     """Choose a scaling from pilot rows.
 
     ``weights`` shrink the columns that share one variable. Without ``standardize``, all columns
     get one factor, a power of two that only keeps the numbers in float32's range. A ``linear``
     scaling is one that a model can be carried through.
     """
-    centre, spread, reach = _location_and_spread(rows)
+    centre, spread, reach = describe(rows)
     constant = spread < 1 / LARGEST
     limit = np.full(len(centre), FAR)
     if not standardize:

@@ -1,5 +1,6 @@
 """One variable as the kernels see it: scaled columns, and a collection of kernels on them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from dkt.kernels.bandwidths import Distances, Rule, median, positive_distances
 from dkt.kernels.catalogue import Family, Kernel
 from dkt.kernels.distances import Floats
 from dkt.kernels.profiles import KernelTable, kernel_table
-from dkt.kernels.scaling import Scaling, fit_scaling, standardise
+from dkt.kernels.scaling import Scaling, fit_scaling, location_and_spread, standardise
 
 _DISTANCE_ROWS = 384
 _DISTANCE_WORK = 2e8
@@ -24,6 +25,7 @@ class KernelChoice:
     standardize: bool
     column_weights: Floats
     dtype: Any = np.float32
+    describe: Callable[[Floats], Floats] = location_and_spread
 
     @property
     def most_kernels(self) -> int:
@@ -85,7 +87,11 @@ def distinct(items: Floats, count: int) -> Floats:
 def fit_space(rows: Floats, choice: KernelChoice, *, linear: bool = False) -> Space:
     """Choose scales and bandwidths from pilot rows, which must be in random order."""
     scaling = fit_scaling(
-        rows, choice.column_weights, standardize=choice.standardize, linear=linear
+        rows,
+        choice.column_weights,
+        standardize=choice.standardize,
+        linear=linear,
+        describe=choice.describe,
     )
     unit = 1.0 if choice.standardize else 1 / float(scaling.factor[0])
     sample = as_items(rows, scaling, choice.dtype)

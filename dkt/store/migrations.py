@@ -168,7 +168,23 @@ def _largest_eigenvalue(covariance: NDArray[Any], root: NDArray[Any]) -> float:
     return value
 
 
-ROUTINES = Routines(_k_means, _largest_eigenvalue)
+def _location_and_spread(rows: NDArray[Any]) -> NDArray[Any]:
+    """No value is wild, and no difference is rounding."""
+    found = np.zeros((3, rows.shape[1]))
+    for j, column in enumerate(rows.T):
+        values = np.sort(column[~np.isnan(column)]).astype(np.float64)
+        if (last := len(values) - 1) < 0:
+            continue
+        trim, centre = min(1 + last // 50, last // 2), values[last // 2]
+        size = max(centre - values[0], values[last] - centre)
+        size = min(size, 3 * (values[last - trim] - values[trim]) or size)
+        shares = np.clip((values - centre) / (size or 1), -1, 1)
+        squares = max(shares @ shares - shares.sum() ** 2 / len(rows), 0)
+        found[:2, j] = centre, size * np.sqrt(squares / len(values))
+    return found
+
+
+ROUTINES = Routines(_k_means, _largest_eigenvalue, _location_and_spread)
 """Those that fitted the bases of checkpoints 1 and 2. SciPy's break ties and round otherwise."""
 
 UNMARKED = ("blocks",)

@@ -12,6 +12,7 @@ import dkt
 from tests.formats.calls import table
 
 X, Y = np.random.RandomState(0).normal(size=(2, 9000, 1)).round(1)
+WILD = np.where(np.arange(600)[:, None] % 12, X[:600], -9999)
 LABELS = np.arange(96) // 8
 SMALL = {"design": dkt.Nystrom(2), "bandwidth": "median"}
 
@@ -36,6 +37,11 @@ def sketched_by_default(**options):
     return dkt.mmd_test(dkt.sketch(X, **options), Y[:500], rng=0)
 
 
+def sketched_wild(**options):
+    """Later releases take no scale from the sentinels."""
+    return dkt.mmd_test(dkt.sketch(WILD, **SMALL, **options), Y[:500], rng=0)
+
+
 def answer(result):
     """A p-value and a statistic; of a search, those of the first cell."""
     if hasattr(result, "data_vars"):
@@ -53,7 +59,9 @@ CALLS = {
     "thinned": partial(dkt.mmd_test, X[:200], Y[:200], design=dkt.Thinned(2)),
     "locate": partial(dkt.locate, table(2, 70), table(3, 70)),
     "robust": partial(dkt.dcmmd, X[:300], Y[:300], corrupted=0, design=dkt.Fourier(4)),
+    "sentinels": partial(dkt.mmd_test, WILD[:48], WILD[48:96]),
     "sketch": sketched,
+    "sketch-sentinels": sketched_wild,
     "sketch-default": sketched_by_default,
     "sketch-table": sketched_table,
     "robust-table": partial(

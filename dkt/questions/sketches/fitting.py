@@ -67,7 +67,9 @@ def _effect_space(space: Space, choice: KernelChoice, rows: Floats, n_cells: int
         return space
     own, even = (
         space.scaling,
-        fit_scaling(rows, choice.column_weights, standardize=True, linear=False),
+        fit_scaling(
+            rows, choice.column_weights, standardize=True, linear=False, describe=choice.describe
+        ),
     )
     # A constant column's fixed step is no multiple of its value, so it keeps the test's scale.
     factor = even.factor.copy()
@@ -128,7 +130,7 @@ def fit_reference(problem: Problem, schema: Schema, driver: Driver) -> tuple[Ref
         driver.rng("sketch"),
     )
     (choice,), columns, real = (
-        layout.choices,
+        driver.choices(layout),
         columns_of(source.variables),
         problem.options.real_landmarks,
     )
