@@ -12,7 +12,7 @@ from dkt.errors import InputError, listed
 from dkt.kernels.catalogue import Kernel, family_named
 from dkt.kernels.distances import Floats
 from dkt.kernels.scales import Column, Scales, stated_bandwidth
-from dkt.kernels.scaling import LARGEST, Scaling, fit_scaling, fixed_scaling
+from dkt.kernels.scaling import FAR, LARGEST, Scaling, fit_scaling, fixed_scaling
 from dkt.kernels.space import KernelChoice, Space, fit_space
 
 _FITTED_NUMBERS = 2**20
@@ -74,21 +74,45 @@ def _spreads(given: Any, columns: Sequence[Column], name: str, linear: bool) -> 
     return values if len(values) == spans.sum() else np.resize(values, len(spans)).repeat(spans)
 
 
+def _with_marks(given: Scales, columns: tuple[Column, ...], marks: tuple[Column, ...]) -> Scales:
+    """Scales that start with ``columns``, now with just these ``marks`` after them."""
+    old, width = given.scaling, sum(c.cells * c.span for c in columns)
+    ends = np.cumsum([c.cells * c.span for c in given.columns])
+    places = dict(zip(given, ends - 1, strict=True))
+    at = [*range(width), *(places.get(mark.name, -1) for mark in marks)]
+    scaling = Scaling(
+        np.append(old.centre, 0)[at],
+        np.append(old.factor, 1 / given.unit)[at],
+        np.append(old.limit, FAR)[at],
+        np.append(old.gap_value, 0)[at],
+        old.gap_columns[old.gap_columns < width],
+        old.gap_marks[old.gap_columns < width],
+        np.flatnonzero(np.isin(at, old.constant_columns)),
+    )
+    return Scales(columns + marks, scaling, given.unit)
+
+
 def _pinned(given: Any, source: Source, linear: bool) -> Scales | Floats | None:
-    columns = columns_of(source.variables)
     if given is None:
         return None
-    if hasattr(given, "iloc") and given.ndim == 1 and len(columns) > 1:
+    # The marks of gaps in columns set aside come and go with the data. Their scale defaults to 1.
+    own = columns_of([v for v in source.variables if not v.gaps_of])
+    marks = columns_of([v for v in source.variables if v.gaps_of])
+    columns = own + marks
+    if hasattr(given, "iloc") and given.ndim == 1 and len(own) > 1:
         given = {str(name): value for name, value in given.items()}  # such as frame.std()
     if not isinstance(given, Mapping):
-        return _spreads(given, columns, source.name, linear)
+        return np.append(_spreads(given, own, source.name, linear), np.ones(len(marks)))
     if isinstance(given, Scales) and not linear:
         alike = len(columns) == len(given) == 1 and columns[0][1:] == given.columns[0][1:]
         if alike or given.columns == columns:
             return given
+        if given.columns[: len(own)] == own:
+            return _with_marks(given, own, marks)
     by_name = {str(name): value for name, value in given.items()}
-    if len(by_name) == len(columns) == 1:  # a lone array goes by whatever it was passed as
-        by_name = {columns[0].name: by_name.popitem()[1]}
+    if len(by_name) == len(own) == 1:  # a lone array goes by whatever it was passed as
+        by_name = {own[0].name: by_name.popitem()[1]}
+    by_name = {mark.name: 1 for mark in marks} | by_name
     missing = [column.name for column in columns if column.name not in by_name]
     if missing:
         raise InputError(

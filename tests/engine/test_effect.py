@@ -165,6 +165,18 @@ def test_every_way_to_pin_scales_agrees(xy, rng):
     assert_allclose(list(by_series.scales.values()), x[numeric].std())
 
 
+def test_pinned_scales_outlast_gaps_that_come_and_go_among_dates(xy):
+    x, y = (pd.DataFrame(a, columns=["a", "b", "c"]).assign(day=pd.Timestamp("2024")) for a in xy)
+    x.loc[::7, "a"], gappy = np.nan, y.assign(day=y.day.mask(y.index % 2 == 0))
+    first = dkt.mmd_test(x, y, rng=0)
+    for scales in (first, dict(first.scales), list(first.scales.values())):
+        second = dkt.mmd_test(x, gappy, scales=scales, rng=0)
+        assert dict(second.scales) == pytest.approx({**first.scales, "day (gaps)": 1})
+        assert second.effect_size > first.effect_size
+    second = dkt.mmd_test(x, gappy, scales=first, rng=0)
+    assert dkt.mmd_test(x, y, scales=second, rng=0).effect_size == first.effect_size
+
+
 def test_hsic_and_sketches_pin_their_scales(xy):
     x, y = xy
     first = dkt.hsic_test(x, y[:, 0], rng=0)
