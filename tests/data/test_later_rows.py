@@ -49,6 +49,14 @@ def test_a_late_leading_zero_makes_codes(store):
     assert_array_equal(rows, np.c_[encode_levels(codes), np.full(len(codes), 7)])
 
 
+def test_a_sketch_of_empty_strings_finds_them_again_in_csv(tmp_path):
+    frame = pd.DataFrame({"c": ["FR", ""] * 30, "v": 0.5})
+    frame.to_csv(csv := tmp_path / "t.csv", index=False)
+    inputs = open_inputs({"x": frame}, DataOptions(), match="features", lasting=True)
+    later = open_like(Schema.of(inputs, DataOptions()), "y", csv, DataOptions()).sources[0]
+    assert_array_equal(numbers(later), numbers(inputs.sources[0]))
+
+
 def test_a_rare_level_spelt_like_a_gap_stays_a_level_in_csv(tmp_path):
     countries = ["FR", "DE"] * 3000 + ["NA", None]
     frame = pd.DataFrame({"c": countries, "v": 0.5})
@@ -93,3 +101,12 @@ def test_a_late_gap_among_identifiers_in_csv_is_tested(tmp_path, gap):
     _, y = opened(tmp_path / "x.csv", tmp_path / "y.csv").sources
     assert names_of(y) == ["v", "id (gaps)"]
     assert_array_equal(np.flatnonzero(numbers(y)[:, 1]), [8000])
+
+
+@pytest.mark.parametrize("dtype", ["Int64", float])
+@pytest.mark.parametrize("row", [5, 8000])
+def test_a_gap_leaves_an_identifier_wherever_it_lies(store, dtype, row):
+    x = pd.DataFrame({"n": pd.Series(ROWS, dtype=dtype), "v": 0.5})
+    _, y = opened(x, store(x.assign(n=(x.n + 9000).mask(row == ROWS)))).sources
+    assert names_of(y) == ["v", "n (gaps)"]
+    assert_array_equal(np.flatnonzero(numbers(y)[:, 1]), [row])

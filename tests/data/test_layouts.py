@@ -43,7 +43,7 @@ class Columns:
     ],
 )
 def test_a_container_that_is_not_understood_is_refused(data):
-    with pytest.raises(InputError, match=r"x (is|holds) a \w+, which dkt cannot read"):
+    with pytest.raises(InputError, match=r"x (is|holds) a [\w.]+, which dkt cannot read"):
         opened(data)
 
 

@@ -232,3 +232,13 @@ def test_cached_urls_and_stores_that_fail_for_a_while(tmp_path, monkeypatch, nam
             errors[:] = [error] * 9
             with pytest.raises(InputError, match=f"Cannot read x .*{error}"):
                 read()
+
+
+@pytest.mark.parametrize("target", ["../unmounted", "."], ids=["broken", "circular"])
+def test_a_link_that_leads_nowhere_is_refused(tmp_path, target):
+    orders().to_parquet(tmp_path / "a.parquet")
+    (tmp_path / ".lock").symlink_to("nothing")
+    assert opened(tmp_path).sources[0].n_rows == len(orders())
+    (tmp_path / "more").symlink_to(target)
+    with pytest.raises(InputError, match="/more"):
+        opened(tmp_path)

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
+import dkt
 from dkt.data.levels import SPAN, hash_levels
 from dkt.data.tables import is_table
 from dkt.errors import InputError
@@ -248,4 +249,22 @@ def test_a_missing_reader_names_the_install_command(monkeypatch):
     frame = orders()
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(InputError, match=r"pyarrow.*pip install"):
-        opened(frame)
+        dkt.mmd_test(frame, frame)
+
+
+@pytest.mark.parametrize(
+    "stand_in", [pd.Timestamp(0, tz="America/New_York"), "1753-01-01", "1601-01-01T00:00:00Z"]
+)
+def test_other_systems_first_dates_are_gaps(stand_in):
+    x = pd.DataFrame({"v": 0.5, "when": pd.date_range("2024", periods=30)})
+    sources = opened(x, x.assign(when=stand_in)).sources
+    assert [numbers(source)[:, 1].mean() for source in sources] == [0, 1]
+
+
+def test_polars_types_that_would_lose_their_names_or_digits_are_refused():
+    pl = pytest.importorskip("polars")
+    x = pl.DataFrame({"a": [1, 2, 3], "b": [4, 5, 6]})
+    with pytest.raises(InputError, match=r"y is a polars\.Series, which dkt cannot read"):
+        dkt.mmd_test(x, x.select("b", "a").to_struct())
+    with pytest.raises(InputError, match="a type that Arrow lacks"):
+        opened(x.cast(pl.Int128))

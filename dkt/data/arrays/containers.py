@@ -76,10 +76,11 @@ def _stored(name: str, data: Any) -> Stored:
     if _is(data, "h5py", "Dataset"):
         return Lazy(name, data.__getitem__, data, data.chunks)
     if (unknown := _not_understood(data)) is not None:
+        kind = f"{type(unknown).__module__.partition('.')[0]}.{type(unknown).__name__}"
         raise InputError(
-            f"{name} {'is' if unknown is data else 'holds'} a {type(unknown).__name__}, which dkt "
-            "cannot read. Convert it to a pandas DataFrame or an xarray Dataset, whose columns "
-            "are matched by name, or to a NumPy array."
+            f"{name} {'is' if unknown is data else 'holds'} a {kind.removeprefix('builtins.')}, "
+            "which dkt cannot read. Convert it to a pandas DataFrame or an xarray Dataset, whose "
+            "columns are matched by name, or to a NumPy array."
         )
     masked = isinstance(data, list | tuple) and any(hasattr(row, "mask") for row in data)
     try:
@@ -103,7 +104,8 @@ def _not_understood(data: Any, is_row: bool = False) -> Any:
         return data if isinstance(data, Iterable) or not (is_row or _is_scalar(data)) else None
     # One column has no order to mistake, but the items of a row have.
     rank = len(data.shape) if hasattr(data, "shape") else np.ndim(data)
-    return data if rank + is_row > 1 else None
+    has_fields = bool(getattr(getattr(data, "dtype", None), "fields", None))
+    return data if rank + is_row > 1 or has_fields else None
 
 
 def _is_scalar(data: Any) -> bool:

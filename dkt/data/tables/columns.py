@@ -132,7 +132,7 @@ def common_kind(alike: Sequence[SampledColumn]) -> str:
     raise other_type(alike[0].name, holders)
 
 
-def why_set_aside(alike: Sequence[SampledColumn], *, robust: bool) -> str | None:
+def why_set_aside(alike: Sequence[SampledColumn], *, robust: bool, older: bool) -> str | None:
     """The reason, if any. If ``robust``, values can at most get a column refused."""
     table, name = alike[0].table, alike[0].name
     if robust and (_words(name)[-1] in _DATE_WORDS or _date_part(name, table.columns)):
@@ -141,7 +141,7 @@ def why_set_aside(alike: Sequence[SampledColumn], *, robust: bool) -> str | None
         reason = "identifiers"
     elif common_kind(alike) == "dates":
         reason = "dates"
-    elif _is_identifier(alike):
+    elif _is_identifier(alike, older):
         reason = "identifiers"
     else:
         return None
@@ -155,7 +155,7 @@ def why_set_aside(alike: Sequence[SampledColumn], *, robust: bool) -> str | None
     )
 
 
-def _is_identifier(columns: Sequence[SampledColumn]) -> bool:
+def _is_identifier(columns: Sequence[SampledColumn], older: bool) -> bool:
     """Whether a column, given once for each input, names its rows instead of measuring them.
 
     Hardly a value may repeat within an input, and some input must show more than chance would.
@@ -168,6 +168,7 @@ def _is_identifier(columns: Sequence[SampledColumn]) -> bool:
     if not all(_is_countable(column) for column in columns):
         return False
     numbers = [to_numbers(c.sample, c.spelling, origin_of([c])) for c in columns]
+    numbers = numbers if older else [n[~np.isnan(n)] for n in numbers]
     if not all(np.isfinite(n).all() and (n == np.rint(n)).all() for n in numbers):
         return False
     firsts = [n[np.sort(np.unique(n, return_index=True)[1])] for n in numbers]

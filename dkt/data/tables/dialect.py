@@ -97,7 +97,8 @@ def find_dialect(shown: str, head: bytes) -> Dialect:
     if len(header) != width and any(any(row[len(header) :]) for row in rows):
         raise InputError(
             f"The header of {shown} has {len(header)} fields, but its rows have {width}. "
-            "Give it one name for each column, and delete any lines above it."
+            "Give it one name for each column, row names included (col.names=NA in R), and "
+            "delete any lines above it."
         )
     if _is_data(shown, records[: at + 1]):
         header, at = [str(i) for i in range(width)], at - 1

@@ -13,7 +13,6 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.dataset as ds
-import pyarrow.fs
 from fsspec import AbstractFileSystem
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
@@ -216,10 +215,18 @@ def _listing(
     return fs, root, sizes
 
 
+def _raise(error: OSError) -> None:
+    raise error
+
+
 def _under(fs: AbstractFileSystem, folder: str) -> dict[str, Any]:
     if isinstance(fs, LocalFileSystem):
-        found = pa.fs.LocalFileSystem().get_file_info(pa.fs.FileSelector(folder, recursive=True))
-        return {info.path: info.size for info in found if info.type != pa.fs.FileType.Directory}
+        # Asking its size refuses a link that is broken or circular. Arrow would drop or repeat it.
+        walk = os.walk(folder, onerror=_raise, followlinks=True)
+        paths = (
+            f"{parent}/{name}".replace(os.sep, "/") for parent, _, names in walk for name in names
+        )
+        return {p: 0 if is_hidden(p[len(folder) :]) else os.path.getsize(p) for p in paths}
     # Object stores list in one request. Elsewhere fsspec walks, and would pass over a failure.
     walks = folder.startswith(WEB) or type(fs).find is AbstractFileSystem.find
     found = fs.find(folder, detail=True, **({"on_error": "raise"} if walks else {}))

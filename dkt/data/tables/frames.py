@@ -32,7 +32,13 @@ def from_arrow(name: str, data: Any) -> pd.DataFrame:
             f"{name} is a {type(data).__name__}, whose rows dkt cannot read by number. Save it as "
             "Parquet, or if it fits in memory, pass a pandas, Polars or Arrow table of its rows."
         )
-    table = pa.table(data)
+    try:
+        table = pa.table(data)
+    except pa.ArrowInvalid as error:
+        raise InputError(
+            f"{name} has a column of a type that Arrow lacks, such as Int128 ({error}). Cast it, "
+            "or drop it."
+        ) from None
     distinct_names(name, table.column_names)
     plain = pa.schema(
         [f.with_type(_without_views(f.type)) for f in table.schema], table.schema.metadata

@@ -221,7 +221,7 @@ def _sources(
         name: reason
         for name, alike in pairs.items()
         if not (name in known or name in named or are_series)
-        and (reason := why_set_aside(alike, robust=purpose.robust))
+        and (reason := why_set_aside(alike, robust=purpose.robust, older=older))
     }
     gaps = {
         name: spelt._replace(
@@ -256,7 +256,7 @@ def _sources(
         else:
             origin = origin_of(alike) if compared or purpose.match == "rows" else 0
             keys = bool(origin) and are_long_keys(alike, origin)
-            literal = sorted(later.literal[name].union(_literal(alike)))
+            literal = sorted(later.literal[name].union(_literal(alike, purpose.lasting)))
             kept[name] = _fields(alike, spelt._replace(literal=literal, keys=keys), origin, older)
     if not kept:
         listing = ", ".join(f"{name!r} ({reason})" for name, reason in set_aside[:20])
@@ -334,10 +334,13 @@ class _Later(NamedTuple):
                 self.gappy.add(name)
 
 
-def _literal(alike: Sequence[SampledColumn]) -> list[str]:
-    """CSV cannot tell the text NA from a gap. Nor does a table beside it, unless it holds that."""
+def _literal(alike: Sequence[SampledColumn], lasting: bool) -> list[str]:
+    """CSV cannot tell the text NA from a gap. Nor does a table beside it, unless it holds that.
+
+    A sketch cannot be read again by CSV's rule, so it also keeps "" if it has that and no null.
+    """
     texts = [c.sample for c in alike if family(c.sample.type) == "text" and not c.table.separator]
-    words = pa.array(GAPS[1:])
+    words = pa.array(GAPS if lasting and not any(t.null_count for t in texts) else GAPS[1:])
     return sorted({word for t in texts for word in t.filter(pc.is_in(t, words)).to_pylist()})
 
 

@@ -31,8 +31,8 @@ AMONG_NUMBERS = (*GAPS, "None")
 
 PLACEHOLDER = (
     r"^(?:\D*|0(?:\.0*)?|-[\d.]+|1970-0[12]-\d\d.\d\d:\d\d:\d\d\.\d*[1-9].*"
-    r"|(?:(?:1970|1900|0001)\D?01\D?01|1899-12-30|9999\D?12\D?31|0000-00-00"
-    r"|0?1\D0?1\D(?:1970|1900))(?:\D.*)?)$"
+    r"|(?:(?:1970|1900|1753|1601|0001)\D?01\D?01|1969-12-31|1899-12-30|9999\D?12\D?31"
+    r"|0000-00-00|0?1\D0?1\D(?:1970|1900))(?:\D.*)?)$"
 )
 """What stands in for a date: the first or last day of a calendar, or a time read in too small a
 unit, which falls in early 1970 and has a fraction of a second."""
