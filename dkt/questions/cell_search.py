@@ -15,6 +15,7 @@ from dkt.channels.base import Features, Setting
 from dkt.channels.basis import Basis
 from dkt.channels.harmonics import GAP, REACH, Harmonics
 from dkt.channels.levels import Buckets, Levels
+from dkt.channels.routines import Routines
 from dkt.data.bands import bands, cell_starts
 from dkt.data.scanning import stretches
 from dkt.data.source import Source
@@ -89,14 +90,20 @@ def _reach(scaling: Scaling, sample: Floats, numbers: Indices) -> None:
 
 
 def _fit(
-    spans: Indices, numbers: Indices, key: int, widen: bool, *picked: Summary
+    spans: Indices, numbers: Indices, key: int, routines: Routines, widen: bool, *picked: Summary
 ) -> list[tuple[Scaling, Buckets]]:
     """From pilot rows pooled over both samples. The signs of a category stay as they are."""
     samples, ends = rows_in(add(*picked)), spans.cumsum()
     rows = np.concatenate(samples)
     scaling = fixed_scaling(np.zeros(ends[-1]), np.ones(ends[-1]))
     if len(numbers):
-        own = fit_scaling(rows[:, numbers], np.ones(len(numbers)), standardize=True, linear=False)
+        own = fit_scaling(
+            rows[:, numbers],
+            np.ones(len(numbers)),
+            standardize=True,
+            linear=False,
+            describe=routines.describe,
+        )
         for sample in samples if widen else ():
             _reach(own, sample, numbers)
         scaling.centre[numbers], scaling.factor[numbers], scaling.gap_value[numbers] = (
@@ -210,7 +217,7 @@ class Search:
             return [
                 steps.step(
                     "scale",
-                    partial(_fit, band.spans, band.numbers, key, widen),
+                    partial(_fit, band.spans, band.numbers, key, self._driver.routines, widen),
                     *islice(left, len(own)),
                 )
                 for band, own in zip(self._bands, calls, strict=True)

@@ -136,7 +136,8 @@ class Place:
             return None
         raise InputError(
             f"{self.name} holds something that dkt did not save, or its {_ROOT} is damaged or "
-            "lost. Check the path, restore that file, or move the folder away."
+            "lost. Check the path, restore that file, or move the folder away. A pickle opens "
+            "after dkt migrate."
         )
 
     @contextlib.contextmanager

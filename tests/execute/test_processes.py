@@ -59,7 +59,8 @@ def threads(*_):
 
 before = set(threads())
 for _ in range(3):
-    assert set(execute(Work("count", threads, [Call(None, ())] * 20, []))) == {1}
+    work = Work("count", [Call(threads, None, ())] * 20, (), lambda _, results: results)
+    assert set(sum(execute(work), [])) == {1}
     assert set(threads()) == before
     import scipy.linalg  # brings a second BLAS
 """
