@@ -60,7 +60,7 @@ def threads(*_):
 before = set(threads())
 for _ in range(3):
     work = Work("count", [Call(threads, None, ())] * 20, (), lambda _, results: results)
-    assert set(sum(execute(work), [])) == {1}
+    assert set(execute(work)) == {1}
     assert set(threads()) == before
     import scipy.linalg  # brings a second BLAS
 """
