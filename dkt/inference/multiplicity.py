@@ -1,7 +1,7 @@
 """Turn the evidence of all cells into p-values, and correct them for their number."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -161,11 +161,19 @@ def _wandering(found: NDArray[np.void], worth: float, pairing: Pairing) -> NDArr
     return lasting | (stretches < FEWEST_RUNS)
 
 
+def _in_order(parts: Sequence[NDArray[np.void]]) -> NDArray[np.void]:
+    """Joined by cell, whatever the strips were, with no second copy."""
+    cells = np.sort(np.concatenate([part["cell"] for part in parts]))
+    found = np.empty(len(cells), parts[0].dtype)
+    for part in parts:
+        found[cells.searchsorted(part["cell"])] = part
+    return found
+
+
 def decide_cells(evidence: Evidence, n_resamples: int, correction: str, alpha: float) -> Decisions:
     """Westfall and Young's (1993) single-step correction, or Benjamini and Hochberg's (1995)."""
-    pairing, found = evidence.pairing, np.concatenate(evidence.cells)
+    pairing, found = evidence.pairing, _in_order(evidence.cells)
     assert pairing is not None
-    found = found[found["cell"].argsort()]
     ranks, runs = view_ranks(found["rank"]), np.full(len(found), pairing.n_groups, np.float64)
     at_face_value = np.maximum(_tails(found["terms"], ranks, pairing.n_signs), found["tail"])
     tail, dependent, worth = at_face_value.copy(), np.zeros(len(found), bool), 1.0
@@ -173,7 +181,8 @@ def decide_cells(evidence: Evidence, n_resamples: int, correction: str, alpha: f
         worth = _worth(evidence.grams)
         dependent = _dependent(found, worth, pairing.n_groups)
         held = dependent if pairing.memory is None else np.full(len(found), pairing.memory > 0)
-        terms, ranks[held], runs[held] = _allow_for_order(found[held], worth, pairing)
+        some = found if held.all() else found[held]
+        terms, ranks[held], runs[held] = _allow_for_order(some, worth, pairing)
         tail[held] = np.maximum(tail[held], _tails(terms, ranks[held], pairing.n_signs))
     null = np.sort(smallest_tails(evidence.maxima, pairing.n_signs))
     pvalue = (1 + found["reached"]) / (1 + n_resamples) * (tail / found["tail"])
