@@ -129,15 +129,14 @@ def _allow_for_order(
         far = (ranks[cells, view] > 0) & (
             count * own > special.chdtri(ranks[cells, view] - before, _STANDS_OUT)
         )
-        scores = long_run.only(far).scores(np.sqrt(count * own[far]))
+        notable, focus = long_run.only(far), found["focus"][cells[far], view]
+        scores = notable.scores(np.sqrt(count * own[far]))
         as_rare = np.expm1(scores**2 / (count - 1.5)) + SMALLEST
         inflation = worst[cells]
-        inflation[far] = 1 + found["focus"][cells[far], view] * np.maximum(
-            own[far] / as_rare - 1, 0
-        )
+        inflation[far] = 1 + focus * np.maximum(own[far] / as_rare - 1, 0)
         terms[cells, view] /= inflation
         if view:
-            worst[cells] = np.maximum(worst[cells], inflation)
+            worst[cells[far]] = np.maximum(worst[cells[far]], 1 + focus * (notable.variance - 1))
     return terms, ranks, runs
 
 
