@@ -21,6 +21,59 @@ def series(rng, n, d=3, correlation=0.9):
     return datasets.ar1(n, d, correlation=correlation, rng=rng, chunks=None)
 
 
+def stretches(rng, n, d=3, count=10):
+    """AR(1) rows that are worth so many independent ones."""
+    return series(rng, n, d, correlation=(n - count) / (n + count))
+
+
+def walk(rng, n, d=3, columns=None):
+    """Random walks in the first columns, or in all."""
+    rows = normal(rng, n, d)
+    rows[:, :columns] = rows[:, :columns].cumsum(axis=0)
+    return rows
+
+
+def fractional(rng, n, d=3, hurst=0.7):
+    """Fractional Gaussian noise, by the method of Davies and Harte (1987)."""
+    lags, power = np.arange(n + 1.0), 2 * hurst
+    covariance = ((lags + 1) ** power + np.abs(lags - 1) ** power) / 2 - lags**power
+    spectrum = np.fft.rfft(np.append(covariance, covariance[-2:0:-1])).real.clip(0)
+    waves = np.sqrt(spectrum)[:, None] * np.fft.rfft(normal(rng, 2 * n, d), axis=0)
+    return np.fft.irfft(waves, axis=0)[:n]
+
+
+def faint(rng, n, d=3, share=0.02):
+    """Independent rows, with a share of their variance in five stretches."""
+    return np.sqrt(1 - share) * normal(rng, n, d) + np.sqrt(share) * stretches(rng, n, d, 5)
+
+
+def panel(rng, n, d=3, stations=50, correlation=0.95):
+    """Slow stations, stored in turn at each time."""
+    return series(rng, n // stations, stations * d, correlation).reshape(-1, d)
+
+
+def season(rng, n, d=3, period=365):
+    return np.sin(2 * np.pi * (np.arange(n)[:, None] / period + rng.random(d))) + normal(rng, n, d)
+
+
+def lognormal(rng, n, d=3):
+    return np.exp(normal(rng, n, d))
+
+
+def lognormal_score(rows):
+    return -(1 + np.log(rows)) / rows
+
+
+def langevin(rng, n, d=2, chains=4, step=0.3):
+    """Metropolis-adjusted chains for the standard normal, one after another."""
+    at, visited = rng.standard_normal((chains, d)), []
+    for noise in rng.standard_normal((n // chains, chains, d)):
+        to = (1 - step / 2) * at + np.sqrt(step) * noise
+        accept = np.log(rng.random(chains)) < step / 8 * (at**2 - to**2).sum(axis=1)
+        visited.append(at := np.where(accept[:, None], to, at))
+    return np.stack(visited, axis=1).reshape(-1, d)
+
+
 def by_value(rng, n, d=3, shift=0.0):
     """Normal rows, sorted by their first column."""
     rows = normal(rng, n, d) + np.float32(shift)
@@ -37,6 +90,11 @@ def by_class(rng, n, classes=10, missing=0):
 def two(draw, m, n=None, **options):
     """Two samples from one distribution, or two independent variables."""
     return lambda rng: (draw(rng, m, **options), draw(rng, n or m, **options))
+
+
+def halves(draw, n, **options):
+    """Two samples that follow each other in one series."""
+    return lambda rng: np.split(draw(rng, 2 * n, **options), 2)
 
 
 def tail_shifted(share, size, draw=normal, n=8192, d=3, columns=1):

@@ -1,12 +1,13 @@
 """False alarms at level 0.05, by simulation. "r" marks the share of trials that a design refused.
 
-python -m benchmarks.level mmd | combinations | combining [--trials N] [--only WORD ...]
+python -m benchmarks.level mmd | dependence | combinations | combining [--trials N] [--only WORDS]
 """
 
 import argparse
 from functools import partial
 
 import dkt
+from benchmarks import cases
 from benchmarks.cases import (
     against,
     by_value,
@@ -41,7 +42,7 @@ def cell(shares):
 
 
 def mmd(trials, only):
-    cases = {
+    problems = {
         **{
             f"{name}, {m:,} and {n:,}": two(draw, m, n)
             for name, draw in (("normal", normal), ("99% zeros", sparse))
@@ -62,7 +63,7 @@ def mmd(trials, only):
         "complete",
     ]
     header("Rows", *(design.capitalize() for design in designs))
-    for label, problem in cases.items():
+    for label, problem in problems.items():
         if words and not any(word in label for word in words):
             continue
         cells = [
@@ -72,6 +73,48 @@ def mmd(trials, only):
             for design in designs
         ]
         row(label, *cells)
+
+
+def _null(draw, n=1000, *, score=standard_score, join=two, **options):
+    """For MMD, HSIC and KSD. Rows with no ``score`` have no model."""
+    return (
+        join(draw, n, **options),
+        two(draw, n, **options),
+        score and against(draw, n, score, **options),
+    )
+
+
+DEPENDENCE = {
+    "independent": _null(normal),
+    "independent, 99% zeros": _null(sparse, score=None),
+    "independent, 300 and 3,000": (two(normal, 300, 3000), None, None),
+    "independent, one log-normal column of 500": _null(
+        cases.lognormal, 500, score=cases.lognormal_score, d=1
+    ),
+    **{f"AR(1), {k} stretches": _null(cases.stretches, count=k) for k in (100, 20, 5, 2, 1)},
+    "random walks": _null(cases.walk, score=None),
+    "a random walk in 1 of 6 columns": _null(
+        cases.walk, score=None, join=cases.halves, d=6, columns=1
+    ),
+    "50 stations at 100 times, AR(1) 0.95": _null(cases.panel, 5000),
+    "50 stations at 20 times, AR(1) 0.95": _null(cases.panel),
+    "a season with noise": _null(cases.season, score=None, join=cases.halves),
+    "a faint slow part": _null(cases.faint),
+    **{f"long memory, H = {h}": _null(cases.fractional, hurst=h) for h in (0.7, 0.9)},
+    "Langevin, 4 chains of 1,000": (None, None, against(cases.langevin, 4000, standard_score)),
+}
+
+
+def dependence(trials, only):
+    """The default tests, from independent rows to random walks."""
+    names = [word for word in only if word in TESTS] or ["mmd", "hsic", "ksd"]
+    words = [word for word in only if word not in TESTS]
+    header("Rows", *(name.upper() for name in names))
+    for label, each in DEPENDENCE.items():
+        if not words or any(word in label for word in words):
+            chosen = [(name, dict(zip(TESTS, each, strict=False))[name]) for name in names]
+            shares = (p and verdicts(TESTS[name], p, trials, n_resamples=199) for name, p in chosen)
+            row(label, *(cell(own) if own else "" for own in shares))
 
 
 def null_problems(discrepancy, n=1024):
@@ -134,7 +177,7 @@ def combining(trials, only):
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (mmd, combinations, combining)}
+    tables = {table.__name__: table for table in (mmd, dependence, combinations, combining)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=tables)
     parser.add_argument("--trials", type=int, default=1000)

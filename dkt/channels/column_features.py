@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dkt.channels.base import Adder, Features
 from dkt.channels.feature_loops import add_outer_products, outer_room, tile_end
@@ -233,6 +234,11 @@ class Powers(Features):
         """Of each block of like features."""
         return [*[self._x.places] * DEGREES, self._paired * (self._paired - 1) // 2]
 
+    def columns(self) -> list[NDArray[np.int64]]:
+        """For each block, the columns that each feature concerns."""
+        own = _single(self._x.places, self.width)[:, None]
+        return [*[own] * DEGREES, np.column_stack(np.triu_indices(self._paired, 1))]
+
     def _plan(self) -> Any:
         return _PowerPlan(self._x, self._stride, self._paired > 0)
 
@@ -291,6 +297,16 @@ class Crossed(Features):
         down, across = plan.x.places, plan.y.places
         return [down * across, *([] if plan.other_x.width else [down, down, across, across])]
 
+    def columns(self) -> list[NDArray[np.int64]]:
+        """For the block of products, the columns that each concerns. Those of y follow x's."""
+        plan, firsts = self._plan(), (0, self.widths[0])
+        sides = sorted(zip(self.widths, self.firsts, firsts, strict=True))
+        down, across = (
+            _single(own.places, width, first)
+            for own, (width, _, first) in zip((plan.x, plan.y), sides, strict=True)
+        )
+        return [np.column_stack([down.repeat(len(across)), np.tile(across, len(down))])]
+
     def _room(self) -> list[int]:
         plan = self._plan()
         return [plan.height * padded(plan.y.places), *map(padded, self.sizes[1:])]
@@ -304,6 +320,11 @@ class Crossed(Features):
         products = products.reshape(len(products), plan.height, -1)[:, :, : plan.y.places]
         cut = (own[:, :size] for own, size in zip(margins, self.sizes[1:], strict=True))
         return np.hstack([products.reshape(len(products), -1), *cut])
+
+
+def _single(places: int, width: int, first: int = 0) -> NDArray[np.int64]:
+    """The column at each place; or -1, where several are added together."""
+    return first + np.arange(places) if places == width else np.full(places, -1)
 
 
 def blocks_of(sums: Floats, sizes: list[int]) -> list[Floats]:

@@ -74,7 +74,7 @@ class _Columns(Channel):
         self, runs: Runs, summed: list[Floats], scaled: list[Floats], how: Resampling
     ) -> Runs:
         views = list(self._views.values())
-        return with_views(runs, views, summed, scaled, ordered=how.ordered, paired=how.paired)
+        return with_views(runs, views, summed, scaled, self.features.columns(), paired=how.paired)
 
 
 class ColumnPowers(_Columns):

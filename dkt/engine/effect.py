@@ -1,5 +1,6 @@
 """Measure the effect size: every pair of a subsample of the rows, under one stated kernel."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -52,6 +53,7 @@ def measure(
         largest=discrepancy.largest,
         ordered=ordered,
         paired=paired,
+        memory=problem.memory and math.ceil(problem.memory * min(sizes) / min(problem.sizes)),
         row_variance=float(factor * (with_itself - with_others)),
     )
     return effect, runs

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from dkt.inference.dependence import FEWEST_RUNS, Series, Spectrum, shows_dependence
+from dkt.inference.dependence import FEWEST_RUNS, Series, Spectrum
 from dkt.kernels.distances import Floats
 
 _FAR_OUT = 100.0  # the F ratio of a stretch that may be a change
@@ -72,7 +72,7 @@ def take_out_changes(series: Floats) -> Floats:
     alone = (far.sum(axis=2) == 1) & (far & long).any(axis=2)  # one run alone has a flat spectrum
     heights = (height.reshape(far.shape) * far)[alone]
     rest = series[alone] - step.reshape(series.shape)[alone] * heights[..., None]
-    plain = np.array([not shows_dependence(own, count) for own in _evidence(rest)], bool)
+    plain = _evidence(rest) < 0
     alone[alone] = plain
     series[alone] = rest[plain]
     return np.abs(excess).reshape(far.shape) * far

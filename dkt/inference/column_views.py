@@ -9,16 +9,14 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from dkt.inference.order import neighbour_scores
-from dkt.inference.runs import Runs, centred_sums
+from dkt.inference.runs import Runs, Summands, centred_sums
 from dkt.kernels.distances import Floats
 
 NO_VARIANCE = 1e-12  # in a row; features lie between -1 and 1
 NOTHING_NEW = 1e-6  # of a feature's variance, once the lower powers are taken out
 _NEAR_THE_TOP = 0.8
-_SLOW = 3.0  # z-score
-_CHANCE = 0.05  # times about a tenth, that independent rows give a suspect
 _ROUNDING = 1e-12  # of a scaled feature's square
 
 
@@ -65,57 +63,41 @@ def standardised(blocks: Sequence[Floats], nested: int, runs: Runs, *, paired: b
     return done
 
 
-def slowness(block: Floats, runs: Runs, *, paired: bool) -> Floats:
-    """For each feature, how alike neighbouring runs are, as a z-score."""
-    parts = [runs.sample(i) for i in range(len(runs.sizes))]
-    series = [block[parts[0]] - block[parts[1]]] if paired else [block[part] for part in parts]
-    pairs = zip(series, parts, strict=False)
-    return np.max(
-        [neighbour_scores(centred_sums(own, runs.counts[part])) for own, part in pairs], 0
-    )
-
-
-def without_slow(block: Floats, scores: Floats) -> Floats:
-    """Leave out a few features whose runs are correlated. Among many, the order check would
-    miss them. If there are more than a few it does not, and choosing would bias their sum."""
-    slow = scores > _SLOW
-    return block * ~slow if 0 < slow.sum() <= np.sqrt(len(slow)) - 1 else block
-
-
-def suspects(blocks: Sequence[Floats], scores: Sequence[Floats]) -> Floats | None:
-    """Inner products of the features that are plainly slow, for the order check to look at."""
-    limit = np.sqrt(2 * np.log(sum(map(len, scores)) / _CHANCE))
-    points = np.hstack([block[:, z > limit] for block, z in zip(blocks, scores, strict=True)])
-    return points @ points.T if points.size else None
-
-
 def with_views(
     runs: Runs,
     views: Sequence[ColumnView],
     summed: Sequence[Floats],
     scaled: Sequence[Floats],
+    columns: Sequence[NDArray[np.int64]],
     *,
-    ordered: bool,
     paired: bool,
 ) -> Runs:
-    """Append the views: first sums over the blocks ``summed``, then peaks of those ``scaled``."""
-    if ordered:
-        scores = [slowness(block, runs, paired=paired) for block in scaled]
-        if (slow := suspects(scaled, scores)) is not None:
-            runs = replace(runs, suspects=slow if runs.suspects is None else runs.suspects + slow)
-        summed, scaled = (list(map(without_slow, blocks, scores)) for blocks in (summed, scaled))
-    grams, noise, peaks = [], [], []
+    """Append the views: first sums over the blocks ``summed``, then peaks of those ``scaled``.
+
+    ``columns`` has, for each block, those that each of its features concerns.
+    """
+    grams: list[Floats] = []
+    noise, peaks, summands, totalled = (
+        [],
+        list(runs.peaks),
+        list(runs.summands),
+        list(runs.totalled),
+    )
     for view in views:
         if view.kind == "common":
+            totalled.append((len(peaks), [summed[index] for index in view.blocks]))
             totals = np.column_stack([*(summed[i].sum(axis=1) for i in view.blocks), *runs.overall])
             peaks += standardised([totals], 0, runs, paired=paired).blocks
         elif view.kind == "peak":
             peaks.append(np.hstack([scaled[index] for index in view.blocks]))
         else:
             points = np.hstack([summed[index] for index in view.blocks])
+            concerned = np.vstack([columns[index] for index in view.blocks])
+            summands.append(Summands(len(runs.gram) + len(grams), points, concerned))
             grams.append(points @ points.T)
             noise.append(_ROUNDING * points.shape[1] / runs.counts.sum())
-    return replace(runs.with_grams(grams, noise), peaks=(*runs.peaks, *peaks))
+    runs = runs.with_grams(grams, noise)
+    return replace(runs, peaks=tuple(peaks), summands=tuple(summands), totalled=tuple(totalled))
 
 
 def direction(scaled: Scaled, runs: Runs, view: ColumnView) -> Iterator[tuple[int, Floats]]:

@@ -1,29 +1,22 @@
 """Reach a verdict: check the order of the rows, resample, and combine the kernels."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from dkt.inference.combining import Combination, Combined, combine
-from dkt.inference.order import (
-    FEWEST_RUNS,
-    Order,
-    Stretch,
-    check_order,
-    doubts,
-    inflation,
-    series_of,
-)
+from dkt.inference.dependence import pool_evidence
+from dkt.inference.doubts import Doubt, far_stretch, inflation, order_doubt, stretch_doubt
 from dkt.inference.permutations import count_splits, permute_groups
 from dkt.inference.resampling import Resampled, require_outcomes
 from dkt.inference.runs import Runs
 from dkt.inference.signs import Contrast, contrasts, flip_signs
+from dkt.inference.widening import Dependence
 from dkt.kernels.distances import Floats
 
-_LEEWAY = 1.1  # merged runs may still be correlated by 5%, and then the null is this much wider
-_WIDE_GAP = 4  # runs, for rows that are dependent however far they are merged
+_HELD_BACK = 0.2  # of alpha: a p-value from signs alone that is not to pass without a word
 
 
 class Procedure(NamedTuple):
@@ -51,8 +44,10 @@ class Decision(NamedTuple):
     n_groups: int
     inflation: tuple[float, ...] = (1.0,)
     """For each sample, or for all, how many rows are worth one independent row."""
-    doubt: Stretch | bool = False
+    doubt: Doubt | None = None
     """Why a test that did not reject cannot be taken to show that there is no difference."""
+    unwidened: float = 1.0
+    """Where dependence widened the null distribution, the p-value before that."""
 
     @property
     def view(self) -> int:
@@ -72,7 +67,7 @@ def by_signs(
     *,
     n_signs: int | None = None,
     spread: Floats | None = None,
-    leeway: float = 1.0,
+    dependence: Dependence | None = None,
 ) -> Decision:
     """The wild bootstrap. ``n_signs`` is the number of groups in the smaller sample."""
     how, n_signs = procedure.combination, n_signs or tested[0].n_signs
@@ -80,11 +75,15 @@ def by_signs(
     if procedure.resampling != "permutation":  # else only the order of the rows is to blame
         remedy = "Give each sample more rows or more groups, or raise alpha."
         require_outcomes(outcomes, how.alpha, f"{n_signs} groups of rows", remedy)
+    doubt = Doubt("few groups") if outcomes * how.alpha < 1 else None
+    if dependence is not None:
+        tested = [dependence.with_ceilings(tested[0]), *tested[1:]]
     nulls = flip_signs(tested, procedure.draws, rng, sigma=how.normalize == "sigma")
-    for null in nulls:
-        null.statistics[:, 1:] *= leeway
-    combined = combine(_with_spread(nulls, spread), how)
-    return Decision(combined, "wild", n_signs, doubt=outcomes * how.alpha < 1)
+    combined = combine(nulls := _with_spread(nulls, spread), how)
+    if dependence is None:
+        return Decision(combined, "wild", n_signs, doubt=doubt)
+    widened = combine(dependence.widened(nulls, tested[0], rng), how)
+    return Decision(widened, "wild", n_signs, doubt=doubt, unwidened=combined.pvalue)
 
 
 def _with_spread(nulls: list[Resampled], spread: Floats | None) -> list[Resampled]:
@@ -93,35 +92,33 @@ def _with_spread(nulls: list[Resampled], spread: Floats | None) -> list[Resample
     return [null._replace(spread=spread) for null in nulls]
 
 
-def _resample_runs(
-    runs: Runs,
-    order: Order,
-    procedure: Procedure,
-    rng: np.random.Generator,
-    simulate: Simulator | None,
+def _as_independent(
+    runs: Runs, procedure: Procedure, rng: np.random.Generator, simulate: Simulator | None
 ) -> Decision:
-    how, spread = procedure.combination, runs.spread
-    if procedure.resampling == "permutation" and not order.merged:
+    how = procedure.combination
+    if procedure.resampling == "permutation":
         sizes = " and ".join(f"{total:.0f}" for total in runs.totals)
         require_outcomes(
             count_splits(runs) * how.share, how.alpha, f"{sizes} rows", "Give more rows."
         )
-        nulls = _with_spread([permute_groups(runs, procedure.draws, rng)], spread)
+        nulls = _with_spread([permute_groups(runs, procedure.draws, rng)], runs.spread)
         return Decision(combine(nulls, how), "permutation", len(runs.counts))
-    if order.merged and order.n_runs <= FEWEST_RUNS:
-        # A peak has no gap, and reaches so far into the tail that any correlation left would tell.
-        blank = (np.zeros((len(runs.counts), 1)),) * len(runs.peaks)
-        runs = replace(runs, peaks=blank, surrogate_peaks=blank)
-    runs = runs.merged(order.n_runs)
-    if simulate is not None and not order.merged:
-        observed = contrasts(runs, rng, gap=False, paired=False)[0]
-        return Decision(
-            combine([simulate(observed, procedure.draws)], how), "parametric", runs.sizes[0]
-        )
-    gap = _WIDE_GAP if order.dependent else int(procedure.ordered)
-    tested = contrasts(runs, rng, gap=gap, paired=procedure.paired)
-    leeway = _LEEWAY if order.merged else 1.0
-    return by_signs(tested, procedure, rng, n_signs=min(runs.sizes), spread=spread, leeway=leeway)
+    if simulate is None:
+        return _by_signs(runs, procedure, rng)
+    runs = runs.merged(procedure.most_runs)
+    observed = contrasts(runs, rng, gap=False, paired=False)[0]
+    null = simulate(observed, procedure.draws)
+    return Decision(combine([null], how), "parametric", runs.sizes[0])
+
+
+def _by_signs(
+    runs: Runs, procedure: Procedure, rng: np.random.Generator, seen: Dependence | None = None
+) -> Decision:
+    """Products between neighbouring runs are left out, for dependence too short to show."""
+    runs = runs.merged(procedure.most_runs)
+    tested = contrasts(runs, rng, gap=int(procedure.ordered), paired=procedure.paired)
+    n_signs = min(runs.sizes)
+    return by_signs(tested, procedure, rng, n_signs=n_signs, spread=runs.spread, dependence=seen)
 
 
 def decide(
@@ -129,20 +126,24 @@ def decide(
 ) -> Decision:
     """Test the groups of one sample against zero, or those of two against each other."""
     if not procedure.ordered:
-        return _resample_runs(runs, Order(procedure.most_runs), procedure, rng, simulate)
-    alpha = procedure.combination.alpha
-    overall, *single = (series_of(view, procedure.paired) for view in runs.watched())
-    order = loosely = check_order(overall, procedure.most_runs)
-    if single:
-        order = check_order(overall + single[0], procedure.most_runs)
-        # Between two samples, one slow column such as a day number widens the null, but casts no
-        # doubt. Between two variables, it may be all that shows of a curve over sorted rows.
-        loosely = loosely._replace(n_runs=order.n_runs) if len(runs.sizes) == 2 else order
-    decision = _resample_runs(runs, order, procedure, rng, simulate)
-    steady = runs.steadied()
-    series = series_of(steady, procedure.paired)
-    return decision._replace(
-        inflation=tuple(inflation(steady, series, order)),
-        doubt=decision.combined.pvalue > alpha
-        and (doubts(steady, series, loosely) or decision.doubt),
-    )
+        return _as_independent(runs, procedure, rng, simulate)
+    alpha, paired = procedure.combination.alpha, procedure.paired
+    seen = Dependence(runs, paired, procedure.memory)
+    stretch = cache(partial(far_stretch, runs, paired))
+    if seen.found and procedure.memory is None and (far := stretch()):
+        # An abrupt change in rows that are otherwise independent is a difference.
+        apart = [far.runs if i == far.series else slice(0) for i in range(len(seen.series))]
+        rest = Dependence(runs, paired, apart=apart)
+        seen = rest if pool_evidence(*rest.evidence) < 0 else seen
+    if seen.found:
+        tested = seen.without_slow_features()
+        decision = _by_signs(tested.runs, procedure, rng, tested)
+    else:
+        decision = _as_independent(runs, procedure, rng, simulate)
+    doubt = None
+    if decision.combined.pvalue > alpha:
+        held_back = decision.unwidened <= _HELD_BACK * alpha
+        doubt = order_doubt(seen, held_back) if seen.found else None
+        if (far := stretch()) and not (doubt and doubt.reason == "sorted"):
+            doubt = stretch_doubt(seen, far)
+    return decision._replace(inflation=inflation(seen), doubt=doubt or decision.doubt)

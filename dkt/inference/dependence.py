@@ -13,7 +13,7 @@ Whittle's likelihood gives a posterior over the shapes, and so over the variance
 import copy
 import functools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -25,22 +25,23 @@ FEWEST_RUNS = 8
 """A shorter series has no spectrum to speak of."""
 
 # The grids.
-_EDGES = np.array([0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64])  # of the bands of cosines
+_EDGES = np.append([0, 1], np.outer(2 ** np.arange(9), [2, 3])[:-1])  # of the bands of cosines
 _CUTOFFS = (4, 8, 16)  # a shape holds up to one of these cosines, or for all
-_DECAYS = 2.0 ** np.arange(-0.5, 9)  # over the whole series: twice its independent stretches
 _HURST = np.array([0.6, 0.7, 0.8, 0.9])
 _STRENGTHS = np.append(2.0 ** np.arange(-3, 3), 4.0 ** np.arange(2, 9))  # at the first cosine
+_LONG_STRENGTHS = (1, 3, 9, 81, 6561)  # of fractional noise
 
 # The tuned constants.
 _PRIOR = np.array([0.25, 0.5, 0.25])  # of white noise, AR(1) and fractional noise
-_DOUBT = 32.0  # over the number of cosines: the Bayes factor at which rows count as dependent
+_DOUBT = 0.35  # the Bayes factor at which rows count as dependent
+_SHORT = 24.0  # over the number of runs, if that is more
 _FREE_RANGE = 8.0  # of the log of a band's level, beyond the cutoff
-_MISFIT = 400.0  # no band is worth more degrees of freedom: a grid fits no spectrum exactly
+_MISFIT = 400.0  # over its highest cosine: the most degrees of freedom in a band of a view
 _PRIOR_SERIES = 4.0  # what the plain prior is worth, beside the series that share one
 _LOW = 8  # the cosines that show in how many directions a view's mean strays
 _RARE = 0.005  # the prior of each family that matters only to a map of many series
 _FROZEN = 256.0  # so steep a spectrum may rise as much again at zero, if the series barely moves
-_LASTING = 4.0  # a spectrum this much higher at zero than at the last cutoff has not levelled off
+_LASTING = 8.0  # a spectrum this much higher at zero than at the last cutoff has not levelled off
 
 _AT_ONCE = 96  # series, whose posteriors then stay in cache
 _SHARING = 1024  # series that fit a shared prior
@@ -57,21 +58,37 @@ class Series(NamedTuple):
     apart: slice = slice(0)
     """Runs that have a mean of their own, which is then not taken for dependence."""
 
+    def _centring(self) -> tuple[Floats, Floats]:
+        """For the stretch and the rest: what gives its mean row, and each run's rows in it."""
+        inside = np.zeros(len(self.counts), bool)
+        inside[self.apart] = True
+        parts = np.array([part for part in (inside, ~inside) if part.any()])
+        return parts / (parts @ self.counts)[:, None], parts * self.counts
+
     def cosines(self, count: int) -> Floats:
         """Cosines x runs. On independent rows each coefficient varies as the mean row does."""
-        size = len(self.counts)
-        basis = np.cos(np.pi * np.arange(1, count + 1)[:, None] * (np.arange(size) + 0.5) / size)
-        inside = np.zeros(size, bool)
-        inside[self.apart] = True
-        for part in (inside, ~inside):
-            if part.any():
-                basis[:, part] -= (basis @ (self.counts * part) / (self.counts @ part))[:, None]
-        return basis / np.sqrt(basis**2 @ self.counts * self.counts.sum())[:, None]
+        means, rows = self._centring()
+        basis = _cosines(count, len(self.counts))
+        basis = basis - basis @ rows.T @ means
+        return basis / np.sqrt((basis**2 @ self.counts + _TINY) * self.counts.sum())[:, None]
+
+    def deviations(self) -> Floats:
+        """Runs x series: each run's squared distance from its share of the mean."""
+        means, rows = self._centring()
+        if self.values.ndim == 2:
+            return (self.values - rows.T @ (means @ self.values)) ** 2
+        along = means @ self.values
+        pull = 2 * along - np.einsum("vpg,pg->vp", along, means)[..., None] * rows
+        return (np.einsum("vgg->vg", self.values) - (pull * rows).sum(axis=1)).T.clip(0)
+
+
+@functools.lru_cache(8)
+def _cosines(count: int, size: int) -> Floats:
+    return np.cos(np.pi * np.arange(1, count + 1)[:, None] * (np.arange(size) + 0.5) / size)
 
 
 def _edges(n_runs: int) -> NDArray[np.int64]:
-    """The highest cosines are left out: one wild run at either end gives them a shape."""
-    count = min(_EDGES[-1], max(3 * n_runs // 4, 1))
+    count = min(max(n_runs - 2, 1), _EDGES[-1])
     return np.append(_EDGES[count > _EDGES], count)
 
 
@@ -108,8 +125,9 @@ class Spectrum(NamedTuple):
     def of_features(cls, samples: Sequence[Series], floor: ArrayLike = 0.0) -> "Spectrum":
         """``floor`` is a squared mean that is only rounding."""
         n_runs = min(len(one.counts) for one in samples)
-        squares = [(one.cosines(_edges(n_runs)[-1]) @ one.values).T ** 2 for one in samples]
-        energy, pooled = _banded(squares, n_runs, floor)
+        bases = [one.cosines(_edges(n_runs)[-1]) for one in samples]
+        squares = [(basis @ one.values).T ** 2 for basis, one in zip(bases, samples, strict=True)]
+        energy, pooled = _banded(samples, bases, squares, floor)
         return cls(energy, pooled[:, None] + 0 * energy, np.ones(len(energy)), n_runs)
 
     @classmethod
@@ -117,15 +135,22 @@ class Spectrum(NamedTuple):
         n_runs = min(len(one.counts) for one in samples)
         edges = _edges(n_runs)
         bases = [one.cosines(edges[-1]) for one in samples]
-        products = [b @ one.values @ b.T for b, one in zip(bases, samples, strict=True)]
-        squares = [np.einsum("vjj->vj", each).clip(0) for each in products]
-        energy, pooled = _banded(squares, n_runs, floor)
+        halves = [basis @ one.values for basis, one in zip(bases, samples, strict=True)]
+        pairs = list(zip(halves, bases, strict=True))
+        squares = [np.einsum("vjg,jg->vj", half, basis).clip(0) for half, basis in pairs]
+        energy, pooled = _banded(samples, bases, squares, floor)
         # A slow part may lie in fewer directions than the rest.
-        total = np.sum(products, axis=0)
+        total = np.sum([half[:, : 4 * _LOW] @ basis[: 4 * _LOW].T for half, basis in pairs], axis=0)
         overall = _directions(total)
         low = np.minimum(overall, _directions(total[:, :_LOW, :_LOW]))
         freedom = np.where(edges[1:] <= _LOW, low[:, None], overall[:, None])
         return cls(energy, freedom, np.maximum(low / pooled, 1), n_runs)
+
+    def tempered(self) -> "Spectrum":
+        """For a posterior of views. In many directions a spectrum is known so closely that no shape
+        fits it, so a band counts for less the further it is from zero."""
+        edges = _edges(self.n_runs)
+        return self._replace(freedom=1 / (1 / self.freedom + np.diff(edges) * edges[1:] / _MISFIT))
 
     @classmethod
     def joined(cls, parts: Sequence["Spectrum"]) -> "Spectrum":
@@ -153,10 +178,19 @@ class Spectrum(NamedTuple):
         return np.concatenate(found)
 
 
-def _banded(squares: Sequence[Floats], n_runs: int, floor: ArrayLike) -> tuple[Floats, Floats]:
+def _banded(
+    samples: Sequence[Series], bases: Sequence[Floats], squares: Sequence[Floats], floor: ArrayLike
+) -> tuple[Floats, Floats]:
     """The samples' squares, added up and averaged by band; and how many samples that is worth."""
-    edges, totals = _edges(n_runs), np.sum(squares, axis=2) + _TINY
-    energy = np.add.reduceat(np.sum(squares, axis=0), edges[:-1], axis=1) / np.diff(edges)
+    edges = _edges(min(len(one.counts) for one in samples))
+    average = np.add.reduceat(np.eye(edges[-1]), edges[:-1]) / np.diff(edges)[:, None]
+    energy, totals = np.sum(squares, axis=0) @ average.T, np.sum(squares, axis=2) + _TINY
+    # One wild run at either end would shape the high bands, even if the runs' signs were random.
+    each = zip(bases, samples, strict=True)
+    by_chance = np.sum([average @ basis**2 @ one.deviations() for basis, one in each], axis=0).T
+    low = edges[1:] <= _CUTOFFS[-1]
+    usual = np.average(by_chance[:, low], axis=1, weights=np.diff(edges)[low])
+    energy[:, ~low] *= usual[:, None] / (by_chance[:, ~low] + _TINY)
     pooled = 1 / ((totals / totals.sum(axis=0)) ** 2).sum(axis=0)
     return energy + np.reshape(floor, (-1, 1)) + _TINY, pooled
 
@@ -166,7 +200,11 @@ def pooled_evidence(*spectra: Spectrum) -> float:
 
     However the series go together, independent runs reach ``log(1 / p)`` with a chance below p.
     """
-    means = [_log_mean(each.evidence()) for each in spectra if len(each.energy)]
+    return pool_evidence(*(each.evidence() for each in spectra))
+
+
+def pool_evidence(*found: Floats) -> float:
+    means = [_log_mean(each) for each in found if len(each)]
     return _log_mean(np.array(means)) if means else -np.inf
 
 
@@ -174,9 +212,9 @@ def _log_mean(logs: Floats) -> float:
     return float(np.logaddexp.reduce(logs) - np.log(len(logs)))
 
 
-def shows_dependence(evidence: float, n_runs: int) -> bool:
+def shows_dependence(evidence: Any, n_runs: int) -> Any:
     """Whether to give up exact signs. Independent rows lose them about one time in twenty."""
-    return n_runs >= FEWEST_RUNS and evidence > np.log(_DOUBT / _edges(n_runs)[-1])
+    return (n_runs >= FEWEST_RUNS) & (evidence > np.log(max(_DOUBT, _SHORT / n_runs)))
 
 
 class _Shapes(NamedTuple):
@@ -192,10 +230,11 @@ class _Shapes(NamedTuple):
 
 def _slow_parts(count: int) -> tuple[Floats, Floats]:
     """The variances of the cosine coefficients, from the zeroth: of AR(1), of fractional noise."""
-    j, decay = np.arange(count + 1), _DECAYS[:, None]
+    # The decay over the whole series is twice its number of independent stretches.
+    j, decay = np.arange(count + 1), 2 ** np.arange(-0.5, np.log2(2 * np.pi * count))[:, None]
     width = decay**2 + (np.pi * j) ** 2
     ends = np.where(j, 4, 2) * (decay / width) ** 2 * (1 - (-1.0) ** j * np.exp(-decay))
-    places = np.arange(2 * _EDGES[-1])
+    places = np.arange(max(2 * count, 128))
     basis = np.cos(np.pi * j[:, None] * (places + 0.5) / len(places))
     lags, power = np.abs(places[:, None] - places), 2 * _HURST[:, None, None]
     covariance = (lags + 1) ** power + np.abs(lags - 1) ** power - 2 * lags**power
@@ -213,7 +252,8 @@ def _shapes(n_runs: int, rare: bool = False) -> _Shapes:
     mixed = np.vstack([1 + strength * autoregressive for strength in _STRENGTHS])
     # None rises more beyond the first cosine than up to it: no data could refute that.
     mixed = mixed[mixed[:, 0] <= mixed[:, 1] ** 2]
-    families = [np.ones((1, edges[-1] + 1)), mixed, fractional[:-1]]
+    long = np.vstack([1 + strength * fractional[:-1] for strength in _LONG_STRENGTHS])
+    families = [np.ones((1, edges[-1] + 1)), mixed, long]
     shares = _PRIOR
     if rare:
         frozen = mixed[mixed[:, 0] > _FROZEN * mixed[:, -1]]
@@ -250,7 +290,7 @@ class _Fit(NamedTuple):
 
 def _fit(spectrum: Spectrum, shapes: _Shapes) -> _Fit:
     """In single precision, which is several times faster, unless the energies are in double."""
-    half = 0.5 / (1 / (spectrum.freedom * np.diff(_edges(spectrum.n_runs))) + 1 / _MISFIT)
+    half = spectrum.freedom * np.diff(_edges(spectrum.n_runs)) / 2
     weighed, used = half * spectrum.energy, shapes.used
     dtype = np.result_type(spectrum.energy, np.float32)
     inverses = (used[..., None] / shapes.bands.T).astype(dtype).transpose(1, 0, 2)
@@ -363,8 +403,10 @@ class LongRun:
             for own, scale, shape in zip(chances, fit.scale, fit.shape, strict=True):
                 chosen = rng.choice(len(own), count, p=own)
                 variances.append(scale[chosen] / rng.gamma(shape[chosen]))
-        # Its skewness lies between that of one direction and that of as many equal ones.
-        directions = self._spectrum.directions[:, None]
+        drawn, spectrum = np.reshape(variances, (-1, count)), self._spectrum
+        # What the spectrum gains towards zero, it gains in the few directions that are slowest.
+        low = spectrum.energy[:, _edges(spectrum.n_runs)[1:] <= _LOW].mean(axis=1, keepdims=True)
+        directions = np.maximum(spectrum.directions[:, None] * np.minimum(low / drawn, 1), 1)
+        # The skewness lies between that of one direction and that of as many equal ones.
         middle = np.sqrt(directions)
-        errors = rng.chisquare(middle, (len(middle), count)) - middle
-        return np.reshape(variances, errors.shape) * (1 + errors / np.sqrt(middle * directions))
+        return drawn * (1 + (rng.chisquare(middle) - middle) / np.sqrt(middle * directions))

@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from scipy import special
 
 from dkt.errors import InputError
-from dkt.inference.order import FEWEST_RUNS, LagOne, Series, check_order, series_of
-from dkt.inference.runs import Runs, merge, run_starts
+from dkt.inference.runs import Runs
+from dkt.inference.widening import Dependence
 from dkt.kernels.catalogue import Kernel
 from dkt.kernels.distances import Floats
 from dkt.kernels.scales import Scales, stated_bandwidth
@@ -26,9 +26,8 @@ from dkt.kernels.scales import Scales, stated_bandwidth
 __all__ = ["Effect", "Interval", "effect_of", "stated_bandwidth"]
 
 _MOST_RUNS = 64
-_LAST_RESORT = 8  # runs, for rows that are dependent however far they are merged
+_LONG_RUNS = 16  # for rows that depend on each other
 _FEWEST_FOR_GAP = 8
-_TREND = 0.55  # correlation between neighbouring sixteenths of the rows
 _UNEQUAL = 1.5
 
 
@@ -187,14 +186,8 @@ def _decompose(runs: Runs, units: NDArray[np.int64], gap: bool) -> _Terms | None
     return _Terms(float(estimate), first, second)
 
 
-def _carry_over(terms: Floats, n_groups: float) -> float:
-    """How much the likeness of neighbouring runs, which no merging ends, adds to a variance."""
-    correlation = float(LagOne.of(terms.T).pooled().correlation)
-    # Centring a short series makes its neighbours look less alike than they are.
-    return 1 + 2 * max(correlation + (2 + 3 * correlation) / n_groups, 0.0)
-
-
-def _noise(runs: Runs, terms: _Terms, units: NDArray[np.int64], gap: bool) -> Noise:
+def _noise(runs: Runs, terms: _Terms, units: NDArray[np.int64], widening: float) -> Noise:
+    """``widening`` is the long-run variance, over that which the runs would give if independent."""
     counts = [runs.counts[runs.sample(index)] for index in range(len(runs.sizes))]
     # Groups of unequal size are worth fewer of equal size.
     worth = min(float(own.sum() ** 2 / (own @ own)) for own in counts)
@@ -210,10 +203,7 @@ def _noise(runs: Runs, terms: _Terms, units: NDArray[np.int64], gap: bool) -> No
         part = runs.sample(runs.totals.index(larger))
         own = float((terms.second[part, part] ** 2).sum()) * lost
         squares = max(squares, own * (1 + larger / smaller) ** 2)
-    if gap:
-        overall = _carry_over(second, worth)
-        linear *= max(_carry_over(first, worth), overall)
-        squares, worth = squares * overall**2, worth / overall
+    linear, squares, worth = linear * widening, squares * widening**2, worth / widening
     # Neither may hold such a row, so the noise of a row or two is the least that is assumed.
     one_row = 2 / smaller**2
     squares += one_row**2
@@ -223,14 +213,8 @@ def _noise(runs: Runs, terms: _Terms, units: NDArray[np.int64], gap: bool) -> No
     return Noise(along, squares, typical * squares, max(worth - 1, 1.0))
 
 
-def _has_trend(series: list[Series]) -> bool:
-    grams = (merge(gram[0], run_starts(len(counts), FEWEST_RUNS)) for gram, counts in series)
-    return any(LagOne.of_gram(gram).correlation > _TREND for gram in grams)
-
-
 def _over_all_pairs(runs: Runs, row_variance: float) -> float:
-    weights = np.repeat([(-1) ** i / total for i, total in enumerate(runs.totals)], runs.sizes)
-    return float(runs.gram[0] @ weights @ weights - row_variance * sum(1 / n for n in runs.totals))
+    return float(runs.squared_mean[0] - row_variance * sum(1 / n for n in runs.totals))
 
 
 def effect_of(
@@ -241,6 +225,7 @@ def effect_of(
     largest: float,
     ordered: bool = True,
     paired: bool = False,
+    memory: int | None = None,
     extra_variance: float = 0.0,
     row_variance: float = 0.0,
 ) -> Effect:
@@ -251,28 +236,32 @@ def effect_of(
     runs : Runs
         With one view, whose inner products are those of the stated kernel.
     ordered : bool
-        Whether the groups are runs in stored order. They are then merged until they are about
-        independent, and pairs of neighbours are left out.
+        Whether the groups are runs in stored order. Pairs of neighbours are then left out, and the
+        noise follows their long-run variance. ``memory`` is the stated one, in these rows.
     extra_variance : float
         Variance of the estimate that the runs do not show, such as that between frequencies.
     row_variance : float
         The total variance of one row's features. Without it, the estimate for rows with a trend
         is too high by this over their number.
     """
-    ordered, trend = ordered and runs.labels is None, False
+    ordered, trend, widening, variance = ordered and runs.labels is None, False, 1.0, 0.0
     if ordered:
-        series = series_of(runs, paired)
-        order, trend = check_order(series, _MOST_RUNS), _has_trend(series)
-        runs = runs.merged(_LAST_RESORT if order.dependent else order.n_runs)
+        seen = Dependence(runs, paired, memory)
+        runs = runs.merged(_LONG_RUNS if seen.found else _MOST_RUNS)
+        if seen.found:
+            variance, trend = seen.of_views.variance[0], seen.of_views.lasting[0] > 0.5
+            plain = Dependence(runs, paired).plain_variances().sum()
+            widening = max(variance / plain, 1.0) if plain > 0 else 1.0
     gap = ordered and min(runs.sizes) >= _FEWEST_FOR_GAP
     units, n_rows = _units(runs, paired), tuple(round(total) for total in runs.totals)
     terms = _decompose(runs, units, gap)
     if terms is None:
         noise = Noise(math.inf, math.inf, math.inf, 1.0)
         return Effect(math.nan, kernels, scales, n_rows, noise, largest=largest)
-    noise = _noise(runs, terms, units, gap)._replace(extra=extra_variance)
+    noise = _noise(runs, terms, units, widening)._replace(extra=extra_variance)
     if trend:
         # Each run then differs from the rest by design, and leaving out its pairs would bias.
         estimate = _over_all_pairs(runs, 0.0 if paired else row_variance)
-        return Effect(estimate, kernels, scales, n_rows, noise, terms.estimate, largest)
+        cautious = min(terms.estimate, float(runs.squared_mean[0] - variance))
+        return Effect(estimate, kernels, scales, n_rows, noise, cautious, largest)
     return Effect(terms.estimate, kernels, scales, n_rows, noise, largest=largest)

@@ -20,6 +20,8 @@ class Peak(NamedTuple):
     """Groups x features. Under the null, each feature's sum has unit variance."""
     skewed: bool = False
     """Whether a term may be skewed, in which case signs understate the tail of that sum."""
+    ceiling: Floats | None = None
+    """The most that each observed sum may count for."""
 
 
 def _soft_maximum(scores: Floats) -> Floats:
@@ -32,23 +34,25 @@ def _soft_maximum(scores: Floats) -> Floats:
     return top + np.log(np.exp(scores, out=scores).mean(axis=1)) / SHARPNESS
 
 
-def _unskewed(terms: Floats) -> Floats:
-    """Each feature's sum, shrunk by the term in its skewness (Hall, JRSS B 1992).
+def overstatement(terms: Floats, scores: Floats) -> Floats:
+    """By what factor skewness may have raised each column's standard score (Hall, JRSS B 1992).
 
     A sample that lacks a skewed feature's rare large values has a low mean and a low spread, so
-    that side is shrunk the more.
+    that side counts the more.
     """
-    scores, deviations = terms.sum(axis=0), terms - terms.mean(axis=0)
+    deviations = terms - terms.mean(axis=0)
     skew = (deviations**3).sum(axis=0) / ((deviations**2).sum(axis=0) + 1e-30) ** 1.5
-    return scores / (1 + np.maximum(-skew * scores, skew * scores / 2) / 2)
+    return 1 + np.maximum(-skew * scores, skew * scores / 2) / 2
 
 
 def _statistics(peak: Peak, weights: Floats) -> Floats:
     terms, step = peak.terms.astype(np.float32), max(_NUMBERS_AT_ONCE // peak.terms.shape[1], 64)
     parts = (weights[at : at + step].astype(np.float32) for at in range(0, len(weights), step))
     statistics = np.concatenate([_soft_maximum(part @ terms) for part in parts])
-    if peak.skewed:
-        statistics[:1] = _soft_maximum(_unskewed(peak.terms)[None])
+    if peak.skewed or peak.ceiling is not None:
+        scores = peak.terms.sum(axis=0)
+        scores = np.abs(scores / overstatement(peak.terms, scores) if peak.skewed else scores)
+        statistics[:1] = _soft_maximum(scores.clip(0, peak.ceiling)[None])
     return statistics
 
 

@@ -34,6 +34,16 @@ class RowSpread(NamedTuple):
         return cls(norms.mean(axis=1), frobenius, np.maximum(norms.max(axis=1), far))
 
 
+class Summands(NamedTuple):
+    """The single features whose squares a view adds up."""
+
+    view: int
+    sums: Floats
+    """Groups x features."""
+    columns: NDArray[np.int64]
+    """For each feature, the columns that it concerns, or -1. Those of y follow those of x."""
+
+
 SPREAD_ROWS = 256
 """Pilot items from which the spread of single rows is estimated."""
 
@@ -103,8 +113,9 @@ class Runs(Units):
     skewed: bool = False
     """Whether their mean under the null is zero without their being symmetric."""
     surrogate_peaks: tuple[Floats, ...] = ()
-    suspects: Floats | None = None
-    """Inner products of single features that seem to depend on the order of the rows."""
+    summands: tuple[Summands, ...] = ()
+    totalled: tuple[tuple[int, list[Floats]], ...] = ()
+    """The peaks whose first features are the totals of some blocks, each with those blocks."""
     overall: tuple[Floats, ...] = ()
     """Features of whole rows, which a later channel may set beside the totals of its own."""
 
@@ -121,6 +132,11 @@ class Runs(Units):
         best = features[:, np.abs(self.mean_weights @ features).argmax()]
         return np.outer(best, best)
 
+    @property
+    def squared_mean(self) -> Floats:
+        """For each view, the squared length of one sample's mean, or of the difference of two."""
+        return self.gram @ self.mean_weights @ self.mean_weights
+
     def steadied(self) -> "Runs":
         """Only the views in which stretches of rows are compared with single ones."""
         if self.steady is None:
@@ -128,17 +144,6 @@ class Runs(Units):
         return replace(
             self, gram=self.gram[self.steady], noise=self.noise[self.steady], steady=None
         )
-
-    def blended(self) -> "Runs":
-        """One view, in which each has an equal say."""
-        say = equal_say(self.gram)[None]
-        return replace(self, gram=np.tensordot(say, self.gram, 1), noise=say @ self.noise)
-
-    def watched(self) -> list["Runs"]:
-        """The single views in which to look for dependence between the runs."""
-        if self.suspects is None:
-            return [self.blended()]
-        return [self.blended(), replace(self, gram=self.suspects[None], noise=np.zeros(1))]
 
     def merged(self, count: int) -> "Runs":
         """Join neighbours until each sample has at most ``count`` runs."""
@@ -153,6 +158,8 @@ class Runs(Units):
             sizes=tuple(len(part) for part in starts),
             surrogate=None if self.surrogate is None else merge(self.surrogate, joined),
             peaks=tuple(np.add.reduceat(p, joined) for p in self.peaks),
+            summands=(),
+            totalled=(),
             surrogate_peaks=tuple(np.add.reduceat(p, joined) for p in self.surrogate_peaks),
         )
 

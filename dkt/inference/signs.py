@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.inference.peaks import Peak, with_peaks
+from dkt.inference.peaks import Peak, overstatement, with_peaks
 from dkt.inference.resampling import NEAR, Resampled, quadratic_forms, unit_scale
 from dkt.inference.runs import Runs, Units, centred, centred_sums, projected_out
 from dkt.kernels.distances import Floats
@@ -24,6 +24,8 @@ class Contrast(NamedTuple):
     """Groups x groups: the number of pairs in each sum."""
     noise: Floats
     peaks: Sequence[Peak] = ()
+    skewed: bool = False
+    """Whether signs may understate the tail, for want of symmetry and of a second null."""
 
     @property
     def n_signs(self) -> int:
@@ -125,6 +127,7 @@ def contrasts(runs: Runs, rng: np.random.Generator, *, gap: int, paired: bool) -
         for gram, peaks in ((runs.gram, runs.peaks), (runs.surrogate, runs.surrogate_peaks)):
             if gram is not None:
                 contrast = contrast_of(gram, pairs, runs.noise, gap=gap)
+                contrast = contrast._replace(skewed=runs.skewed and runs.surrogate is None)
                 found.append(contrast._replace(peaks=[Peak(p / unit, runs.skewed) for p in peaks]))
         return found
     found = [_difference(runs, partners_of(runs, paired, rng), gap)]
@@ -141,9 +144,11 @@ def flip_signs(
     signs[0] = 1
     vectors = (2 * signs - 1).astype(np.float32)
     nulls: list[Resampled] = []
-    for sums, pairs, noise, peaks in tested:
+    for sums, pairs, noise, peaks, skewed in tested:
         e, total, size = vectors[:, : len(pairs)], pairs.sum(), unit_scale(sums)
         statistics = quadratic_forms(sums, e) / total
+        if skewed:
+            statistics[:, 1:] *= _skew_widening(sums / size[:, None, None])[:, None]
         sigmas = _sigmas(sums, pairs, e, statistics) if sigma else None
         tolerance = NEAR * size / total + noise
         null = Resampled(statistics, tolerance, size / np.sqrt(total), total, sigmas)
@@ -153,6 +158,17 @@ def flip_signs(
             null = nulls[0]._replace(statistics=null.statistics, sigma=sigmas)
         nulls.append(null)
     return nulls
+
+
+def _skew_widening(sums: Floats) -> Floats:
+    """For each view, from how far each group lies along the mean of the others.
+
+    Only a long tail against that mean counts. One along it is what a small clump looks like.
+    """
+    along = sums.sum(axis=2).T
+    scores = along.sum(axis=0).clip(0) / (np.linalg.norm(along, axis=0) + 1e-30)
+    against = ((along - along.mean(axis=0)) ** 3).sum(axis=0) < 0
+    return np.where(against, overstatement(along, scores), 1) ** 2
 
 
 def _sigmas(sums: Floats, pairs: Floats, signs: Floats, statistics: Floats) -> Floats:

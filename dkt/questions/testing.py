@@ -29,14 +29,15 @@ from dkt.execute import execute
 from dkt.execute.blas import serial_blas
 from dkt.inference.combining import combine
 from dkt.inference.decision import Decision, Procedure, by_signs, decide
+from dkt.inference.doubts import Doubt, order_doubt
 from dkt.inference.drift import Drift, drift_of
 from dkt.inference.effect import Effect
-from dkt.inference.order import Series, check_order, doubts, series_of
 from dkt.inference.permutations import permute_rows
 from dkt.inference.pilot_order import look_independent
 from dkt.inference.resampling import NEAR, Resampled, require_outcomes
-from dkt.inference.runs import Runs, centred, inner_products
+from dkt.inference.runs import Runs, Units, centred, equal_say, inner_products
 from dkt.inference.signs import Contrast, contrasts
+from dkt.inference.widening import Dependence
 from dkt.kernels.distances import Floats
 from dkt.kernels.space import as_items
 from dkt.options import DataOptions, Options
@@ -44,9 +45,9 @@ from dkt.questions.chains import result_for_chains
 from dkt.questions.defaults import choose_design, lay_out_test
 from dkt.questions.incomplete import pair_contrast, refuse_ordered
 from dkt.questions.procedure import procedure_for
+from dkt.questions.reasons import Circumstances
 from dkt.questions.verdict import Outcome
 from dkt.report.result import Result
-from dkt.rules import rule_for
 from dkt.summaries.summary import Summary
 
 _PLAIN = 1e-4
@@ -106,12 +107,12 @@ def _by_permuting_rows(
     k, m = (_row_grams(basis, *side) for side in enumerate(rows))
     n, how = k.shape[1], procedure.combination
     require_outcomes(math.factorial(min(n, 20)), how.alpha, f"{n} rows", "Give more rows.")
-    ones = np.ones(n)
-    if (
-        procedure.ordered
-        and check_order([Series(centred(g, ones), ones) for g in (k, m)], n).merged
-    ):
-        return None
+    if procedure.ordered:
+        units, grams = Units(np.ones(n), (n,)), (centred(each, np.ones(n)) for each in (k, m))
+        blended = [np.tensordot(equal_say(each), each, 1) for each in grams]
+        both = units.without_views().with_grams(blended, [0, 0])
+        if Dependence(both, False, procedure.memory).found:
+            return None
     return Decision(combine([permute_rows(k, m, procedure.draws, rng)], how), "permutation", n)
 
 
@@ -141,28 +142,25 @@ def _with_second_opinion(
 
     The effect size takes every pair of its rows, and is not.
     """
-    if decision.doubt or decision.combined.pvalue <= procedure.combination.alpha:
+    if decision.combined.pvalue <= procedure.combination.alpha:
         return decision
-    series = series_of(runs, paired=False)
-    order = check_order(series, len(runs.counts))
-    hidden = order.dependent and doubts(runs, series, order) is True
-    blind = effect.pvalue(0.0) < _PLAIN
-    return decision._replace(doubt=hidden or blind)
+    if effect.pvalue(0.0) < _PLAIN:
+        return decision._replace(doubt=Doubt("cycle"))
+    seen = Dependence(runs, False, procedure.memory)
+    doubt = decision.doubt or (order_doubt(seen, held_back=False) if seen.found else None)
+    return decision._replace(doubt=doubt)
 
 
-def _advice(problem: Problem) -> str:
-    """Only options that are not yet in use, and that this call would take."""
-    options, discrepancy = problem.options, problem.discrepancy
-    if problem.inputs.groups is not None:
-        return "Give more groups."
-    if options.order == "independent":
-        return "Give more rows."
-    ways = ["order='independent' if the order of the rows means nothing"]
-    if discrepancy.n_samples == 2 and not options.paired and len(set(problem.sizes)) == 1:
-        ways.append("paired=True if x and y follow one clock")
-    if options.design == "auto" or rule_for(discrepancy.name, options.design.name).groups:
-        ways.append("groups= to name the independent units")
-    return f"Use {', or '.join(ways)}."
+def _circumstances(problem: Problem, basis: Basis, halves: bool) -> Circumstances:
+    """A remedy is an option that is not yet in use, and that this call would take."""
+    options, spaces = problem.options, basis.encoding.spaces
+    unordered = "If the order of the rows means nothing, use order='independent'"
+    unordered += "." if options.memory is None else " in place of memory."
+    if not options.ordered:
+        unordered = f"Give more {'rows' if problem.inputs.groups is None else 'groups'}."
+    pairable = problem.discrepancy.n_samples == 2 and len(set(problem.sizes)) == 1
+    variables = [source.variables for source in problem.sources[: len(spaces)]]
+    return Circumstances(unordered, variables, spaces, pairable and not options.paired, halves)
 
 
 def fit_test(
@@ -247,10 +245,9 @@ def run_test(discrepancy: Discrepancy, x: Any, other: Any, options: Options) -> 
         seed=driver.seed,
         views=views,
         effect=effect,
-        advice=_advice(problem),
+        circumstances=_circumstances(problem, basis, halves),
         tolerance=options.tolerance,
         factor=basis.encoding.factor,
-        halves=halves,
         set_aside=problem.inputs.set_aside,
         notes=problem.inputs.notes,
         drift=drift,

@@ -11,8 +11,11 @@ from dkt.inference.drift import Drift
 from dkt.inference.effect import Effect
 from dkt.kernels.catalogue import named
 from dkt.kernels.distances import Floats
+from dkt.questions.reasons import Circumstances
 from dkt.report.fields import KernelResult
 from dkt.report.result import Result
+
+_SECOND_SHARE = 1e-6  # of alpha, for the effect size where the test itself is blind to a cycle
 
 
 class Outcome(NamedTuple):
@@ -29,13 +32,10 @@ class Outcome(NamedTuple):
     seed: int
     views: Views
     effect: Effect
-    advice: str
-    """What is left to try, should the order of the rows leave the verdict in doubt."""
+    circumstances: Circumstances
     tolerance: float | None = None
     factor: float = 1.0
     """What turns a statistic into the user's units."""
-    halves: bool = False
-    """Whether each row was joined with the one half of the rows further on."""
     set_aside: tuple[tuple[str, str], ...] = ()
     notes: tuple[str, ...] = ()
     drift: tuple[Drift, ...] = ()
@@ -50,23 +50,10 @@ class Judgement(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def _doubt_note(outcome: Outcome) -> str:
-    doubt = outcome.decision.doubt
-    if isinstance(doubt, bool):
-        cause = (
-            "The rows are sorted, or depend on each other too strongly to tell: were they "
-            "independent, the finding would be clear."
-        )
-    else:
-        name, n_rows = outcome.inputs[doubt.sample], outcome.n_rows[doubt.sample]
-        length = n_rows // 2 if outcome.halves else n_rows
-        start, stop = round(doubt.start * length), round(doubt.stop * length)
-        twin = f", or those {length:,} further on," if length < n_rows else ""
-        cause = (
-            f"Rows {start:,} to {stop:,} of {name}{twin} stand far from the rest, but one "
-            "stretch could also be a passing event."
-        )
-    return f"{cause} {outcome.advice}"
+def _effect_against(outcome: Outcome, size: float) -> tuple[float, Floats]:
+    """The effect size as a statistic, and its distribution were this the true one."""
+    effect, count = outcome.effect, outcome.procedure.n_resamples
+    return effect.estimate, effect.quantiles(size, (np.arange(count) + 0.5) / count)
 
 
 def _against_zero(outcome: Outcome) -> Judgement:
@@ -75,15 +62,18 @@ def _against_zero(outcome: Outcome) -> Judgement:
     found = combined.pvalue, combined.statistic * factor, combined.null * factor
     if combined.pvalue <= how.alpha:
         return Judgement("difference", *found)
-    if outcome.decision.doubt:
-        return Judgement("inconclusive", *found, (_doubt_note(outcome),))
+    if doubt := outcome.decision.doubt:
+        pvalue = max(outcome.effect.pvalue(0.0) / _SECOND_SHARE, 1 / (len(combined.null) + 1))
+        if doubt.reason == "cycle" and pvalue <= how.alpha:
+            return Judgement("difference", pvalue, *_effect_against(outcome, 0.0))
+        note = outcome.circumstances.note(doubt, outcome.inputs, outcome.n_rows)
+        return Judgement("inconclusive", *found, (note,))
     return Judgement("no difference", *found)
 
 
 def _against_tolerance(outcome: Outcome, tolerance: float, plain: Judgement) -> Judgement:
-    effect, count = outcome.effect, outcome.procedure.n_resamples
-    alpha, pvalue = outcome.procedure.combination.alpha, effect.pvalue(tolerance)
-    found = pvalue, effect.estimate, effect.quantiles(tolerance, (np.arange(count) + 0.5) / count)
+    effect, alpha = outcome.effect, outcome.procedure.combination.alpha
+    found = (pvalue := effect.pvalue(tolerance)), *_effect_against(outcome, tolerance)
     if pvalue <= alpha:
         return Judgement("difference", *found)
     ruled_out = effect.interval().high <= tolerance
@@ -97,7 +87,7 @@ def _against_tolerance(outcome: Outcome, tolerance: float, plain: Judgement) -> 
     # The effect size cannot even see a difference that is known to be there.
     note += " The effect size is too uncertain to set against so small a tolerance."
     blurred = effect.cautious is not None or max(outcome.decision.inflation) > 2
-    note += f" {outcome.advice}" if blurred else " Raise it, or leave it out."
+    note += f" {outcome.circumstances.unordered}" if blurred else " Raise it, or leave it out."
     return Judgement("inconclusive", *found, (note,))
 
 

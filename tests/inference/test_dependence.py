@@ -86,7 +86,7 @@ def test_a_slow_feature_silences_only_itself(rng):
 
 def test_the_variance_is_that_of_the_mean(rng):
     found = LongRun(spectrum_of(autoregressive(64)(rng, 500)), share=True).variance
-    assert np.median(found) == pytest.approx(1 / 64, rel=0.2)
+    assert 0.95 < 64 * np.median(found) < 1.3  # it errs high, since a tail may go on rising
 
 
 def test_a_stated_memory_holds_the_level_and_overrides_a_trend(rng):
@@ -110,12 +110,12 @@ def test_draws_cover_the_squared_mean_of_a_view(rng, draw):
     sums = run_sums(rows).reshape(RUNS, 400, 6).transpose(1, 0, 2)
     spectrum = Spectrum.of_grams([Series(sums @ sums.transpose(0, 2, 1), COUNTS)])
     squared = (rows.mean(axis=0) ** 2).reshape(400, 6).sum(axis=1)
-    pvalues = (LongRun(spectrum).draw(200, rng) >= squared[:, None]).mean(axis=1)
+    pvalues = (LongRun(spectrum.tempered()).draw(200, rng) >= squared[:, None]).mean(axis=1)
     assert (pvalues < 0.05).mean() < 0.07
     assert (pvalues < 0.5).mean() > 0.15
 
 
-@pytest.mark.parametrize("n_runs", [8, 20, 64, 128])
+@pytest.mark.parametrize("n_runs", [8, 20, 64, 128, 512])
 def test_independent_runs_seldom_show_dependence(rng, n_runs):
     counts = rng.integers(1, 4, n_runs).astype(float)
     sums = rng.standard_normal((n_runs, 2000)) * np.sqrt(counts)[:, None] + 5 * counts[:, None]

@@ -9,14 +9,13 @@ import dkt
 
 X, Y = np.random.default_rng(0).standard_normal((2, 3000, 3), np.float32)
 SORTED_X, SORTED_Y = X[X[:, 1].argsort()], Y[Y[:, 1].argsort()] + np.float32([0, 0.3, 0])
-
-
-def options_for(y):
-    return {
-        "order='independent'": {"order": "independent"},
-        "paired=True": {"paired": True},
-        "groups=": {"groups": [np.arange(len(rows)) % 100 for rows in (X, y)]},
-    }
+TREND = np.float32([3, 0, 0]) * np.sin(np.linspace(0, 4, 3000, dtype=np.float32))[:, None]
+GROWING = np.float32([0, 0, 0.5]) * np.linspace(0, 1, 3000, dtype=np.float32)[:, None]
+OPTIONS = {
+    "order='independent'": {"order": "independent"},
+    "paired=True": {"paired": True},
+    "memory=": {"memory": 5},
+}
 
 
 def refusal(call, *inputs, **options):
@@ -32,18 +31,19 @@ def note(*inputs, **options):
 
 
 @pytest.mark.parametrize(
-    ("y", "given", "expected"),
+    ("x", "y", "given", "column", "remedy"),
     [
-        (SORTED_Y, {}, ["order='independent'", "paired=True", "groups="]),
-        (SORTED_Y[::-1], {"paired": True}, ["order='independent'", "groups="]),
-        (SORTED_Y[::2], {"design": dkt.Hybrid()}, ["order='independent'", "groups="]),
+        (SORTED_X, SORTED_Y, {}, 1, "order='independent'"),
+        (SORTED_X, SORTED_Y[::-1], {"paired": True}, 1, "order='independent'"),
+        (X + TREND, Y + TREND + np.float32([0.4, 0, 0]), {}, 0, "paired=True"),
+        (X, Y + GROWING, {}, 2, "memory="),
     ],
 )
-def test_an_inconclusive_test_names_only_options_that_are_new_and_allowed(y, given, expected):
-    advice, options = note(SORTED_X, y, **given), options_for(y)
-    assert [name for name in options if name in advice] == expected
-    for name in expected:
-        assert dkt.mmd_test(SORTED_X, y, rng=0, **given, **options[name]).reject
+def test_an_inconclusive_test_names_the_column_and_one_remedy(x, y, given, column, remedy):
+    advice = note(x, y, **given)
+    assert re.findall(r"column (\d)", advice) == [str(column)]
+    assert [name for name in OPTIONS if name in advice] == [remedy]
+    assert dkt.mmd_test(x, y, rng=0, **given, **OPTIONS[remedy]).reject
 
 
 def test_a_sketch_is_made_again_only_if_that_changes_it():

@@ -34,44 +34,62 @@ ALIKE, (CLUSTERS, _) = clustered([20] * 30, [20] * 30)
 UNLIKE, (LARGE, SMALL) = clustered([80] * 10, [20] * 40)
 DOMINATED, (ONE_HUGE, _) = clustered([700] + [10] * 10, [20] * 40, d=1)
 
-NULLS = {
+KNOWN_UNITS = {
     "strong clusters": (dkt.hsic_test, ALIKE, {"groups": CLUSTERS, "design": dkt.Nystrom(16)}),
     "unlike groups": (dkt.mmd_test, UNLIKE, {"groups": (LARGE, SMALL + 100), **FEW}),
     "one huge group": (dkt.mmd_test, DOMINATED, {"groups": (ONE_HUGE, SMALL + 100), **FEW}),
-    "cycles, blocks": (dkt.mmd_test, cycles, {"design": "block"}),
     "sparse, centred": (dkt.hsic_test, two(sparse, 2000), {"order": "independent"}),
     "small": (dkt.mmd_test, two(normal, 20, 35), {}),
     "duplicates": (dkt.mmd_test, two(lambda rng, n: rng.integers(3, size=n), 400), {}),
     "repeats, long and short runs": (dkt.mmd_test, two(sparse, 60_000, 3000, d=2), {}),
     "sparse, unequal": (dkt.mmd_test, two(sparse, 100, 20_000), {}),
-    "time order": (dkt.mmd_test, two(series, 4096), FEW),
+    "sorted, shuffled": (dkt.mmd_test, two(cases.by_value, 1000), {"order": "independent", **FEW}),
+    "groups": (dkt.mmd_test, by_day, {"groups": DAYS, **FEW}),
+    "independent groups": (dkt.hsic_test, by_day, {"groups": DAYS, "design": dkt.Nystrom(8)}),
+    "sparse groups": (dkt.hsic_test, two(sparse, 1000), {"groups": DAYS}),
+    "parametric": (dkt.ksd_test, against(normal, 128, standard_score), {"sampler": normal}),
+}
+IN_ORDER = {
+    "cycles, blocks": (dkt.mmd_test, cycles, {"design": "block"}),
+    "time order": (dkt.mmd_test, two(series, 2048), FEW),
     "time order, complete": (
         dkt.mmd_test,
         two(series, 400, correlation=0.5),
         {"design": "complete"},
     ),
     "time order, blocks": (dkt.mmd_test, two(series, 4096, correlation=0.5), {"design": "block"}),
-    "sorted, shuffled": (dkt.mmd_test, two(cases.by_value, 1000), {"order": "independent", **FEW}),
-    "groups": (dkt.mmd_test, by_day, {"groups": DAYS, **FEW}),
-    "two series": (dkt.hsic_test, two(series, 4096), {"design": dkt.Nystrom(8)}),
-    "independent groups": (dkt.hsic_test, by_day, {"groups": DAYS, "design": dkt.Nystrom(8)}),
-    "sparse groups": (dkt.hsic_test, two(sparse, 1000), {"groups": DAYS}),
-    "parametric": (dkt.ksd_test, against(normal, 128, standard_score), {"sampler": normal}),
+    "two stretches": (dkt.mmd_test, two(cases.stretches, 512, count=2), {}),
+    "one walk": (dkt.mmd_test, cases.halves(cases.walk, 512, d=6, columns=1), {}),
+    "two series": (dkt.hsic_test, two(series, 2048), {"design": dkt.Nystrom(8)}),
+    "two walks": (dkt.hsic_test, two(cases.walk, 512, d=1), {"design": dkt.Nystrom(8)}),
     "a chain, blocks": (
         dkt.ksd_test,
         against(series, 1024, standard_score, correlation=0.7),
         {"design": "block"},
     ),
-    "a chain": (dkt.ksd_test, against(series, 4096, standard_score), {}),
+    "a chain": (dkt.ksd_test, against(series, 1024, standard_score), {}),
 }
 
 
-@pytest.mark.parametrize("name", NULLS)
-def test_level(name):
-    test, problem, options = NULLS[name]
-    shares = verdicts(test, problem, 80, n_resamples=19 if "sampler" in options else 99, **options)
-    assert shares["difference"] <= binom.isf(0.002, 80, 0.05) / 80
-    assert shares["refused"] == 0
+POOLED, MOST_ALARMS = 800, 57
+
+
+def test_the_pooled_limit_tells_a_rate_of_nine_in_a_hundred_from_five():
+    assert binom.sf(MOST_ALARMS, POOLED, 0.09) > 0.95
+    assert binom.sf(MOST_ALARMS, POOLED, 0.05) < 0.005
+
+
+@pytest.mark.parametrize("nulls", [KNOWN_UNITS, IN_ORDER], ids=["known units", "in order"])
+def test_level(nulls):
+    alarms, shares = {}, np.diff(np.arange(len(nulls) + 1) * POOLED // len(nulls))
+    for seed, (name, trials) in enumerate(zip(nulls, shares, strict=True)):
+        test, problem, options = nulls[name]
+        count = 19 if "sampler" in options else 99
+        found = verdicts(test, problem, trials, seed, n_resamples=count, **options)
+        alarms[name] = round(found["difference"] * trials)
+        assert alarms[name] <= binom.isf(0.002, trials, 0.05), name
+        assert found["refused"] == 0, name
+    assert sum(alarms.values()) <= MOST_ALARMS, alarms
 
 
 @pytest.mark.parametrize("name", list(cases.ORDERED)[7:])
@@ -84,11 +102,11 @@ def test_no_difference_is_not_called_inconclusive(name):
     assert verdicts(dkt.mmd_test, cases.ORDERED[name], 10)["inconclusive"] == 0
 
 
-def test_an_inconclusive_result_names_the_rows_and_the_ways_forward(rng):
+def test_an_inconclusive_result_names_the_rows_and_the_way_forward(rng):
     x, y = cases.tail_shifted(1 / 64, 10)(rng)
     result = dkt.mmd_test(x, y, rng=0)
     assert (result.verdict, result.reject) == ("inconclusive", False)
-    assert all(words in str(result) for words in ("8,064 to 8,192 of y", "order=", "groups="))
+    assert all(words in str(result) for words in ("8,064 to 8,192 of y", "column 0,", "order="))
     assert dkt.mmd_test(x, y, order="independent", rng=0).reject
 
 

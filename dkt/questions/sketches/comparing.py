@@ -22,6 +22,7 @@ from dkt.inference.effect import Effect, effect_of
 from dkt.inference.runs import Runs, Units, centred_sums, inner_products, run_starts
 from dkt.options import Options
 from dkt.questions.procedure import procedure_for
+from dkt.questions.reasons import Circumstances
 from dkt.questions.sketches.building import FIXED_BY_THE_PILOT, lay_out, problem_of, summed
 from dkt.questions.sketches.reference import Reference
 from dkt.questions.sketches.runs import EFFECT, RUNS, settled
@@ -190,7 +191,7 @@ class Comparison:
             seed=driver.seed,
             views=self._views,
             effect=effect,
-            advice=self._advice(),
+            circumstances=Circumstances(self._advice(), [schema.variables], basis.encoding.spaces),
             tolerance=options.tolerance,
             set_aside=opened.set_aside,
             notes=opened.notes,

@@ -1,0 +1,211 @@
+"""Why a test that did not reject may have missed a plain difference in the order of the rows."""
+
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from dkt.inference.dependence import FEWEST_RUNS, LongRun, Series, Spectrum, pool_evidence
+from dkt.inference.runs import (
+    Runs,
+    Summands,
+    centred,
+    centred_sums,
+    diagonals,
+    equal_say,
+    off_diagonal_squares,
+)
+from dkt.inference.widening import Dependence
+from dkt.kernels.distances import Floats
+
+_RARE = 1e-3  # a chance, of what is grounds for doubt
+_SURE = 0.9  # the chance that dependence is lasting, at which that alone is grounds
+_FEW = 16  # independent stretches, with fewer than which a test is all but blind
+_FAR_OUT = 22.0  # minus the log of the chance, under a Gaussian bound, of such a stretch
+_ROWS_OUT = 4.5  # and no fewer rows than this could account for it
+_CLEARLY = 7.0  # z-score at which independent rows would plainly differ
+_ALIKE = 2 / 3  # the share of one sample's slow swings that the other has too
+_INFLATED = 2.0  # a ratio of variances that a pilot's error does not give
+
+
+class Stretch(NamedTuple):
+    """Runs of one series that stand far from the rest of it."""
+
+    series: int
+    runs: slice
+    start: float
+    stop: float
+    """As shares of its rows."""
+
+
+class Doubt(NamedTuple):
+    reason: Literal["stretch", "sorted", "shared trend", "slow", "cycle", "few groups"]
+    columns: tuple[int, ...] = ()
+    """Those concerned, where single columns were looked at, as `Summands.columns` numbers them."""
+    stretch: Stretch | None = None
+
+
+def _stretch_sizes(counts: Floats) -> Floats:
+    """The variance of the sum of centred rows over runs a to b, in rows' worth; or infinity."""
+    ends = np.append(0, counts.cumsum())
+    length = ends - ends[:, None]
+    size = length * (1 - length / ends[-1])
+    return np.where(size > 0, size, np.inf)
+
+
+def _best_stretch(gram: Floats, counts: Floats) -> slice:
+    """The runs whose own mean explains most, in a geometry where every view has an equal say."""
+    blended = np.tensordot(equal_say(gram), gram, 1)
+    sums = np.pad(blended.cumsum(axis=0).cumsum(axis=1), ((1, 0), (1, 0)))
+    ends = diagonals(sums)
+    explained = (ends[:, None] + ends - 2 * sums) / _stretch_sizes(counts)
+    a, b = map(int, np.unravel_index(explained.argmax(), explained.shape))
+    if counts[a:b].sum() > counts.sum() / 2 and (a == 0 or b == len(counts)):
+        return slice(b, len(counts)) if a == 0 else slice(0, a)
+    return slice(a, b)
+
+
+def _is_matched(runs: Runs, view: int, sample: int, stretch: slice) -> bool:
+    """Whether the other sample has a stretch like this one, as when both are sorted alike."""
+    own, other = runs.sample(sample), runs.sample(1 - sample)
+    counts = runs.counts[own]
+    pick = np.zeros(len(counts))
+    pick[stretch] = 1
+    pick -= counts[stretch].sum() / counts.sum()
+
+    def most_along(part: slice) -> float:
+        along, sizes = pick @ runs.gram[view, own, part], runs.counts[part]
+        ends = np.append(0, (along - sizes * along.sum() / sizes.sum()).cumsum())
+        return float(((ends - ends[:, None]) ** 2 / _stretch_sizes(sizes)).max() / sizes.sum())
+
+    return most_along(other) > (1 - _ALIKE) * most_along(own)
+
+
+def far_stretch(runs: Runs, paired: bool) -> Stretch | None:
+    """One that neither the dependence in the rest of its sample explains, nor a few odd rows."""
+    runs = runs.steadied()
+    series = Dependence(runs, paired).series
+    for index, (gram, counts, _) in enumerate(series):
+        if len(counts) < 2 * FEWEST_RUNS:
+            continue
+        at = _best_stretch(gram := centred(gram, counts), counts)
+        squared, total = gram[:, at, at].sum(axis=(1, 2)), counts.sum()
+        rest = Spectrum.of_grams([Series(gram, counts, at)], runs.noise)
+        # The chi-squared bound of Laurent and Massart (2000).
+        bound = 1 + 2 * (np.sqrt(_FAR_OUT) + _FAR_OUT) / np.sqrt(rest.directions)
+        bound *= (
+            LongRun(rest.tempered()).variance * total * _stretch_sizes(counts)[at.start, at.stop]
+        )
+        far = (squared > bound) & ~runs.spiky
+        if runs.skewed:  # such features have no bound, so any one run may hold a wild row
+            far &= squared > 2 * diagonals(gram)[:, at].max(axis=1)
+        if far.any():
+            views = np.flatnonzero(far & (squared > _ROWS_OUT**2 * runs.row_spread().largest))
+            if any(len(series) == 1 or not _is_matched(runs, int(v), index, at) for v in views):
+                ends = np.append(0, counts.cumsum()) / total
+                return Stretch(index, at, float(ends[at.start]), float(ends[at.stop]))
+    return None
+
+
+def _would_differ(runs: Runs, paired: bool) -> bool:
+    """Whether the statistic would be plainly too large, were the rows independent."""
+    runs = runs.steadied()
+    trace, frobenius, _ = runs.row_spread()
+    # A pilot can miss much of a sorted store, but rows vary no less than the runs' means do.
+    for gram, counts, _ in Dependence(runs, paired).series:
+        means = centred(gram, counts) / counts.mean() ** 2
+        trace = np.maximum(trace, diagonals(means).mean(axis=1))
+        frobenius = np.maximum(frobenius, np.sqrt(off_diagonal_squares(means)) / len(counts))
+    limit = sum(1 / total for total in runs.totals) * (trace + _CLEARLY * np.sqrt(2) * frobenius)
+    return bool((runs.squared_mean > limit + runs.noise).any())
+
+
+def _swing_alike(seen: Dependence) -> bool:
+    """Whether two samples rise and fall together, in the view that shows most dependence."""
+    if len(seen.series) == 1:
+        return False
+    runs, count = seen.runs, min(seen.runs.sizes) // 2
+    gram = runs.gram[seen.evidence[0].argmax()]
+    sides = [(one.cosines(count), runs.sample(i)) for i, one in enumerate(seen.series)]
+    (x, across), (_, y) = [[np.vdot(a @ gram[i, j], b) for b, j in sides] for a, i in sides]
+    return bool(2 * across > _ALIKE * (x + y))
+
+
+def _cancel(seen: Dependence) -> bool:
+    """Whether the runs differ widely and yet add up to little, as classes stored in turn do."""
+    half, variance = seen.views.directions / 2, seen.of_views.variance
+    varies = variance > 2 * seen.runs.noise
+    ratios = seen.runs.squared_mean[varies].clip(0) / variance[varies]
+    return bool((special.gammainc(half[varies], half[varies] * ratios) < _RARE**2).any())
+
+
+def _is_monotone(seen: Dependence, sums: Floats) -> bool:
+    """Whether one of these features only rises, or only falls, along a sample."""
+    means = sums / seen.runs.counts[:, None]
+    steps = (np.diff(means[seen.runs.sample(i)], axis=0) for i in range(len(seen.runs.sizes)))
+    return any(((s >= 0).all(axis=0) ^ (s <= 0).all(axis=0)).any() for s in steps)
+
+
+def _columns(chosen: Iterable[tuple[Summands, Any]]) -> tuple[int, ...]:
+    return tuple(sorted({int(c) for own, at in chosen for c in own.columns[at].ravel() if c >= 0}))
+
+
+def order_doubt(seen: Dependence, held_back: bool) -> Doubt | None:
+    """Given that the runs show dependence. ``held_back`` says that signs alone would have rejected.
+
+    Where dependence lasts, the test is all but blind, and a difference that grows along the rows
+    looks like just that.
+    """
+    plain = pool_evidence(*seen.evidence) > -np.log(_RARE)
+    if seen.memory is not None or not (plain or held_back):
+        return None
+    limit, most = 0.5 if held_back else _SURE, min(seen.runs.sizes) / _FEW
+
+    def blind(model: LongRun, variances: Floats) -> Any:
+        return (model.lasting > limit) | (plain & (model.variance > most * variances))
+
+    slow = [
+        (own, blind(model, seen.feature_variances(own.sums))) for own, model in seen.of_summands
+    ]
+    sure = [(own, model.lasting > _SURE) for own, model in seen.of_summands]
+    columns = _columns(sure) or _columns(slow)
+    views = blind(seen.of_views, seen.plain_variances().sum(axis=0) + seen.runs.noise)
+    lasting = views.any() or any(at.any() for _, at in slow)
+    cancel = plain and _cancel(seen)
+    if not (lasting or cancel):
+        return None
+    alike = _swing_alike(seen)
+    if alike and not _would_differ(seen.runs, seen.paired):
+        return None
+    if (cancel and not alike) or any(_is_monotone(seen, own.sums[:, at]) for own, at in slow):
+        return Doubt("sorted", columns)
+    return Doubt("sorted" if not lasting else "shared trend" if alike else "slow", columns)
+
+
+def stretch_doubt(seen: Dependence, stretch: Stretch) -> Doubt:
+    """It concerns the columns in which the stretch explains more than the rest varies."""
+    part, chosen = seen.runs.sample(stretch.series), []
+    counts = seen.runs.counts[part]
+    size = _stretch_sizes(counts)[stretch.runs.start, stretch.runs.stop] / counts.mean()
+    for own in seen.runs.summands[:1]:
+        sums = own.sums[part] - (own.sums[seen.runs.sample(1)] if seen.paired else 0)
+        sums = centred_sums(sums, counts)
+        chosen.append((own, 2 * sums[stretch.runs].sum(axis=0) ** 2 > size * (sums**2).sum(axis=0)))
+    return Doubt("stretch", _columns(chosen), stretch)
+
+
+def inflation(seen: Dependence) -> tuple[float, ...]:
+    """For each series, how many rows are worth one independent row."""
+    steady = Dependence(seen.runs.steadied(), seen.paired, seen.memory)
+    runs, series, variances = steady.runs, steady.series, steady.plain_variances()
+    if seen.found:
+        each = [
+            steady.model(Spectrum.of_grams([one], runs.noise).tempered()).variance for one in series
+        ]
+        variances = np.array(each)
+    rows = runs.row_spread().trace * (len(runs.sizes) / len(series))
+    totals = np.array(runs.totals[: len(series)])
+    ratios = np.max(variances[:, rows > 0] * totals[:, None] / rows[rows > 0], axis=1, initial=1.0)
+    # Dependence within a run leaves the spectrum flat, and shows only here, roughly.
+    return tuple(np.where(seen.found | (ratios > _INFLATED), ratios, 1.0).tolist())

@@ -1,0 +1,159 @@
+"""Allow for dependence between the runs of a joint test. Each view is judged by its own runs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkt.inference.column_views import standardised
+from dkt.inference.dependence import LongRun, Series, Spectrum, pool_evidence, shows_dependence
+from dkt.inference.resampling import Resampled
+from dkt.inference.runs import Runs, Summands
+from dkt.inference.signs import Contrast
+from dkt.kernels.distances import Floats
+
+_SLOWER = 2.0  # times the usual long-run variance, at which a feature leaves a sum of many
+_ROUNDING = 1e-12  # of a feature's mean square
+
+
+def _plain_variance(series: Series) -> Floats:
+    counts = series.counts
+    return series.deviations().sum(axis=0) / max(counts.sum() ** 2 - counts @ counts, 1)
+
+
+class Dependence:
+    """What the runs of one or two samples show of it.
+
+    ``memory`` is the stated one, in rows. ``apart`` has for each series a stretch of runs with a
+    mean of its own.
+    """
+
+    def __init__(
+        self, runs: Runs, paired: bool, memory: int | None = None, apart: Sequence[slice] = ()
+    ) -> None:
+        self.runs, self.paired, self.memory = runs, paired, memory
+        self._parts = [runs.sample(i) for i in range(1 if paired else len(runs.sizes))]
+        self._apart = apart or [slice(0)] * len(self._parts)
+
+    def _series(self, values: Sequence[Floats]) -> list[Series]:
+        counts = (self.runs.counts[part] for part in self._parts)
+        return list(map(Series, values, counts, self._apart))
+
+    @cached_property
+    def series(self) -> list[Series]:
+        """Each sample's runs; or their differences, if paired, since what they share cancels."""
+        gram = self.runs.gram
+        if not self.paired:
+            return self._series([gram[:, part, part] for part in self._parts])
+        x, y = self.runs.sample(0), self.runs.sample(1)
+        return self._series([gram[:, x, x] + gram[:, y, y] - gram[:, x, y] - gram[:, y, x]])
+
+    @cached_property
+    def views(self) -> Spectrum:
+        return Spectrum.of_grams(self.series, self.runs.noise)
+
+    def _feature_series(self, sums: Floats) -> tuple[list[Series], Floats]:
+        """From groups x features. With each feature's squared mean that is only rounding."""
+        values = [sums[part] for part in self._parts]
+        values = [values[0] - sums[self.runs.sample(1)]] if self.paired else values
+        squares = np.einsum("gf,gf->f", sums, sums) / self.runs.counts.sum() ** 2
+        return self._series(values), _ROUNDING * (squares + _ROUNDING)
+
+    def spectrum_of(self, sums: Floats) -> Spectrum:
+        return Spectrum.of_features(*self._feature_series(sums))
+
+    def feature_variances(self, sums: Floats) -> Floats:
+        """Of each feature's mean, were the runs independent."""
+        series, floor = self._feature_series(sums)
+        return floor + sum(map(_plain_variance, series))
+
+    @cached_property
+    def _peaks(self) -> Spectrum:
+        return self.spectrum_of(np.hstack([np.zeros((len(self.runs.counts), 0)), *self.runs.peaks]))
+
+    @cached_property
+    def evidence(self) -> tuple[Floats, Floats]:
+        """Of each view, and of each feature of the peaks."""
+        return self.views.evidence(), self._peaks.evidence()
+
+    def _shown(self, evidence: Any) -> Any:
+        return (self.memory is not None) | shows_dependence(evidence, min(self.runs.sizes))
+
+    @property
+    def found(self) -> bool:
+        """Whether there is any to allow for."""
+        return self.memory != 0 and bool(self._shown(pool_evidence(*self.evidence)))
+
+    def model(self, spectrum: Spectrum, *, share: bool = False) -> LongRun:
+        runs = self.memory and self.memory / min(self.runs.totals) * spectrum.n_runs
+        return LongRun(spectrum, share=share, memory=runs)
+
+    @cached_property
+    def of_views(self) -> LongRun:
+        return self.model(self.views if self.memory else self.views.tempered())
+
+    @cached_property
+    def of_summands(self) -> list[tuple[Summands, LongRun]]:
+        each = self.runs.summands
+        return [(own, self.model(self.spectrum_of(own.sums), share=True)) for own in each]
+
+    def plain_variances(self) -> Floats:
+        """Series x views: the variance of each mean, were the runs independent."""
+        return np.array([_plain_variance(one) for one in self.series])
+
+    def _slow(self, sums: Floats, model: LongRun) -> Floats:
+        """Those of these features that are much slower than most."""
+        varies, widening = sums.any(axis=0), model.variance / self.feature_variances(sums)
+        usual = np.median(widening[varies]) if varies.any() else np.inf
+        return sums[:, widening > _SLOWER * usual]
+
+    def without_slow_features(self) -> "Dependence":
+        """A few slow features would silence a view that adds up many, or pass for a change in a
+        total that hides their slowness. So sums and totals go without them."""
+        runs, gram, peaks = self.runs, self.runs.gram.copy(), list(self.runs.peaks)
+        for (view, sums, _), model in self.of_summands:
+            gram[view] -= (slow := self._slow(sums, model)) @ slow.T
+        for peak, blocks in runs.totalled:
+            models = (self.model(self.spectrum_of(sums), share=True) for sums in blocks)
+            each = zip(blocks, map(self._slow, blocks, models), strict=True)
+            totals = np.column_stack([sums.sum(axis=1) - slow.sum(axis=1) for sums, slow in each])
+            (totals,) = standardised([totals], 0, runs, paired=self.paired).blocks
+            peaks[peak] = np.hstack([totals, peaks[peak][:, len(blocks) :]])
+        return Dependence(replace(runs, gram=gram, peaks=tuple(peaks)), self.paired, self.memory)
+
+    def with_ceilings(self, observed: Contrast) -> Contrast:
+        """No feature of a peak counts for more than the score that its own runs allow it."""
+        if not (peaks := self.runs.peaks):
+            return observed
+        means = self.runs.mean_weights @ np.hstack(peaks)
+        ends = np.cumsum([peak.shape[1] for peak in peaks])[:-1]
+        model = self.model(self._peaks, share=True)
+        # One that shows no dependence of its own is spared the far tail of what it might hide.
+        typical = np.abs(means) / np.sqrt(model.variance)
+        scores = np.split(
+            np.where(self._shown(self.evidence[1]), model.scores(means), typical), ends
+        )
+        each = zip(observed.peaks, scores, strict=True)
+        return observed._replace(peaks=[peak._replace(ceiling=most) for peak, most in each])
+
+    def widened(
+        self, nulls: list[Resampled], observed: Contrast, rng: np.random.Generator
+    ) -> list[Resampled]:
+        """Raise each view's resamples to the model's of the same rank, where those are higher.
+
+        So the model says how far a view can stray, and the signs how the views go together.
+        """
+        count, views = nulls[0].statistics.shape[1] - 1, len(self.runs.gram)
+        excess = np.sort(self.of_views.draw(count, rng)) - self.runs.squared_mean[:, None]
+        unit = min(self.runs.totals) ** 2 / observed.pairs.sum()
+        drawn, found = nulls[0].statistics[:views, :1] + unit * excess, []
+        for null in nulls:
+            statistics = null.statistics.copy()
+            own = statistics[:views, 1:]
+            ranks: NDArray[np.int64] = own.argsort().argsort()
+            np.maximum(own, np.take_along_axis(drawn, ranks, axis=1), out=own)
+            found.append(null._replace(statistics=statistics))
+        return found

@@ -1,0 +1,63 @@
+"""What the joint tests find, and what they withhold, where rows depend on each other."""
+
+import numpy as np
+import pytest
+
+import dkt
+from benchmarks import cases
+from benchmarks.cases import normal
+
+
+def test_a_slow_column_does_not_hide_a_shift_in_another(rng):
+    x, y = cases.halves(cases.walk, 1000, d=6, columns=1)(rng)
+    y[:, 3] += 0.35
+    assert dkt.mmd_test(x, y, rng=0).reject
+
+
+def test_a_slow_column_does_not_hide_small_shifts_in_many(rng):
+    x, y = cases.halves(cases.walk, 1000, d=41, columns=1)(rng)
+    y[:, 1:] += 0.08 * (-1) ** np.arange(40)
+    assert dkt.mmd_test(x, y, rng=0).reject
+
+
+def test_a_slow_column_is_named(rng):
+    pd = pytest.importorskip("pandas")
+    parts = cases.halves(cases.walk, 1000, columns=1)(rng)
+    x, y = (pd.DataFrame(rows, columns=["balance", "age", "score"]) for rows in parts)
+    result = dkt.mmd_test(x, y, rng=0)
+    assert result.verdict == "inconclusive"
+    assert " in balance, and" in result.notes[-1]
+    assert dkt.mmd_test(x, y, exclude="balance", rng=0).verdict == "no difference"
+
+
+def test_hsic_names_the_columns_of_both_variables(rng):
+    x, y, place = normal(rng, 1000, 3), normal(rng, 1000, 2), np.linspace(0, 1, 1000)
+    x[:, 0], y[:, 1] = place, np.cos(2 * np.pi * place)
+    assert " in column 0 of x, column 1 of y, " in dkt.hsic_test(x, y, rng=0).notes[-1]
+
+
+@pytest.mark.parametrize("size", [0.5, 1, 3, 30])
+@pytest.mark.parametrize("shape", ["growing", "middle"])
+def test_a_difference_along_the_rows_is_never_denied(rng, shape, size):
+    x, y, place = normal(rng, 3000), normal(rng, 3000), np.linspace(0, 1, 3000)
+    y[:, 0] += size * (place if shape == "growing" else 2 * (np.abs(place - 0.5) < 0.1))
+    assert dkt.mmd_test(x, y, rng=0).verdict != "no difference"
+
+
+def test_sorted_rows_against_shuffled_ones_are_never_called_alike(rng):
+    x = cases.by_class(rng, 3000, classes=30)
+    result = dkt.mmd_test(x, rng.permutation(cases.by_class(rng, 3000, classes=30)), rng=0)
+    assert result.verdict == "inconclusive"
+    assert "sorted" in result.notes[-1] and "order='independent'" in result.notes[-1]
+
+
+def test_a_stated_memory_is_allowed_for_and_no_more(rng):
+    x, y = (np.repeat(normal(rng, 40), 25, axis=0) for _ in range(2))
+    assert dkt.mmd_test(x, y, memory=0, rng=0).reject
+    assert dkt.mmd_test(x, y, memory=25, rng=0).verdict == "no difference"
+    assert dkt.mmd_test(x, y + 1, memory=25, rng=0).reject
+
+
+def test_a_tolerance_takes_two_walks_for_no_finding():
+    problem = cases.two(cases.walk, 512, d=1)
+    assert cases.verdicts(dkt.mmd_test, problem, 20, tolerance=0.01)["difference"] <= 0.15
