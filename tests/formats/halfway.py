@@ -1,6 +1,8 @@
 """The calls that 0.2.0 was stopped in, halfway, to leave the checkpoints in halfway/.
 
-answers.json has what it gave when it was not stopped, and the rows that it had left to read.
+answers.json has what it gave when it was not stopped, and the rows that it had left to read. It
+judged the order of the rows otherwise: "ksd" and "sketch-default" are its answers on runs that it
+did not halve, and "sentinels", whose cycle it did not notice, is the answer of 0.3.0.
 """
 
 from functools import partial
