@@ -99,7 +99,7 @@ def far_stretch(runs: Runs, paired: bool) -> Stretch | None:
         )
         far = (squared > bound) & ~runs.spiky
         if runs.skewed:  # such features have no bound, so any one run may hold a wild row
-            far &= squared > 2 * diagonals(gram)[:, at].max(axis=1)
+            far &= squared > 2 * diagonals(gram)[:, at].max(axis=1, initial=0)
         if far.any():
             views = np.flatnonzero(far & (squared > _ROWS_OUT**2 * runs.row_spread().largest))
             if any(len(series) == 1 or not _is_matched(runs, int(v), index, at) for v in views):

@@ -59,7 +59,7 @@ def test_no_run_holds_a_part_of_a_chain_and_more(n_chains, draws):
 
 
 def test_three_chains_get_as_many_runs_each():
-    assert dkt.ksd_test(POSTERIOR.isel(chain=[0, 1, 2]), b_first, rng=0).n_groups == 63
+    assert dkt.ksd_test(POSTERIOR.isel(chain=[0, 1, 2]), b_first, rng=0).n_groups == 3 * 42
 
 
 def two_modes(draws):
