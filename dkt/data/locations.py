@@ -1,5 +1,6 @@
 """Paths and URLs."""
 
+import gc
 import io
 import os
 import re
@@ -28,7 +29,15 @@ class RemoteFile(io.RawIOBase):
         return RemoteFile, self._place
 
     def readinto(self, out: Any) -> int:
-        return int(self._file.readinto(out))
+        # h5py holds its one lock while fsspec's thread fetches. If that thread collected garbage,
+        # it could close another HDF5 file, and wait for the lock for ever.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return int(self._file.readinto(out))
+        finally:
+            if collecting:
+                gc.enable()
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         return int(self._file.seek(offset, whence))
