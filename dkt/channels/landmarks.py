@@ -1,7 +1,7 @@
 """The channel of a kernel on whole rows, through landmarks or through Fourier features."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -97,7 +97,7 @@ class Landmarks(Channel):
     name = "landmarks"
 
     map: FeatureMap
-    whitening: Whitening
+    whiten: Callable[[], Whitening]
     pilot: Floats | None
     """Kernels x rows x features, for a few rows. A file keeps only their ``spread``."""
     spread: RowSpread | None = None
@@ -118,8 +118,16 @@ class Landmarks(Channel):
         few = min(len(sample), SPREAD_ROWS)
         values = features.values(weighed(sample, features, pilot) if ridges else sample[:few])
         largest = pilot.routines.largest_eigenvalue
-        whitening = fit_whitening(features.metric(), values if ridges else None, ridges, largest)
-        return cls(setting, features, whitening, values[:, :few].copy())
+
+        def whiten() -> Whitening:
+            return fit_whitening(features.metric(), values if ridges else None, ridges, largest)
+
+        return cls(setting, features, whiten, values[:, :few].copy())
+
+    @functools.cached_property
+    def whitening(self) -> Whitening:
+        """Made on demand: it is cubic in the features, and an estimate of the MMD needs none."""
+        return self.whiten()
 
     @property
     def features(self) -> FeatureMap:
@@ -221,8 +229,14 @@ class Landmarks(Channel):
         features = FeatureMap.at_landmarks(setting.encoding.core, points)
         if isinstance(setting.design, Fourier):
             features = FeatureMap.at_frequencies(space, points)
-        whitening = Whitening(arrays["whitening"].astype(np.float64), arrays["views"])
-        return cls(setting, features, whitening, None, RowSpread(*arrays["spread"]))
+        whitening = arrays["whitening"].astype(np.float64), arrays["views"]
+        return cls(
+            setting,
+            features,
+            functools.partial(Whitening, *whitening),
+            None,
+            RowSpread(*arrays["spread"]),
+        )
 
     def noise(self, sums: Floats, counts: Floats, rng: np.random.Generator, count: int) -> Floats:
         """It is even in each kernel's most whitened view. So it follows the features' own
