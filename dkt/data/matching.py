@@ -115,8 +115,9 @@ def _require_type(ours: Variable, theirs: Variable, holder: str, schema: Schema)
         holders = {"text": schema.name, "numbers": holder}
     if schema.container in ("dataset", "table"):
         raise other_type(theirs.name, holders, schema)
+    name = (theirs if theirs.span > 1 else ours).name
     raise InputError(
-        f"There is text in {holders['text']}, but numbers in {holders['numbers']}. "
+        f"Column {name!r} holds text in {holders['text']}, but numbers in {holders['numbers']}. "
         "Give them the same type."
     )
 
