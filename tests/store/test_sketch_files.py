@@ -100,7 +100,7 @@ def test_every_saved_sum_has_twice_as_many_unknowns_as_numbers(width, constant, 
     def draw(seed, n):
         return np.pad(np.random.default_rng(seed).normal(size=(n, width)), [(0, 0), (0, constant)])
 
-    made = dkt.sketch(draw(0, 120_000 // width), rng=0)
+    made = dkt.sketch(draw(0, 150_000 // width), rng=0)
     made += dkt.sketch(draw(1, 3), like=made)
     assert "no privacy guarantee" in repr(made)
     made.save(tmp_path)
