@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special, stats
+from scipy import special
 
 from dkt.kernels.distances import Floats
 
@@ -21,7 +21,9 @@ class Disagreement(NamedTuple):
 
 
 def _normal_scores(values: Floats) -> Floats:
-    scores: Floats = special.ndtri(stats.rankdata(values, axis=0) / (len(values) + 1))
+    from scipy.stats import rankdata  # half a second, which a test without chains is spared
+
+    scores: Floats = special.ndtri(rankdata(values, axis=0) / (len(values) + 1))
     return scores
 
 
@@ -52,7 +54,7 @@ def disagreement(rows: Floats, chains: NDArray[np.int64]) -> Disagreement | None
         apart = (means - np.median(means, axis=0)) * (2 if len(present) == 2 else 1)
         found.append(np.abs(apart) / np.sqrt(variance + 1e-24 * np.mean(values**2, 0) + 1e-300))
     scores = np.max(found, axis=0)
-    limit = stats.t.isf(_FALSE_ALARMS / (2 * np.size(found)), len(present) * (BATCHES - 1))
+    limit = -special.stdtrit(len(present) * (BATCHES - 1), _FALSE_ALARMS / (2 * np.size(found)))
     if not (far := scores > limit).any():
         return None
     columns = np.argsort(-scores.max(axis=0), kind="stable")[: far.any(axis=0).sum()]
