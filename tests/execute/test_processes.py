@@ -69,3 +69,11 @@ for _ in range(3):
 def test_tasks_hold_blas_to_one_thread_and_give_it_back():
     with started([sys.executable, "-c", BLAS], OPENBLAS_NUM_THREADS="2") as process:
         output(process)
+
+
+def test_a_first_test_imports_no_slow_part_of_scipy():
+    code = (
+        "import dkt, sys; dkt.mmd_test; print({'scipy.stats', 'scipy.signal'} & set(sys.modules))"
+    )
+    with started([sys.executable, "-c", code]) as process:
+        assert output(process) == "set()\n"
