@@ -77,7 +77,8 @@ class Dependence:
     @cached_property
     def evidence(self) -> tuple[Floats, Floats]:
         """Of each view, and of each feature of the peaks."""
-        return self.views.evidence(), self._peaks.evidence()
+        quick = self._peaks._replace(energy=self._peaks.energy.astype(np.float32))
+        return self.views.evidence(), quick.evidence()
 
     def _shown(self, evidence: Any) -> Any:
         return (self.memory is not None) | shows_dependence(evidence, min(self.runs.sizes))
