@@ -384,23 +384,31 @@ class LongRun:
         """The chance that dependence lasts for much of the series: a trend, a sort, a walk."""
         return self._summaries[1]
 
-    def scores(self, means: Floats) -> Floats:
-        """For each feature, the size of a standard normal score as rare as its mean."""
+    def _scales(self, fit: _Fit, unseen: float) -> Floats:
+        return fit.scale * np.where(self._shapes.lasting, unseen, 1).astype(fit.scale.dtype)
+
+    def scores(self, means: Floats, unseen: float = 1.0) -> Floats:
+        """For each feature, the size of a standard normal score as rare as its mean.
+
+        Where dependence lasts, the variance is taken to be ``unseen`` times what the runs show.
+        """
         tails = np.empty(len(means))
         for at, chances, fit in self._posteriors():
             # Student's tail by Wallace (1959), and the normal one by Borjesson and Sundberg (1979).
             halves = (means[at, None] ** 2 / 2).astype(chances.dtype)
-            squares = (2 * fit.shape - 0.5) * np.log(1 + halves / fit.scale)
+            squares = (2 * fit.shape - 0.5) * np.log(1 + halves / self._scales(fit, unseen))
             mills = 0.661 * np.sqrt(squares) + 0.339 * np.sqrt(squares + 5.51)
             logs = np.log(chances / mills) - squares / 2
             tails[at] = logs.max(axis=1) + np.log(_relative(logs).sum(axis=1) / np.sqrt(2 * np.pi))
         return np.maximum(-special.ndtri_exp(tails), 0)
 
-    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+    def draw(self, count: int, rng: np.random.Generator, unseen: float = 1.0) -> Floats:
         """Series x ``count`` squared lengths that chance could give the mean."""
         variances = []
         for _, chances, fit in self._posteriors():
-            for own, scale, shape in zip(chances, fit.scale, fit.shape, strict=True):
+            for own, scale, shape in zip(
+                chances, self._scales(fit, unseen), fit.shape, strict=True
+            ):
                 chosen = rng.choice(len(own), count, p=own)
                 variances.append(scale[chosen] / rng.gamma(shape[chosen]))
         drawn, spectrum = np.reshape(variances, (-1, count)), self._spectrum

@@ -134,8 +134,9 @@ def _swing_alike(seen: Dependence) -> bool:
 
 def _cancel(seen: Dependence) -> bool:
     """Whether the runs differ widely and yet add up to little, as classes stored in turn do."""
-    half, variance = seen.views.directions / 2, seen.of_views.variance
-    varies = variance > 2 * seen.runs.noise
+    half, variance = np.minimum(seen.views.directions / 2, _FEW), seen.of_views.variance
+    plain = seen.plain_variances().sum(axis=0)
+    varies = (plain > seen.runs.noise) & (seen.runs.squared_mean * _FEW < plain * seen.views.n_runs)
     ratios = seen.runs.squared_mean[varies].clip(0) / variance[varies]
     return bool((special.gammainc(half[varies], half[varies] * ratios) < _RARE**2).any())
 

@@ -16,6 +16,9 @@ from dkt.inference.signs import Contrast
 from dkt.kernels.distances import Floats
 
 _SLOWER = 2.0  # times the usual long-run variance, at which a feature leaves a sum of many
+# A series that has hardly moved has not met its rare large values, so its mean strays further than
+# its spectrum says: by this factor in variance, alone or beside another that lacks them too.
+_UNSEEN = {1: 10.0, 2: 3.0}
 _ROUNDING = 1e-12  # of a feature's mean square
 
 
@@ -36,6 +39,7 @@ class Dependence:
     ) -> None:
         self.runs, self.paired, self.memory = runs, paired, memory
         self._parts = [runs.sample(i) for i in range(1 if paired else len(runs.sizes))]
+        self._unseen = _UNSEEN[len(runs.sizes)]
         self._apart = apart or [slice(0)] * len(self._parts)
 
     def _series(self, values: Sequence[Floats]) -> list[Series]:
@@ -135,7 +139,8 @@ class Dependence:
         # One that shows no dependence of its own is spared the far tail of what it might hide.
         typical = np.abs(means) / np.sqrt(model.variance)
         scores = np.split(
-            np.where(self._shown(self.evidence[1]), model.scores(means), typical), ends
+            np.where(self._shown(self.evidence[1]), model.scores(means, self._unseen), typical),
+            ends,
         )
         each = zip(observed.peaks, scores, strict=True)
         return observed._replace(peaks=[peak._replace(ceiling=most) for peak, most in each])
@@ -148,7 +153,9 @@ class Dependence:
         So the model says how far a view can stray, and the signs how the views go together.
         """
         count, views = nulls[0].statistics.shape[1] - 1, len(self.runs.gram)
-        excess = np.sort(self.of_views.draw(count, rng)) - self.runs.squared_mean[:, None]
+        excess = (
+            np.sort(self.of_views.draw(count, rng, self._unseen)) - self.runs.squared_mean[:, None]
+        )
         unit = min(self.runs.totals) ** 2 / observed.pairs.sum()
         drawn, found = nulls[0].statistics[:views, :1] + unit * excess, []
         for null in nulls:

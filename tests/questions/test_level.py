@@ -68,6 +68,7 @@ IN_ORDER = {
         {"design": "block"},
     ),
     "a chain": (dkt.ksd_test, against(series, 1024, standard_score), {}),
+    "one stretch": (dkt.ksd_test, against(cases.stretches, 512, standard_score, count=1), {}),
 }
 
 
