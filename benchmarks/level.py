@@ -84,6 +84,11 @@ def _null(draw, n=1000, *, score=standard_score, join=two, **options):
     )
 
 
+def _two_seasons(rng):
+    """Two variables with one period would depend on each other, through the time of year."""
+    return cases.season(rng, 1000), cases.season(rng, 1000, period=226)
+
+
 DEPENDENCE = {
     "independent": _null(normal),
     "independent, 99% zeros": _null(sparse, score=None),
@@ -98,7 +103,7 @@ DEPENDENCE = {
     ),
     "50 stations at 100 times, AR(1) 0.95": _null(cases.panel, 5000),
     "50 stations at 20 times, AR(1) 0.95": _null(cases.panel),
-    "a season with noise": _null(cases.season, score=None, join=cases.halves),
+    "a season with noise": (cases.halves(cases.season, 1000), _two_seasons, None),
     "a faint slow part": _null(cases.faint),
     **{f"long memory, H = {h}": _null(cases.fractional, hurst=h) for h in (0.7, 0.9)},
     "Langevin, 4 chains of 1,000": (None, None, against(cases.langevin, 4000, standard_score)),
