@@ -91,6 +91,9 @@ class Wrapper(Source):
     def graph(self) -> Mapping[Any, Any]:
         return self.inner.graph()
 
+    def levels(self, name: str) -> list[Source]:
+        return self.inner.levels(name if len(self.variables) > 1 else self.inner.variables[0].name)
+
     def buffer_bytes(self) -> int:
         return self.inner.buffer_bytes()
 
@@ -143,6 +146,12 @@ class _Several(Source):
 
     def graph(self) -> Mapping[Any, Any]:
         return dict(ChainMap(*(part.graph() for part in self.parts)))  # type: ignore[arg-type]
+
+    def levels(self, name: str) -> list[Source]:
+        holders = [part for part in self.parts if name in (v.name for v in part.variables)]
+        if len(self.variables) == 1:
+            holders = list(self.parts)
+        return [source for part in holders for source in part.levels(name)]
 
     def buffer_bytes(self) -> int:
         abreast = all(part.n_rows == self.n_rows for part in self.parts)

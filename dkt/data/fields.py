@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from dkt.data.combining import chain, trim_columns
 from dkt.data.conventions import Packing, block_dtype, with_gaps
-from dkt.data.levels import MISSING, SPAN, hash_levels, signs
+from dkt.data.levels import MISSING, SPAN, counted, hash_levels, signs
 from dkt.data.precision import packed_precision, precision_of
 from dkt.data.source import BLOCK_BYTES, SLAB_BYTES, Precision, Rows, Source, Variable
 from dkt.data.stored import Box, Stored, narrowed
@@ -135,6 +135,13 @@ def _encode_text(name: str, gaps_are_levels: bool, marks: Any, raw: NDArray[Any]
     return codes
 
 
+def _count_levels(cells: Cells, raw: NDArray[Any]) -> NDArray[Any]:
+    encoded = cells.convert(raw)
+    hashes = ((encoded > 0) @ (1 << np.arange(SPAN))).astype(np.uint64)
+    hashes[np.isnan(encoded[:, 0]) | (hashes == MISSING % 2**SPAN)] = MISSING
+    return counted(hashes, 1, np.asarray(raw).ravel())
+
+
 def _hash_labels(decode: Callable[..., NDArray[Any]] | None, raw: NDArray[Any]) -> NDArray[Any]:
     return (_hash(raw if decode is None else decode(raw)) >> np.uint64(12)).astype(np.float64)
 
@@ -226,6 +233,10 @@ class FieldSource(Source):
         """The same values, made into columns in another way."""
         axes = self.row_axes, self.feature_axes
         return FieldSource(self.name, self.stored, axes, self.variables[0], cells, self._box)
+
+    def levels(self, name: str) -> list[Source]:
+        is_category = self._cells.span > 1
+        return [self.converted(Cells(partial(_count_levels, self._cells), 8))] * is_category
 
     def columns(self, start: int, stop: int) -> Source:
         span = self._cells.span

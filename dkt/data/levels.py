@@ -50,6 +50,13 @@ def signs(hashes: NDArray[np.uint64]) -> NDArray[np.float32]:
     return codes
 
 
+def counted(hashes: NDArray[np.uint64], counts: Any, levels: Any) -> NDArray[Any]:
+    """A record for each level, with its hash and how often it was seen."""
+    records = np.empty(len(hashes), [("hash", "u8"), ("count", "i8"), ("level", "O")])
+    records["hash"], records["count"], records["level"] = hashes, counts, levels
+    return records
+
+
 def hash_bytes(data: Any, offsets: NDArray[np.integer]) -> NDArray[np.uint64]:
     """Hash the text between each two offsets in a buffer of UTF-8, as `hash_levels` would."""
     hashes = np.empty(len(offsets) - 1, np.uint64)

@@ -135,6 +135,10 @@ class Source(ABC):
         """The Dask tasks on which the inputs of `rows` depend."""
         return {}
 
+    def levels(self, name: str) -> list["Source"]:
+        """Sources of a category's own values, in blocks that `counted` makes."""
+        return []
+
     @property
     def chunk_rows(self) -> int:
         return -(-self.n_rows // len(self.cuts()))

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from dkt.data.levels import MISSING, SPAN, hash_levels, write_signs
+from dkt.data.levels import MISSING, SPAN, counted, hash_levels, write_signs
+from dkt.data.matching import find
 from dkt.data.precision import stored_at
 from dkt.data.source import Coding, Precision, Rows, Source, Variable
 from dkt.data.tables.columns import not_a_number, require_words
@@ -174,6 +175,14 @@ class Labeller(BatchEncoder):
         return [typed.get(label) for label in text.to_pylist()]
 
 
+class _Counter(BatchEncoder):
+    """Counts the levels of one category."""
+
+    def blocks(self, batch: ArrowBatch) -> Iterator[NDArray[Any]]:
+        levels, counts = batch[0].value_counts().flatten()
+        yield counted(self.convert(self.fields[0], levels), counts, levels.to_pylist())
+
+
 class TableSource(Source):
     """Some columns of a table, as rows of numbers."""
 
@@ -206,6 +215,17 @@ class TableSource(Source):
 
     def graph(self) -> Mapping[Any, Any]:
         return self._table.graph(self._selection)
+
+    def levels(self, name: str) -> list[Source]:
+        fields = dict(zip((v.name for v in self.variables), self._encoder.fields, strict=True))
+        field = fields.get(find(name, fields) or "") if len(fields) > 1 else self._encoder.fields[0]
+        if field is None or field.spelling != "levels":
+            return []
+        source = TableSource(
+            self._table, _Counter(**vars(self._encoder) | {"fields": (field,)}), [name]
+        )
+        source.variables = (Variable(name),)
+        return [source]
 
 
 def _variable(name: str, field: ColumnFormat, types: set[pa.DataType]) -> Variable:
