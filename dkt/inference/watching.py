@@ -85,6 +85,16 @@ class Watch:
         self._centre, self._spare = reference[::2].mean(axis=0), reference[1::2].copy()
         self._along: dict[int, Ranker] = {}
 
+    def soonest(self) -> float:
+        """The blocks that an alarm takes if every one of them lies beyond the whole reference."""
+        count, scores = self._ranker.count, len(self.state.totals)
+        for level in range(_LEVELS // 2):
+            length = _STEPS * 2**level
+            evidence = self._evidence(np.array([length * count / 2]), (count, length), level, 0)
+            if evidence[0] - math.log(2 * scores) >= self._threshold:
+                return length
+        return math.inf
+
     def add(self, blocks: Floats, marks: NDArray[np.int64]) -> None:
         """``marks`` has each block's first row and its batch, then its last row and its batch."""
         while len(blocks):

@@ -11,6 +11,7 @@ from dkt.data.opening import open_like
 from dkt.data.source import Source
 from dkt.engine.layout import generator
 from dkt.engine.pilot import fetch
+from dkt.errors import InputError
 from dkt.inference.spacing import Spacing, choose_spacing
 from dkt.inference.watching import Alarm, Watch, WatchState
 from dkt.kernels.distances import Floats
@@ -28,6 +29,7 @@ MONITOR = "monitor"
 
 _JITTER = 0.15  # a twentieth of a block's spread: it breaks ties, and drowns rounding
 _ROWS_AT_ONCE = 2**20
+_LONGEST_WAIT = 4096  # rows, for an alarm at a change that every block shows
 _WATCHED = ("totals", "snapshots", "witnesses", "witnessed")
 
 
@@ -70,6 +72,25 @@ class Watcher:
             WatchState.empty(width),
         )
         self.watch = Watch(self.spacing.of(blocks), alpha, self.spacing.share, state)
+        if not resumed:
+            self._require_sight()
+
+    def _require_sight(self) -> None:
+        rows = self.watch.soonest() * sum(self.spacing) * BLOCK
+        if rows <= _LONGEST_WAIT:
+            return
+        cause, remedy = "is too short", "Make the sketch from more rows, or raise alpha."
+        if self.spacing.gap:
+            cause = "has rows that depend on each other for too long"
+            remedy = (
+                "Sketch it by periods, such as by='date' or a number of rows; or with "
+                "order='independent', if the rows are only sorted."
+            )
+        wait = f"need {rows:,.0f} rows" if np.isfinite(rows) else "never be able"
+        raise InputError(
+            f"The reference {cause}: at alpha={self.alpha:g} a monitor would {wait} to see even a "
+            f"gross change. {remedy}"
+        )
 
     def _jittered(self, blocks: Floats, purpose: str) -> Floats:
         noise = generator(self.reference.seed, purpose).standard_normal(blocks.shape, np.float32)

@@ -286,3 +286,9 @@ def test_a_reference_in_long_cycles_is_refused_until_each_batch_is_one():
     monitor = dkt.Monitor(dkt.sketch(days(0, 40), order="independent", **SMALL))
     assert not monitor.update(days(1, 1)).alarm
     assert monitor.update(0 * days(2, 1)).alarm
+
+
+def test_a_reference_on_which_a_gross_change_would_pass_for_weeks_is_refused():
+    rows = normal(0, 72_000) + np.repeat(normal(1, 72), 1000, axis=0)
+    with pytest.raises(dkt.InputError, match=r"would need [\d,]+ rows to see even a gross change"):
+        dkt.Monitor(dkt.sketch(rows, **SMALL))
