@@ -10,6 +10,7 @@ from dkt.questions.sketches.api import Sketch
 from dkt.questions.sketches.formats import SKETCH, sketch_from
 from dkt.questions.watcher import MONITOR, monitor_from
 from dkt.report.fields import KernelResult
+from dkt.report.findings import Finding
 from dkt.report.result import PooledKernel, PrivateResult, Remote, Result, RobustResult, Status
 from dkt.store import results
 from dkt.store.container import Place, Record
@@ -30,6 +31,7 @@ def _result(record: Record) -> Any:
     tree["null_distribution"].flags.writeable = False
     tree["effect"], witness = results.effect_from(tree["effect"]), tree.pop("witness")
     tree["drift"] = tuple(Drift(**drift) for drift in tree["drift"])
+    tree["findings"] = tuple(map(Finding.from_tree, tree.get("findings", ())))
     return Result(**tree, _scorer=witness and Scorer.from_tree(witness))
 
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from dkt.channels.clues import Clues
 from dkt.channels.routines import Routines
 from dkt.channels.weights import Weights
 from dkt.designs import Design
@@ -144,6 +145,10 @@ class Channel(ABC):
     ) -> tuple[Features, Floats, Floats]:
         """Features, their sums, and the weights along which a view sees two samples differ."""
         raise NotImplementedError
+
+    def clues(self, sums: Floats) -> list[Clues]:
+        """Those of its features that can be put into words, given its sums for some groups."""
+        return []
 
     def stored(self) -> Arrays:
         """What a sketch needs, beside the setting, to make it again."""

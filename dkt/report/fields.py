@@ -11,6 +11,7 @@ import numpy as np
 from dkt.inference.drift import Drift
 from dkt.inference.effect import Effect, Interval
 from dkt.kernels.distances import Floats
+from dkt.report.findings import Finding
 from dkt.version import __version__
 
 if TYPE_CHECKING:
@@ -19,8 +20,8 @@ if TYPE_CHECKING:
 FORMAT = 1
 """It goes up when a field of the JSON is removed or changes its meaning."""
 
-_NOT_PLAIN = ("kernels", "effect", "null_distribution", "drift")
-_FINDINGS = ("pvalue", "reject", "statistic", "effect_size")
+_NOT_PLAIN = ("kernels", "effect", "null_distribution", "drift", "findings")
+_FIGURES = ("pvalue", "reject", "statistic", "effect_size")
 _BY_SAMPLE = ("n_rows", "n_used", "n_effective")
 
 
@@ -83,6 +84,7 @@ class ResultFields:
     effect: Effect
     null_distribution: Floats
     drift: tuple[Drift, ...] = ()
+    findings: tuple[Finding, ...] = ()
 
     @property
     def effect_size(self) -> float:
@@ -123,6 +125,7 @@ class ResultFields:
         return {
             "format": FORMAT,
             "version": __version__,
+            "findings": [asdict(finding) for finding in self.findings],
             **self._plain(),
             "effect_size": effect.estimate,
             "confidence_interval": effect.interval(),
@@ -143,7 +146,7 @@ class ResultFields:
 
         kernels = self.kernels
         sides = ("kernel", "side") if isinstance(kernels[0].bandwidth, tuple) else ("kernel",)
-        variables: dict[str, Any] = {name: getattr(self, name) for name in _FINDINGS}
+        variables: dict[str, Any] = {name: getattr(self, name) for name in _FIGURES}
         variables["confidence_interval"] = (
             "end",
             list(self.confidence_interval()),

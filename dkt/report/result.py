@@ -58,6 +58,8 @@ class Result(ResultFields):
     verdict : str
         "difference", "no difference", or "inconclusive" where the order of the rows may have
         hidden one. Under a ``tolerance``, only a difference beyond it counts.
+    findings : tuple of Finding
+        What changed, the strongest first. Empty unless the test rejects.
     statistic : float
         That of the kernel with the strongest evidence, or the pooled one. Under a ``tolerance``,
         the effect size.
@@ -151,6 +153,7 @@ class Result(ResultFields):
             "effect": results.effect_tree(self.effect),
             "null_distribution": self.null_distribution,
             "drift": [drift._asdict() for drift in self.drift],
+            "findings": [finding.to_tree() for finding in self.findings],
             "witness": self._scorer and self._scorer.to_tree(),
         }
         results.save(self._plain() | parts, path, storage_options)
