@@ -143,6 +143,15 @@ def _memory(name: str, value: Any) -> int | timedelta:
     )
 
 
+def _by(name: str, value: Any) -> int | str:
+    if isinstance(value := _plain(value), str) or (type(value) is int and value > 0):
+        return value
+    raise InputError(
+        f"{name} must be a column's or coordinate's name, a length of time such as '1D', 'file', "
+        "or a number of rows from 1 up. To use an array of labels, make it a column or coordinate."
+    )
+
+
 _SWITCH = _one_of(True, False, spelling="switch")
 _REQUIRED = inspect.Parameter.empty
 
@@ -209,6 +218,13 @@ class DataOptions:
             "sketch": ((None,), "a sketch, which holds runs of consecutive rows"),
             "monitor": ((None,), "a monitor, which takes rows in their order"),
         },
+    )
+    by: Any = _reading(
+        None,
+        Values("period", _by),
+        "what cuts the rows into periods: a column or coordinate, a part of a date such as "
+        "time.year, a length such as 1D, file, or a number of rows",
+        (),
     )
     memory: int | timedelta | None = _reading(
         None,

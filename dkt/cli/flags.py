@@ -16,6 +16,7 @@ SPELLINGS: dict[str, Flag] = {
     "names": {"metavar": "NAME", "action": "append"},
     "marks": {"metavar": "VALUE", "type": mark, "action": "append"},
     "span": {"metavar": "ROWS|DURATION", "type": mark},
+    "period": {"metavar": "NAME|LENGTH|ROWS", "type": mark},
     "number": {"metavar": "NUMBER", "type": float},
     "whole": {"metavar": "N", "type": int},
     "several": {"metavar": "VALUES", "type": several},

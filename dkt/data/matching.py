@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from dkt.data.combining import Transformed, in_order, side_by_side, take_columns
 from dkt.data.schema import TABLES, Schema
 from dkt.data.source import Source, Variable
-from dkt.errors import InputError, listed
+from dkt.errors import ColumnError, InputError, listed
 
 
 def conform(source: Source, container: str, schema: Schema) -> Source:
@@ -72,9 +72,11 @@ def order_of(names: Sequence[str], holder: str, container: str, schema: Schema) 
 
 
 def _unshared(names: list[str], holder: str, other: str, of: Schema | None = None) -> InputError:
-    return InputError(
+    return ColumnError(
         f"{holder} has {listed([*map(repr, names)])}, which {other} lacks. Variables are matched "
-        f"by name: give both the same, or {_leave_out(names[:12], of)}."
+        f"by name: give both the same, or {_leave_out(names[:12], of)}.",
+        "lost" if of else "new",
+        names,
     )
 
 
@@ -88,7 +90,8 @@ def other_type(name: str, holders: dict[str, str], schema: Schema | None = None)
     """The error for a variable that holds one kind of value in one input, and another elsewhere."""
     kinds = " but ".join(f"{holds} in {holder}" for holds, holder in holders.items())
     remedy = _leave_out([name], schema)
-    return InputError(f"Column {name!r} holds {kinds}. Give it the same type in both, or {remedy}.")
+    message = f"Column {name!r} holds {kinds}. Give it the same type in both, or {remedy}."
+    return ColumnError(message, "retyped", [name])
 
 
 def other_units(ours: Sequence[Variable], theirs: Sequence[Variable], both: str) -> list[str]:

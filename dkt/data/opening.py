@@ -108,6 +108,7 @@ def open_inputs(
         memory,
         opened[0].container,
         opened[0].chains,
+        opened[0].periods,
     )
 
 
@@ -178,7 +179,9 @@ def _open_all(inputs: Mapping[str, Any], options: DataOptions, purpose: Purpose)
         labels = found.labels or [None] * len(tables)
         for i, name in enumerate(tables):
             own = found.sources[i], labels[i], found.containers[i]
-            opened[name] = Opened(*own, found.set_aside, found.notes, times=found.times[i])
+            opened[name] = Opened(
+                *own, found.set_aside, found.notes, times=found.times[i], periods=found.periods
+            )
     first, shared = next(iter(inputs)), purpose.match != "rows"
     if arrays:
         schema = like or (opened[first].schema if shared and first in tables else None)
@@ -247,6 +250,9 @@ def _omit(
             if chains := opened[index].chains:
                 chains = chains._replace(codes=keep_rows(chains.codes, masks))
                 opened[index] = opened[index]._replace(chains=chains)
+            if periods := opened[index].periods:
+                periods = periods._replace(source=keep_rows(periods.source, masks))
+                opened[index] = opened[index]._replace(periods=periods)
 
     def written(start: int, stop: int) -> NDArray[np.bool_]:
         return np.all([opened[index].stores.written(start, stop) for index in team], axis=0)

@@ -177,6 +177,15 @@ class Labels(NamedTuple):
     """One column: each row's place in ``names``."""
 
 
+class Labelling(NamedTuple):
+    """The period of each row."""
+
+    source: Source
+    """One column: floats, or Python strings. Dates are in seconds since 1970."""
+    kind: str
+    """One of "date", "number" and "text"."""
+
+
 class Inputs(NamedTuple):
     """The inputs of one call, opened and matched to each other."""
 
@@ -194,3 +203,5 @@ class Inputs(NamedTuple):
     """What kind of thing the first input is. See `Schema`."""
     chains: Labels | None = None
     """Those of the first input, if its rows lie along a dimension or coordinate ``chain``."""
+    periods: Labelling | None = None
+    """Those of the first input, if it has what ``by`` names."""

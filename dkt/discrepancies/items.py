@@ -211,10 +211,10 @@ class ItemReader:
             return range(lane.first + self._next, lane.first + self._next + count)
         return self._stream.row(lane, np.arange(self._next, self._next + count))
 
-    def labels(self, count: int) -> NDArray[np.int16]:
+    def labels(self, count: int) -> NDArray[np.int32]:
         """The group codes of the next items. Call it before reading them."""
         assert self._stream.labels is not None
-        codes = np.empty(count, np.int16)
+        codes = np.empty(count, np.int32)
         for where, piece in self._cursors[-1].pieces(self._rows(self._stream.labels, count)):
             codes[where] = piece[:, 0]
         return codes

@@ -84,7 +84,9 @@ class ChannelPass(Pass):
                 picked, numbers = self.blocks.among(grouping.items_among(start, stop))
                 block_sums.add(Batch.of(batch.items[places[picked]], numbers))
         arrays = {"counts": sums.counts, **sums.arrays()} if touched else {}
-        own = Summary.of(arrays, sum(self.slots[:stream]) + touched.start)
+        own, corner = Summary(), sum(self.slots[:stream]) + touched.start
+        for at in range(0, len(touched), step := grouping.patch):
+            own += Summary.of({name: a[at : at + step] for name, a in arrays.items()}, corner + at)
         return own + Summary.of(block_sums.arrays(), blocks.start)
 
     def runs(self, basis: Basis, summary: Summary, how: Resampling) -> Runs:

@@ -53,6 +53,8 @@ class Grouping(NamedTuple):
     key: int | None = None
     labelled: bool = False
     left_out: Indices = np.zeros(0, np.int64)
+    spans: Indices | None = None
+    """Where it is known for labels: each group's first item, and the one after its last."""
 
     @classmethod
     def even(cls, n_items: int, count: int, key: int | None = None) -> "Grouping":
@@ -85,6 +87,11 @@ class Grouping(NamedTuple):
         """The most items that a group can have."""
         return self.n_items if self.labelled else -(-self.every // self.per)
 
+    @property
+    def patch(self) -> int:
+        """The most groups in one patch of a summary. Only patches that coincide add in place."""
+        return self.n_groups if self.spans is None else -(-self.n_groups // 64)
+
     def items_among(self, start: int, stop: int) -> range:
         """The numbers of the items in some rows."""
         before, through = self.left_out.searchsorted([start, stop]).tolist()
@@ -92,6 +99,10 @@ class Grouping(NamedTuple):
 
     def touched(self, items: range) -> range:
         """The groups that some items can be in."""
+        if self.spans is not None and items:
+            met = np.flatnonzero((self.spans[:, 0] < items.stop) & (self.spans[:, 1] > items.start))
+            step = self.patch
+            return range(met[0] // step * step, min((met[-1] // step + 1) * step, self.n_groups))
         if self.scattered or not items:
             return range(self.n_groups if items else 0)
         return range(items[0] * self.per // self.every, items[-1] * self.per // self.every + 1)
@@ -112,7 +123,8 @@ class Grouping(NamedTuple):
         places = np.arange(len(items), dtype=np.int32)
         if self.scattered:
             codes = reader.labels(len(items)) if self.labelled else self.groups_of(items)
-            places[np.argsort(codes.astype(np.int16), kind="stable")] = places.copy()
+            narrow = codes.astype(np.int16) if self.n_groups <= 2**15 else codes  # sorts by radix
+            places[np.argsort(narrow, kind="stable")] = places.copy()
             counts = np.bincount(codes)
             groups = np.flatnonzero(counts)
             bounds = np.append(0, counts[groups].cumsum())

@@ -53,7 +53,8 @@ def choose(
     every = {**bundle.fields, **bundle.coords}
     asked = as_names(options.variables)
     wanted = [key for key in (*every, *bundle.unreadable) if key in asked]
-    skip = {*as_names(options.exclude), options.groups if isinstance(options.groups, str) else None}
+    labels = [name for name in (options.groups, options.by) if isinstance(name, str)]
+    skip = {*as_names(options.exclude), *labels}
     names = [key for key in wanted or (*bundle.fields, *bundle.unreadable) if key not in skip]
     reasons = {key: bundle.unreadable[key] for key in names if key in bundle.unreadable}
     fields = {key: every[key] for key in names if key in every}
@@ -119,6 +120,8 @@ def _row_dims(
         return given
     if usual and set(usual) <= set(known):
         return usual
+    if isinstance(options.by, str) and (period := _along(bundle, options.by, known)):
+        return tuple(dict.fromkeys(period + _time(bundle, known)))
     if purpose.older:
         features = {dim for variable in purpose.earlier for dim in variable.dims}
         named = [tuple(dim for dim in dims if dim not in features) or dims for dims in named]

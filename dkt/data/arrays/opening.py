@@ -12,14 +12,17 @@ from numpy.typing import NDArray
 
 from dkt.data.arrays.choosing import Choice, check_names, choose
 from dkt.data.arrays.containers import open_container
-from dkt.data.combining import end_to_end, side_by_side
+from dkt.data.arrays.periods import kind_of, period_cells, undecided_cells
+from dkt.data.calendar import FILE, By, by_files
+from dkt.data.combining import end_to_end, select_rows, side_by_side
 from dkt.data.conventions import date_part, to_seconds
 from dkt.data.fields import Bundle, Cells, Field, FieldSource, cells_of, hashes_of
 from dkt.data.matching import conform, require_same_units
 from dkt.data.origins import is_long, remainders_of
 from dkt.data.precision import stored_at
+from dkt.data.scanning import glance
 from dkt.data.schema import Purpose, Schema, as_names
-from dkt.data.source import Labels, Source, Variable
+from dkt.data.source import Labelling, Labels, Source, Variable
 from dkt.data.stored import InMemory
 from dkt.data.times import IN_ROWS, Times
 from dkt.data.zarr.absent import Stores, census_of, fills_of, guard
@@ -79,12 +82,14 @@ def check_limits(name: str, n_rows: int, width: int) -> None:
         raise InputError(f"{name} has {n_rows:,} rows, and the limit is {MAX_ROWS:,}. Test a part.")
 
 
-def label_source(choice: Choice, like: FieldSource, field: Field, cells: Cells) -> Source:
+def label_source(
+    choice: Choice, like: FieldSource, field: Field, cells: Cells, option: str = "groups"
+) -> Source:
     """One column from a field that lies along some or all of the row dimensions."""
     name, stored = f"{field.name} in {choice.bundle.name}", field.stored
     dims = field.dims if choice.row_dims and field.dims is not None else None
     if not (len(stored.shape) == 1 if dims is None else dims and set(dims) <= set(choice.row_dims)):
-        raise InputError(f"groups names {name}, which must have one label for each row.")
+        raise InputError(f"{option} names {name}, which must have one label for each row.")
     axes = (0,) if dims is None else tuple(dims.index(d) for d in choice.row_dims if d in dims)
     if dims is not None and len(dims) < len(choice.row_dims):
         spread = tuple(slice(None) if dim in dims else None for dim in choice.row_dims)
@@ -130,6 +135,7 @@ class Opened(NamedTuple):
     times: Times | None = None
     """Found only if ``memory`` is a duration."""
     chains: Labels | None = None
+    periods: Labelling | None = None
 
     @property
     def schema(self) -> Schema:
@@ -234,7 +240,26 @@ def _join(name: str, files: list[Arranged], options: DataOptions, purpose: Purpo
         end_to_end(name, rests) if len(rests) == len(files) else None,
         _times(name, files) if isinstance(options.memory, timedelta) else None,
         None if purpose.older else _chains(files),
+        _periods(name, files, options.by) if isinstance(options.by, str) else None,
     )
+
+
+def _periods(name: str, files: list[Arranged], by: str) -> Labelling | None:
+    if by == FILE and _labelling(files[0], FILE) is None:
+        return by_files([f.choice.bundle.name for f in files], [f.source.n_rows for f in files])
+    sources, kind = [], ""
+    for file in files:
+        bundle = file.choice.bundle
+        known = {key: key for key in (*bundle.fields, *bundle.coords, *file.choice.row_dims)}
+        if (how := By.of(by, known.get)) is None:
+            return None
+        found = [_labelling(file, how.column)] if how.column else [*_dated(file)]
+        if len(found) != 1 or (field := found[0]) is None:
+            return None
+        source = partial(label_source, file.choice, file.parts[0], field, option="by")
+        kind = kind or kind_of(glance(select_rows(source(undecided_cells(field)), 0, 1)), how, name)
+        sources.append(source(period_cells(field, how)))
+    return Labelling(end_to_end(name, sources), kind)
 
 
 def _chains(files: list[Arranged]) -> Labels | None:
@@ -263,18 +288,22 @@ def _in_turn(name: str, files: list[Source]) -> Source:
     return joined
 
 
+def _dated(file: Arranged) -> list[Field]:
+    bundle, row_dims = file.choice.bundle, file.choice.row_dims
+    dated = [
+        field
+        for field in {**bundle.fields, **bundle.coords}.values()
+        if field.dims and set(field.dims) <= set(row_dims)
+        if field.dates or field.stored.dtype.kind in "mM"
+    ]
+    return [field for field in dated if field.name in row_dims] or dated
+
+
 def _times(name: str, files: list[Arranged]) -> Times | None:
     """From a row dimension's own dates, or else the one coordinate or variable of dates."""
     sources, is_index = [], True
     for file in files:
-        bundle, row_dims = file.choice.bundle, file.choice.row_dims
-        dated = [
-            field
-            for field in {**bundle.fields, **bundle.coords}.values()
-            if field.dims and set(field.dims) <= set(row_dims)
-            if field.dates or field.stored.dtype.kind in "mM"
-        ]
-        dated = [field for field in dated if field.name in row_dims] or dated
+        dated, row_dims = _dated(file), file.choice.row_dims
         if len(dated) > 1:
             raise InputError(
                 f"memory is a duration, and {name} has several coordinates of times: "

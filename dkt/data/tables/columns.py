@@ -22,7 +22,7 @@ from dkt.data.tables.values import (
     to_text,
     to_whole,
 )
-from dkt.errors import InputError
+from dkt.errors import ColumnError, InputError
 
 _KEY_WORDS = {"id", "uid", "uuid", "key", "pk", "idx", "rowid", "unnamed"}
 _SERIAL_WORDS = {"no", "nr", "num", "number", "index", "row", "seq", "serial", "code", "ref"}
@@ -363,8 +363,10 @@ def _refuse_spoilt_numbers(table: str, is_csv: bool, name: str, text: pa.Array) 
 def not_a_number(table: str, column: str, value: str | None) -> InputError:
     """The error for text in a column of numbers. Without a value, none is shown."""
     shown = "text" if value is None else repr(value[:60])
-    return InputError(
+    return ColumnError(
         f"Column {column!r} of {table} seems to hold numbers, but {shown} is not a plain number. "
         f"If it means a gap, add it to missing. Or correct it (remove units, rows of units and "
-        f"totals), or pass exclude={column!r}. If these are codes, start each with a letter."
+        f"totals), or pass exclude={column!r}. If these are codes, start each with a letter.",
+        "retyped",
+        [column],
     )

@@ -81,6 +81,9 @@ class CsvTable(FileTable):
         self._parts = [p for spans in ranges for p in _parts([next(counted) for _ in spans])]
         self.edges = [0, *accumulate(part.rows for part in self._parts)]
 
+    def files(self) -> list[tuple[str, int]]:
+        return [(part.span.file.shown, part.rows) for part in self._parts]
+
     def types(self, names: Sequence[str]) -> list[pa.DataType]:
         return [pa.string()] * len(names)
 

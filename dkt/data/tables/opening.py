@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from dkt.data.matching import by_name, find, order_of, other_type
 from dkt.data.schema import TABLES, Purpose, Schema, as_names
-from dkt.data.source import Coding, Source, Variable
+from dkt.data.source import Coding, Labelling, Source, Variable
 from dkt.data.tables import file_format, is_frame
 from dkt.data.tables.columns import (
     SampledColumn,
@@ -33,6 +33,7 @@ from dkt.data.tables.encoding import BatchEncoder, ColumnFormat, Labeller, Table
 from dkt.data.tables.files import find_files
 from dkt.data.tables.frames import DaskTable, PandasTable, from_arrow
 from dkt.data.tables.parquet import ParquetTable
+from dkt.data.tables.periods import by_column, table_periods
 from dkt.data.tables.sampling import (
     HEAD_ROWS,
     Probe,
@@ -46,7 +47,7 @@ from dkt.data.tables.table import Table
 from dkt.data.tables.times import table_times
 from dkt.data.tables.values import GAPS, family, to_text
 from dkt.data.times import Times
-from dkt.errors import InputError, listed
+from dkt.errors import ColumnError, InputError, listed
 from dkt.options import DataOptions
 
 _SPELT_GAPS = f"^(?:{'|'.join(map(re.escape, GAPS[1:]))})$"
@@ -66,6 +67,8 @@ class OpenedTables(NamedTuple):
     containers: tuple[str, ...]
     times: list[Times | None]
     """Found only if ``memory`` is a duration."""
+    periods: Labelling | None = None
+    """Of the first table, if it has what ``by`` names."""
 
 
 def open_tables(inputs: Mapping[str, Any], options: DataOptions, purpose: Purpose) -> OpenedTables:
@@ -75,12 +78,13 @@ def open_tables(inputs: Mapping[str, Any], options: DataOptions, purpose: Purpos
     shared = purpose.match != "rows"
     if purpose.alone:
         _require_known(tables, options, group, purpose)
-    chosen = [_choose(table, options, group) for table in tables]
+    by = by_column(tables[0], options.by)
+    chosen = [_choose(table, options, group, by) for table in tables]
     if shared:
         chosen = _paired(tables, chosen, purpose.like)
     labels = [group and find(group, table.columns) for table in tables]
     described = [
-        _describe(table, [*names, *filter(None, [label])], options, purpose)
+        _describe(table, [*names, *filter(None, [label, by])], options, purpose)
         for table, names, label in zip(tables, chosen, labels, strict=True)
     ]
     columns = [[found[n] for n in names] for found, names in zip(described, chosen, strict=True)]
@@ -105,7 +109,8 @@ def open_tables(inputs: Mapping[str, Any], options: DataOptions, purpose: Purpos
         table_times(t, options.missing or (), purpose.guarded) if timed else None for t in tables
     ]
     left_out = tuple(dict.fromkeys(set_aside))
-    return OpenedTables(tuple(sources), left_out, groups, notes, containers, times)
+    periods = table_periods(tables[0], options.by, options.missing or ())
+    return OpenedTables(tuple(sources), left_out, groups, notes, containers, times, periods)
 
 
 def _open(name: str, data: Any, options: DataOptions, public: bool) -> Table:
@@ -154,9 +159,9 @@ def _found(names: Any, table: Table) -> list[str]:
     return [found for name in as_names(names) if (found := find(name, table.columns)) is not None]
 
 
-def _choose(table: Table, options: DataOptions, group: str | None) -> list[str]:
+def _choose(table: Table, options: DataOptions, *labels: str | None) -> list[str]:
     wanted = set(_found(options.variables, table) or table.columns)
-    wanted -= {*_found(options.exclude, table), *_found(group, table)}
+    wanted -= {*_found(options.exclude, table), *_found([*filter(None, labels)], table)}
     if not wanted:
         raise InputError(f"{table.name} has no column to test. Check variables and exclude.")
     return [name for name in table.columns if name in wanted]
@@ -281,9 +286,11 @@ def _sources(
 def _mark(table: Table, coding: Coding) -> ColumnFormat:
     """The field that marks the gaps of a column that is set aside."""
     if (found := find(name := str(coding.gaps_of), table.columns)) is None:
-        raise InputError(
+        raise ColumnError(
             f"{table.name} has no column {name!r}, which is set aside, but has its gaps tested. "
-            f"Add it, or make the sketch or test again with exclude={name!r}."
+            f"Add it, or make the sketch or test again with exclude={name!r}.",
+            "lost",
+            [name],
         )
     return ColumnFormat(found, "gaps", coding)
 

@@ -48,6 +48,9 @@ class ParquetTable(FileTable):
         for name in names:
             self._require_one_family(name)
 
+    def files(self) -> list[tuple[str, int]]:
+        return [(footer.file.shown, sum(footer.counts)) for footer in self._footers]
+
     def types(self, names: Sequence[str]) -> list[pa.DataType]:
         return list(map(_common, self.stored_types(names)))
 

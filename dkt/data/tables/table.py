@@ -73,6 +73,10 @@ class Table(ABC):
         """The measured table that holds the labels of these rows, and its columns that do."""
         return self, ()
 
+    def files(self) -> list[tuple[str, int]]:
+        """For each part of a measured table that is in files: its file's name, and its rows."""
+        return []
+
     def is_untyped(self, name: str) -> bool:
         """Whether a column is text only because its container holds nothing else."""
         return self.separator is not None or name in self.keys

@@ -11,14 +11,14 @@ from dkt.data.times import IN_ROWS, Times
 from dkt.errors import InputError, listed
 
 
-def table_times(table: Table, missing: Missing, guarded: bool) -> Times | None:
-    """From its index if that holds dates, or else its one column of them.
+def date_columns(table: Table, missing: Missing, guarded: bool) -> tuple[Table, list[str]]:
+    """Those of its index if that holds dates, or else its own; and which of the two they are in.
 
-    If ``guarded``, no row is read to find it.
+    If ``guarded``, no row is read to find them.
     """
     index, levels = table.index()
     names = _typed(index, levels, "dates")
-    if is_index := bool(names):
+    if names:
         table = index
     else:
         names = _typed(table, table.columns, "dates")
@@ -26,6 +26,12 @@ def table_times(table: Table, missing: Missing, guarded: bool) -> Times | None:
             samples = sample_columns(table, text, missing, partial(is_settled, table, False))
             spelt = {name: fits(to_text(s).drop_null(), "date") for name, s in samples.items()}
             names += [name for name, fit in spelt.items() if fit.true_count > len(fit) / 2]
+    return table, names
+
+
+def table_times(whole: Table, missing: Missing, guarded: bool) -> Times | None:
+    """From its one column of dates."""
+    table, names = date_columns(whole, missing, guarded)
     if len(names) > 1:
         raise InputError(
             f"memory is a duration, and {table.name} has several columns of dates: "
@@ -37,7 +43,7 @@ def table_times(table: Table, missing: Missing, guarded: bool) -> Times | None:
     encoder = BatchEncoder(
         table.name, fields, missing, is_csv, True, 8, older=False, public=guarded
     )
-    return Times(TableSource(table, encoder, names), is_index)
+    return Times(TableSource(table, encoder, names), table is not whole)
 
 
 def _typed(table: Table, names: tuple[str, ...], kind: str) -> list[str]:
