@@ -36,6 +36,15 @@ class Adder(NamedTuple):
 class Features(ABC):
     """The part of a channel that goes to the workers: how items become sums."""
 
+    @property
+    def raw(self) -> int:
+        """If not 0, its batches hold rows as the input has them, and it reads so many cells."""
+        return 0
+
+    def stepped(self, step: int) -> Self:
+        """For a pass in which each of those rows stands for ``step`` of the input's."""
+        return self
+
     @abstractmethod
     def adders(self) -> list[Adder]:
         """Each with scratch space of its own, for one task."""

@@ -68,7 +68,7 @@ class Lane(NamedTuple):
     """If set, the picks in each window of so many items are rotated against the other lanes."""
 
 
-def _scatter(index: Any) -> Any:
+def scatter(index: Any) -> Any:
     """Numbers from 0 to 1 that keep step with no period."""
     return index * 0.6180339887498949 % 1
 
@@ -79,7 +79,7 @@ def _rotated(start: int, count: int, window: int) -> NDArray[np.int64]:
     number = (start + items) // window
     first = np.maximum(number * window - start, 0)
     length = np.minimum((number + 1) * window - start, count) - first
-    return first + (items - first + (_scatter(number + 1) * length).astype(np.int64)) % length
+    return first + (items - first + (scatter(number + 1) * length).astype(np.int64)) % length
 
 
 class Stream(NamedTuple):
@@ -99,7 +99,7 @@ class Stream(NamedTuple):
             return lane.first + item
         # One row from each stratum. A fixed stride would see only one phase of periodic rows.
         low, high = (np.int64(at * (lane.n_rows / self.n_items)) for at in (item, item + 1))
-        return lane.first + low + np.int64(_scatter(item) * (high - low))
+        return lane.first + low + np.int64(scatter(item) * (high - low))
 
     def rows(self, lane: Lane, start: int, stop: int) -> tuple[int, int]:
         """The range of rows under a range of items."""
@@ -193,6 +193,20 @@ class Cursor:
             done = upto
 
 
+class Tap:
+    """Keeps the rows under some of a batch's items, as the inputs have them, side by side."""
+
+    def __init__(self, places: NDArray[np.int32], count: int, widths: Sequence[int]) -> None:
+        self._spots, self._starts = np.full(count, -1), np.cumsum([0, *widths])
+        self._spots[places] = np.arange(len(places))
+        self.rows = np.empty((len(places), self._starts[-1]))
+
+    def write(self, lane: int, block: Floats, places: NDArray[np.int32]) -> None:
+        spots = self._spots[places]
+        kept = np.flatnonzero(spots >= 0)
+        self.rows[spots[kept], self._starts[lane] : self._starts[lane + 1]] = block[kept]
+
+
 class ItemReader:
     """Reads the items of one stretch of a stream, in order, from the blocks of each lane."""
 
@@ -219,7 +233,15 @@ class ItemReader:
             codes[where] = piece[:, 0]
         return codes
 
-    def read(self, count: int, places: NDArray[np.int32] | None = None) -> Floats:
+    @property
+    def widths(self) -> list[int]:
+        """Of each lane's rows."""
+        slots = self._encoder.slots
+        return list({s.lane: len(s.scaling.centre) for s in slots if not s.function}.values())
+
+    def read(
+        self, count: int, places: NDArray[np.int32] | None = None, tap: Tap | None = None
+    ) -> Floats:
         """The next items, each put at its place. The next call overwrites them."""
         if count > len(self._buffer):
             self._buffer = np.empty((count, self._encoder.width), self._encoder.dtype)
@@ -231,5 +253,7 @@ class ItemReader:
             for where, block in self._cursors[index].pieces(rows):
                 piece = Piece(block, rows[where], lane.screen)
                 self._encoder.write(index, piece, items, own[where])
+                if tap is not None:
+                    tap.write(index, block, own[where])
         self._next += count
         return self._encoder.annotate(items)

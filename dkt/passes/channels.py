@@ -19,6 +19,15 @@ BLOCKS = "blocks"
 """The name of the features that are summed by `Blocks`, and not by group."""
 
 
+_RAW_CELLS = 2**22
+_LONGEST_STEP = 64
+
+
+def step_for(n_rows: int, n_cells: int) -> int:
+    """Raw rows cost far more than reading them, so a large input gives only one in so many."""
+    return min(max(n_rows * n_cells // _RAW_CELLS, 1), _LONGEST_STEP)
+
+
 class _Sums:
     """Of some features, over the groups that one job touches."""
 
@@ -32,12 +41,13 @@ class _Sums:
             for name, own in features.items()
         }
 
-    def add(self, batch: Batch) -> None:
-        batch = batch._replace(groups=batch.groups - self._first)
-        self.counts[batch.groups] += batch.counts
-        for parts in self._sums.values() if len(batch.groups) else ():
+    def add(self, batch: Batch, raw: Batch | None = None) -> None:
+        groups = batch.groups - self._first
+        self.counts[groups] += batch.counts
+        for name, parts in self._sums.items() if len(groups) else ():
+            own = raw if raw is not None and self._features[name].raw else batch
             for add, sums in parts:
-                add(batch, sums)
+                add(own._replace(groups=groups), sums)
 
     def arrays(self) -> dict[str, Floats]:
         return {
@@ -51,6 +61,8 @@ class ChannelPass(Pass):
     blocks: Blocks | None = None
     batch: int | None = None
     """The items that are read at once, for features whose sums depend on where a batch starts."""
+    steps: tuple[int, ...] = ()
+    """For each stream, the rows that each raw one stands for. By default, see `step_for`."""
 
     @property
     def items_held(self) -> int:
@@ -68,18 +80,26 @@ class ChannelPass(Pass):
             jobs += [(stretch,) for stretch in stretches(index, boundaries, stream.n_items)]
         return jobs
 
+    def _step(self, stream: int, n_cells: int) -> int:
+        """Samples of about one size share a step, so that signs stay exact between them."""
+        own, least = self.streams[stream].n_items, min(each.n_items for each in self.streams)
+        return step_for(least if own < 2 * least else own, n_cells)
+
     def summarise(self, tools: Tools, job: Job, readers: Sequence[ItemReader]) -> Summary:
         ((stream, first, last),), (reader,) = job, readers
         grouping, features = self.groupings[stream], dict(tools.features)
         items, by_block = grouping.items_among(first, last), features.pop(BLOCKS, None)
         touched = grouping.touched(items)
         blocks = self.blocks.touched(items) if self.blocks and items else range(0)
-        sums = _Sums(features, touched)
+        step = 0
+        if n_cells := sum(own.raw for own in features.values()):
+            step = self.steps[stream] if self.steps else self._step(stream, n_cells)
+        sums = _Sums({name: own.stepped(step) for name, own in features.items()}, touched)
         block_sums = _Sums({BLOCKS: by_block} if by_block and blocks else {}, blocks)
         for start in range(first, last, self.items_held):
             stop = min(start + self.items_held, last)
-            batch, places = grouping.read(reader, start, stop)
-            sums.add(batch)
+            batch, places, raw, _ = grouping.read(reader, start, stop, step)
+            sums.add(batch, raw)
             if self.blocks and blocks:
                 picked, numbers = self.blocks.among(grouping.items_among(start, stop))
                 block_sums.add(Batch.of(batch.items[places[picked]], numbers))

@@ -55,7 +55,7 @@ class QuadraticPass(Pass):
 
     def _read(self, stretch: Stretch, reader: ItemReader) -> tuple[Grouped, int, int]:
         """A stretch's items with groups counted from its first; that group; and their number."""
-        batch, _ = self.groupings[stretch.stream].read(reader, stretch.start, stretch.stop)
+        batch = self.groupings[stretch.stream].read(reader, stretch.start, stretch.stop).batch
         groups = np.repeat(batch.groups - batch.groups[0], batch.counts)
         first = sum(self.slots[: stretch.stream]) + int(batch.groups[0])
         return Grouped(batch.items, groups), first, int(groups[-1]) + 1

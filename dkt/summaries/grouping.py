@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.discrepancies.items import ItemReader
+from dkt.discrepancies.items import ItemReader, Tap, scatter
 from dkt.kernels.distances import Floats
 from dkt.kernels.hashing import shuffled_indices
 
@@ -31,6 +31,23 @@ class Batch(NamedTuple):
         """From the group of each item, in ascending order."""
         firsts = np.flatnonzero(np.diff(groups, prepend=-1))
         return cls(items, np.append(firsts, len(groups)), groups[firsts])
+
+
+class Reading(NamedTuple):
+    batch: Batch
+    places: NDArray[np.int32]
+    """Where in the batch each item was put."""
+    raw: Batch | None = None
+    """Some of the same rows, as the inputs have them, in float64."""
+    drawn: NDArray[np.int32] | None = None
+    """Where in the batch those are."""
+
+
+def _one_in(step: int, items: range) -> Indices:
+    """Where among some items is the one that is drawn from each ``step`` consecutive ones."""
+    strata = np.arange(items.start // step, -(-items.stop // step))
+    drawn = strata * step + (scatter(strata) * step).astype(np.int64) - items.start
+    return drawn[(drawn >= 0) & (drawn < len(items))]
 
 
 def _shuffled(key: int | None, n_items: int, items: range) -> Indices:
@@ -117,8 +134,8 @@ class Grouping(NamedTuple):
             return np.arange(items.start, items.stop) * self.per // self.every
         return _shuffled(self.key, self.n_items, items) * self.per // self.every
 
-    def read(self, reader: ItemReader, start: int, stop: int) -> tuple[Batch, NDArray[np.int32]]:
-        """The reader's next rows, which are ``start`` to ``stop``; and where each item was put."""
+    def read(self, reader: ItemReader, start: int, stop: int, step: int = 0) -> Reading:
+        """The reader's next rows, which are ``start`` to ``stop``. One in ``step`` is kept raw."""
         items = self.items_among(start, stop)
         places = np.arange(len(items), dtype=np.int32)
         if self.scattered:
@@ -136,7 +153,13 @@ class Grouping(NamedTuple):
         if gone := stop - start - len(items):  # they all land on a spare row at the end
             before = self.left_out[start - items.start :][:gone] - start - np.arange(gone)
             spots = np.insert(places, before, len(items))
-        return Batch(reader.read(stop - start, spots)[: len(items)], bounds, groups), places
+        if not step:
+            batch = Batch(reader.read(stop - start, spots)[: len(items)], bounds, groups)
+            return Reading(batch, places)
+        drawn = np.sort(places[_one_in(step, items)])
+        tap = Tap(drawn, stop - start, reader.widths)
+        batch = Batch(reader.read(stop - start, spots, tap)[: len(items)], bounds, groups)
+        return Reading(batch, places, Batch(tap.rows, drawn.searchsorted(bounds), groups), drawn)
 
 
 class Blocks(NamedTuple):
