@@ -8,6 +8,7 @@ import difflib
 import functools
 import inspect
 import math
+import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields
@@ -152,6 +153,26 @@ def _by(name: str, value: Any) -> int | str:
     )
 
 
+_MOST_ITEMS = 12
+_STORE = re.compile(r"://|\.(zarr|nc4?|h5|npy|parquet|pq|csv|tsv)([/.]|$)", re.IGNORECASE)
+
+
+def is_name(item: Any) -> bool:
+    """Whether it names a column or coordinate, and is not the values or the path to them."""
+    return isinstance(item, str) and not (
+        _STORE.search(item) or ("/" in item and os.path.exists(item))
+    )
+
+
+def items_of(value: Any) -> list[Any]:
+    """The names and arrays in ``given``. A list may instead be one array, with a value a row."""
+    if not isinstance(value, tuple | list):
+        return [] if value is None else [value]
+    names = [item for item in value if isinstance(item, str)]
+    several = len(value) <= _MOST_ITEMS and len(set(names)) == len(names)
+    return list(value) if several and not any(isinstance(v, Real) for v in value) else [value]
+
+
 _SWITCH = _one_of(True, False, spelling="switch")
 _REQUIRED = inspect.Parameter.empty
 
@@ -232,6 +253,15 @@ class DataOptions:
         "rows further apart than this are independent: a number of rows, or a duration such as 30D",
         _DECIDING,
     )
+    given: Any = _reading(
+        None,
+        Values("names"),
+        "test what these leave unexplained: columns, parts of a date such as time.month, or arrays",
+        (),
+    )
+    sample_weight: Any = _reading(
+        None, Values("name"), "each row's weight, or the column or coordinate that holds it", ()
+    )
     nan_policy: str = _reading(
         "auto",
         _one_of("auto", "omit", "raise"),
@@ -255,6 +285,11 @@ class DataOptions:
                     _require_narrowed(name, value, *option.only[self.question])
                 if value is not None or option.default is not None:
                     object.__setattr__(self, name, option.values.check(name, value))
+
+    @property
+    def covariates(self) -> list[str]:
+        """The names in ``given`` and ``sample_weight``, whose own columns are not tested."""
+        return list(filter(is_name, [*items_of(self.given), *items_of(self.sample_weight)]))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -118,7 +118,7 @@ def _convert_numbers(
     return np.ascontiguousarray(raw, dtype) if packing is None else packing.decode(raw)
 
 
-def _hash(raw: NDArray[Any]) -> NDArray[np.uint64]:
+def hash_values(raw: NDArray[Any]) -> NDArray[np.uint64]:
     values = np.asarray(raw).ravel()
     hashes = hash_levels(values.astype(object) if values.dtype.kind == "T" else values)
     return np.where(np.ravel(raw.mask), MISSING, hashes) if hasattr(raw, "mask") else hashes
@@ -127,7 +127,7 @@ def _hash(raw: NDArray[Any]) -> NDArray[np.uint64]:
 def _encode_text(name: str, gaps_are_levels: bool, marks: Any, raw: NDArray[Any]) -> NDArray[Any]:
     if raw.dtype.kind == "O" and not are_strings(np.asarray(raw)):
         raise InputError(f"{name} {NOT_STRINGS}. Convert it with astype(float) or astype(str).")
-    hashes = _hash(raw)
+    hashes = hash_values(raw)
     hashes[np.isin(hashes, marks)] = MISSING
     codes = signs(hashes)
     if not gaps_are_levels:
@@ -143,7 +143,7 @@ def _count_levels(cells: Cells, raw: NDArray[Any]) -> NDArray[Any]:
 
 
 def _hash_labels(decode: Callable[..., NDArray[Any]] | None, raw: NDArray[Any]) -> NDArray[Any]:
-    return (_hash(raw if decode is None else decode(raw)) >> np.uint64(12)).astype(np.float64)
+    return (hash_values(raw if decode is None else decode(raw)) >> np.uint64(12)).astype(np.float64)
 
 
 class FieldSource(Source):

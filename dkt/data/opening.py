@@ -12,6 +12,7 @@ from dkt.data.arrays.opening import Opened, check_limits, open_arrays
 from dkt.data.combining import side_by_side
 from dkt.data.failures import require
 from dkt.data.gaps import Mask, complete_rows, keep_rows, rows_where
+from dkt.data.given import open_given
 from dkt.data.grouping import check_lengths, encode_groups, open_labels
 from dkt.data.matching import conform, find, other_units, require_same_units
 from dkt.data.origins import count_from_origins
@@ -75,6 +76,8 @@ def open_inputs(
     joint = paired or match != "features"
     _check_shapes(sources, joint)
     labels = _labels(opened, options, joint)
+    given = open_given(opened, options, len(sources) if match == "features" else 1)
+    beside = list(given.sources if given else ())
     notes = list(dict.fromkeys(note for each in opened for note in each.notes))
     for source in sources[1:] if match == "features" else ():
         both = f"{sources[0].name} and {source.name}"
@@ -96,7 +99,7 @@ def open_inputs(
     if "omit" in (options.absent_chunks, options.nan_policy):
         everyone = list(range(len(sources)))
         for team in [everyone] if joint else [[index] for index in everyone]:
-            notes += _omit(team, opened, sources, labels, options)
+            notes += _omit(team, opened, sources, [labels, beside], options)
     if match == "features" and not exact and (len(sources) > 1 or lasting):
         sources = at_one_precision(sources)
     return Inputs(
@@ -109,6 +112,7 @@ def open_inputs(
         opened[0].container,
         opened[0].chains,
         opened[0].periods,
+        given and given._replace(sources=tuple(beside)),
     )
 
 
@@ -181,7 +185,7 @@ def _open_all(inputs: Mapping[str, Any], options: DataOptions, purpose: Purpose)
             own = found.sources[i], labels[i], found.containers[i]
             opened[name] = Opened(
                 *own, found.set_aside, found.notes, times=found.times[i], periods=found.periods
-            )
+            )._replace(covariates=found.covariates[i])
     first, shared = next(iter(inputs)), purpose.match != "rows"
     if arrays:
         schema = like or (opened[first].schema if shared and first in tables else None)
@@ -230,10 +234,10 @@ def _omit(
     team: list[int],
     opened: list[Opened],
     sources: list[Source],
-    labels: list[Source],
+    beside: list[list[Source]],
     options: DataOptions,
 ) -> list[str]:
-    """Leave the same rows out of the ``team`` of sources and of their labels, in place."""
+    """Leave the same rows out of the ``team`` of sources and of those beside them, in place."""
     name, notes = " and ".join(sources[index].name for index in team), []
 
     def keep(masks: list[Mask], why: str, checked: bool = False) -> None:
@@ -245,8 +249,9 @@ def _omit(
         for index in team:
             check = opened[index].stores.check(sources[index].name) if checked else None
             sources[index] = keep_rows(sources[index], masks, check)
-            if labels:
-                labels[index] = keep_rows(labels[index], masks)
+            for others in beside:
+                if index < len(others):
+                    others[index] = keep_rows(others[index], masks)
             if chains := opened[index].chains:
                 chains = chains._replace(codes=keep_rows(chains.codes, masks))
                 opened[index] = opened[index]._replace(chains=chains)

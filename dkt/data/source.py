@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -186,6 +186,27 @@ class Labelling(NamedTuple):
     """One of "date", "number" and "text"."""
 
 
+class Covariate(NamedTuple):
+    """One thing that is given of each row of a sample."""
+
+    name: str
+    kind: Literal["number", "label", "part", "season"]
+    values: Source
+    """One column of float64. For a part of a date that cuts a cycle, then the phase of that."""
+    cycle: int = 0
+    """Into how many strata it cuts a cycle. If 1, it is the phase alone."""
+    labels: Source | None = None
+    """For a label, the same column as a category, by which to spell its levels."""
+
+
+class Given(NamedTuple):
+    sources: tuple[Source, ...]
+    """For each sample: the covariates' columns, and then any weight."""
+    covariates: tuple[tuple[Covariate, ...], ...]
+    """Each as every sample has it."""
+    weighted: bool
+
+
 class Inputs(NamedTuple):
     """The inputs of one call, opened and matched to each other."""
 
@@ -205,3 +226,4 @@ class Inputs(NamedTuple):
     """Those of the first input, if its rows lie along a dimension or coordinate ``chain``."""
     periods: Labelling | None = None
     """Those of the first input, if it has what ``by`` names."""
+    given: Given | None = None

@@ -54,7 +54,7 @@ def choose(
     asked = as_names(options.variables)
     wanted = [key for key in (*every, *bundle.unreadable) if key in asked]
     labels = [name for name in (options.groups, options.by) if isinstance(name, str)]
-    skip = {*as_names(options.exclude), *labels}
+    skip = {*as_names(options.exclude), *labels, *options.covariates}
     names = [key for key in wanted or (*bundle.fields, *bundle.unreadable) if key not in skip]
     reasons = {key: bundle.unreadable[key] for key in names if key in bundle.unreadable}
     fields = {key: every[key] for key in names if key in every}

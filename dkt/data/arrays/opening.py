@@ -1,6 +1,6 @@
 """Open the inputs of one call that are arrays, and lay out their chosen fields as rows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -12,17 +12,19 @@ from numpy.typing import NDArray
 
 from dkt.data.arrays.choosing import Choice, check_names, choose
 from dkt.data.arrays.containers import open_container
+from dkt.data.arrays.covariates import field_covariate
 from dkt.data.arrays.periods import kind_of, period_cells, undecided_cells
 from dkt.data.calendar import FILE, By, by_files
 from dkt.data.combining import end_to_end, select_rows, side_by_side
 from dkt.data.conventions import date_part, to_seconds
+from dkt.data.covariates import joined, split
 from dkt.data.fields import Bundle, Cells, Field, FieldSource, cells_of, hashes_of
 from dkt.data.matching import conform, require_same_units
 from dkt.data.origins import is_long, remainders_of
 from dkt.data.precision import stored_at
 from dkt.data.scanning import glance
 from dkt.data.schema import Purpose, Schema, as_names
-from dkt.data.source import Labelling, Labels, Source, Variable
+from dkt.data.source import Covariate, Labelling, Labels, Source, Variable
 from dkt.data.stored import InMemory
 from dkt.data.times import IN_ROWS, Times
 from dkt.data.zarr.absent import Stores, census_of, fills_of, guard
@@ -136,6 +138,8 @@ class Opened(NamedTuple):
     """Found only if ``memory`` is a duration."""
     chains: Labels | None = None
     periods: Labelling | None = None
+    covariates: Mapping[str, Covariate] = {}
+    """Those of the names in ``given`` and ``sample_weight`` that it holds."""
 
     @property
     def schema(self) -> Schema:
@@ -241,7 +245,18 @@ def _join(name: str, files: list[Arranged], options: DataOptions, purpose: Purpo
         _times(name, files) if isinstance(options.memory, timedelta) else None,
         None if purpose.older else _chains(files),
         _periods(name, files, options.by) if isinstance(options.by, str) else None,
+        joined([dict(_covariates(file, options)) for file in files]),
     )
+
+
+def _covariates(file: Arranged, options: DataOptions) -> Iterator[tuple[str, Covariate]]:
+    bundle = file.choice.bundle
+    known = {key: key for key in (*bundle.fields, *bundle.coords, *file.choice.row_dims)}
+    for name in options.covariates:
+        if (named := split(name, known.get)) and (field := _labelling(file, named[0])):
+            option = "sample_weight" if name is options.sample_weight else "given"
+            lay_out = partial(label_source, file.choice, file.parts[0], field, option=option)
+            yield name, field_covariate(name, named[1], field, bundle.name, options, lay_out)
 
 
 def _periods(name: str, files: list[Arranged], by: str) -> Labelling | None:
@@ -278,14 +293,14 @@ def _chains(files: list[Arranged]) -> Labels | None:
 
 
 def _in_turn(name: str, files: list[Source]) -> Source:
-    joined = end_to_end(name, files)
+    whole = end_to_end(name, files)
     if len(files) > 1:
         # One plain array may stand for several variables.
-        alike = [f.variables for f in files if len(f.variables) == len(joined.variables)]
-        joined.variables = tuple(
+        alike = [f.variables for f in files if len(f.variables) == len(whole.variables)]
+        whole.variables = tuple(
             stored_at(each[0], {v.precision for v in each}) for each in zip(*alike, strict=True)
         )
-    return joined
+    return whole
 
 
 def _dated(file: Arranged) -> list[Field]:

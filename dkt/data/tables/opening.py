@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from dkt.data.matching import by_name, find, order_of, other_type
 from dkt.data.schema import TABLES, Purpose, Schema, as_names
-from dkt.data.source import Coding, Labelling, Source, Variable
+from dkt.data.source import Coding, Covariate, Labelling, Source, Variable
 from dkt.data.tables import file_format, is_frame
 from dkt.data.tables.columns import (
     SampledColumn,
@@ -28,6 +28,7 @@ from dkt.data.tables.columns import (
     origin_of,
     why_set_aside,
 )
+from dkt.data.tables.covariates import columns_named, table_covariates
 from dkt.data.tables.csv import CsvTable
 from dkt.data.tables.encoding import BatchEncoder, ColumnFormat, Labeller, TableSource
 from dkt.data.tables.files import find_files
@@ -69,6 +70,7 @@ class OpenedTables(NamedTuple):
     """Found only if ``memory`` is a duration."""
     periods: Labelling | None = None
     """Of the first table, if it has what ``by`` names."""
+    covariates: Sequence[Mapping[str, Covariate]] = ()
 
 
 def open_tables(inputs: Mapping[str, Any], options: DataOptions, purpose: Purpose) -> OpenedTables:
@@ -79,13 +81,14 @@ def open_tables(inputs: Mapping[str, Any], options: DataOptions, purpose: Purpos
     if purpose.alone:
         _require_known(tables, options, group, purpose)
     by = by_column(tables[0], options.by)
-    chosen = [_choose(table, options, group, by) for table in tables]
+    chosen = [_choose(table, options, group, by, *options.covariates) for table in tables]
     if shared:
         chosen = _paired(tables, chosen, purpose.like)
     labels = [group and find(group, table.columns) for table in tables]
+    given = [columns_named(table, options.covariates) for table in tables]
     described = [
-        _describe(table, [*names, *filter(None, [label, by])], options, purpose)
-        for table, names, label in zip(tables, chosen, labels, strict=True)
+        _describe(table, [*names, *filter(None, [label, by]), *more], options, purpose)
+        for table, names, label, more in zip(tables, chosen, labels, given, strict=True)
     ]
     columns = [[found[n] for n in names] for found, names in zip(described, chosen, strict=True)]
 
@@ -110,7 +113,15 @@ def open_tables(inputs: Mapping[str, Any], options: DataOptions, purpose: Purpos
     ]
     left_out = tuple(dict.fromkeys(set_aside))
     periods = table_periods(tables[0], options.by, options.missing or ())
-    return OpenedTables(tuple(sources), left_out, groups, notes, containers, times, periods)
+    known = [table_covariates(t, options.covariates, options.missing or ()) for t in tables]
+    return OpenedTables(tuple(sources), left_out, groups, notes, containers, times, periods, known)
+
+
+def open_covariates(name: str, data: Any, options: DataOptions) -> list[Covariate]:
+    """Every column of a table."""
+    table = _open(name, data, options, False)
+    table.measure(table.columns)
+    return list(table_covariates(table, table.columns, options.missing or ()).values())
 
 
 def _open(name: str, data: Any, options: DataOptions, public: bool) -> Table:
@@ -186,6 +197,7 @@ def _paired(
 def _describe(
     table: Table, names: list[str], options: DataOptions, purpose: Purpose
 ) -> dict[str, SampledColumn]:
+    names = list(dict.fromkeys(names))
     codings = [v.coding for v in purpose.earlier if v.coding and v.gaps_of]
     table.measure([*names, *(_mark(table, coding).name for coding in codings)])
     if table.edges[-1] == 0:
