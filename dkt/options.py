@@ -87,6 +87,13 @@ def _from_zero(high: float = math.inf) -> Values:
     return Values("number", check)
 
 
+def _tolerance(name: str, value: Any) -> Any:
+    check = _from_zero().check
+    if isinstance(value, Mapping):
+        return {str(key): check(f"{name}[{key!r}]", each) for key, each in value.items()}
+    return check(name, value)
+
+
 def _design(name: str, value: Any) -> Any:
     design = DESIGNS.get(value.lower(), value) if isinstance(value, str) else value
     design = design() if isinstance(design, type) and issubclass(design, Design) else design
@@ -378,8 +385,11 @@ class Options(DataOptions):
         ("test",),
     )
     nu: Any = _method(None, Values("number", _nu), "the sharpness of fuse's soft maximum", _JOINT)
-    tolerance: float | None = _method(
-        None, _from_zero(), "test whether the effect size exceeds this", ("test",)
+    tolerance: Any = _method(
+        None,
+        Values("columns", _tolerance),
+        "test whether the effect size exceeds this; for locate, the shift of each mean",
+        ("test", "locate"),
     )
     scales: Any = _method(None, Values("scales"), "pin the effect size's scales", ("test",))
     correction: str = _method(
@@ -472,6 +482,9 @@ _CONFLICTS: dict[str, Callable[[Options], Any]] = {
     "resampling='parametric'.": lambda o: (
         o.sampler is not None
         and (not callable(o.sampler) or o.resampling not in ("auto", "parametric"))
+    ),
+    "tolerance is one effect size here. Only locate takes one for each column.": lambda o: (
+        isinstance(o.tolerance, Mapping) and o.question != "locate"
     ),
     "runs has no effect with order='independent'. Leave one out.": lambda o: (
         o.runs is not None and o.order == "independent"

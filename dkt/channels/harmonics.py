@@ -36,6 +36,8 @@ EXACT_ROWS = 1024
 """How many rows' features add up exactly in float32."""
 
 N_FEATURES = len(ORDERS)
+GAPS = int(ORDERS.argmin())
+"""The feature that counts them."""
 
 GAP = 4 * FAR
 """What stands for a gap among standardised values."""

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from dkt.channels.base import Features
 from dkt.channels.basis import CHANNELS
+from dkt.channels.totals import Totals
 from dkt.data.stamps import is_vouched_for, storage_stamp
 from dkt.engine.fingerprints import differing, option_marks, work_marks
 from dkt.engine.layout import seed_from
@@ -36,7 +37,7 @@ class Rules(NamedTuple):
 
     hybrid: bool = True
     """Whether design="auto" may be Hybrid."""
-    channels: Sequence[str] = tuple(CHANNELS)
+    channels: Sequence[str] = (*CHANNELS, Totals.name)
     older: bool = False
     """Whether rows are read, and the basis fitted, as in versions 1 and 2 of the format."""
 

@@ -56,6 +56,8 @@ class Evidence:
     grams: Floats = field(default_factory=lambda: np.zeros(()))
     """Samples x 1 x runs x runs: inner products across the cells, in their smoothest direction."""
     pairing: Pairing | None = None
+    shifts: tuple[NDArray[np.void], ...] = ()
+    """What `dkt.inference.shifts.measure` gives, for the cells that hold numbers."""
 
     def __add__(self, other: "Evidence") -> "Evidence":
         return Evidence(
@@ -63,6 +65,7 @@ class Evidence:
             np.maximum(self.maxima, other.maxima),
             self.grams + other.grams,
             self.pairing or other.pairing,
+            self.shifts + other.shifts,
         )
 
 

@@ -51,6 +51,10 @@ class Decisions(NamedTuple):
     """Which are inconclusive because a stretch of rows stands far out, not for a slow wander."""
     n_groups: NDArray[np.int64]
     """How many groups of rows of each sample were about independent."""
+    dependent: NDArray[np.bool_]
+    """Which were judged by their long-run variance, and not by exact signs."""
+    worth: float
+    """How many independent cells they are worth together."""
 
 
 def _spectra(
@@ -176,6 +180,7 @@ def decide_cells(evidence: Evidence, n_resamples: int, correction: str, alpha: f
     ranks, runs = view_ranks(found["rank"]), np.full(len(found), pairing.n_groups, np.float64)
     at_face_value = np.maximum(_tails(found["terms"], ranks, pairing.n_signs), found["tail"])
     tail, dependent, worth = at_face_value.copy(), np.zeros(len(found), bool), 1.0
+    held = dependent
     if evidence.grams.ndim:
         worth = _worth(evidence.grams)
         dependent = _dependent(found, worth, pairing.n_groups)
@@ -211,4 +216,6 @@ def decide_cells(evidence: Evidence, n_resamples: int, correction: str, alpha: f
         doubt | changed,
         changed,
         np.ceil(runs).astype(np.int64),
+        held,
+        worth,
     )

@@ -9,10 +9,13 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from dkt.data.source import Variable
-from dkt.inference.multiplicity import Decisions
-from dkt.kernels.distances import Floats
 
 _MEANINGS = {
+    "shift": "mean of y less mean of x",
+    "shift_low": "lower end of the interval for the shift",
+    "shift_high": "upper end of the interval for the shift",
+    "baseline": "mean of x",
+    "tolerance": "largest shift that does not count as a difference",
     "effect_size": "squared maximum mean discrepancy",
     "pvalue": "p-value of this cell alone",
     "pvalue_adjusted": "p-value corrected for the number of cells",
@@ -21,6 +24,8 @@ _MEANINGS = {
     "bandwidth": "bandwidth of the effect size's Gaussian kernel, in the units of the data",
     "n_groups": "groups of rows of each sample that were about independent",
 }
+
+_IN_UNITS = ("shift", "shift_low", "shift_high", "baseline", "tolerance", "bandwidth")
 
 
 def _names(variable: Variable) -> list[str]:
@@ -48,22 +53,30 @@ def _layout(variables: Sequence[Variable]) -> tuple[dict[str, int], dict[str, An
 
 
 def cell_map(
-    variables: Sequence[Variable], decisions: Decisions, scales: Floats, attrs: Mapping[str, Any]
+    variables: Sequence[Variable],
+    cells: NDArray[np.int64],
+    values: Mapping[str, Any],
+    attrs: Mapping[str, Any],
 ) -> xr.Dataset:
-    """Cells that were not tested get NaN, False or 0."""
+    """From values for the ``cells`` that were tested. The others get NaN, False or 0."""
     sizes, coords = _layout(variables)
-    values = decisions._asdict()
-    values["bandwidth"] = np.sqrt(2) * decisions.spread * scales[decisions.cells]
+    units, *others = {variable.units for variable in variables}
+    measured = {"units": units} if units and not others else {}
 
     def spread_out(tested: NDArray[Any]) -> NDArray[Any]:
         full = np.full(
             prod(sizes.values()), np.nan if tested.dtype.kind == "f" else 0, tested.dtype
         )
-        full[decisions.cells] = tested
+        full[cells] = tested
         return full.reshape(tuple(sizes.values()))
 
     arrays = {
-        name: (tuple(sizes), spread_out(values[name]), {"long_name": meaning})
+        name: (
+            tuple(sizes),
+            spread_out(values[name]),
+            {"long_name": meaning, **(measured if name in _IN_UNITS else {})},
+        )
         for name, meaning in _MEANINGS.items()
+        if name in values
     }
     return xr.Dataset(arrays, {k: v for k, v in coords.items() if k not in arrays}, dict(attrs))

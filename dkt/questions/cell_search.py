@@ -5,6 +5,7 @@ own. The sums of a band are then cut into strips of cells, and a task tests each
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -13,9 +14,10 @@ import numpy as np
 
 from dkt.channels.base import Features, Setting
 from dkt.channels.basis import Basis
-from dkt.channels.harmonics import GAP, REACH, Harmonics
+from dkt.channels.harmonics import GAP, GAPS, REACH, Harmonics
 from dkt.channels.levels import Buckets, Levels
 from dkt.channels.routines import Routines
+from dkt.channels.totals import Totals
 from dkt.data.bands import bands, cell_starts
 from dkt.data.scanning import stretches
 from dkt.data.source import Source
@@ -33,6 +35,7 @@ from dkt.inference.pairing import Pairing
 from dkt.inference.relabelling import Relabelling
 from dkt.inference.resampling import require_outcomes
 from dkt.inference.runs import Units
+from dkt.inference.shifts import measure
 from dkt.kernels.catalogue import FAMILIES, Kernel
 from dkt.kernels.distances import Floats
 from dkt.kernels.scaling import FAR, Scaling, fit_scaling, fixed_scaling
@@ -50,6 +53,7 @@ MOST_SAVED_COLUMNS = 2**16
 
 _MOST_PIECES = 128  # that a strip's task takes without adding them up first
 _LIGHT = 2**22  # numbers
+_SUMS = {"numbers": ("numbers", Totals.name), "categories": ("categories",)}  # of a kind of cell
 
 
 class _Band(NamedTuple):
@@ -130,8 +134,8 @@ def _cut(band: int, kind: str, cells: slice, summary: Summary) -> Summary:
     for patch, sums in summary.patches.items():
         if patch.name == f"{band} counts":
             cut += Summary.of({"counts": sums}, *patch.corner)
-        elif patch.name == f"{band} {kind}":
-            cut += Summary.of({kind: sums[..., cells]}, *patch.corner)
+        elif patch.name in (names := {f"{band} {name}": name for name in _SUMS[kind]}):
+            cut += Summary.of({names[patch.name]: sums[..., cells]}, *patch.corner)
     return cut
 
 
@@ -141,7 +145,11 @@ def _test_strip(how: _Signs, kind: str, cells: Indices, *pieces: Summary) -> Evi
     pairing = how.kind.of(units, rng, ordered=how.ordered, paired=how.paired, memory=how.memory)
     pairing.require(how.alpha)
     test = CellTest(pairing, pairing.draw(how.draws, rng))
-    return test(cells, summary.filled(kind), numbers=kind == "numbers")
+    found = test(cells, sums := summary.filled(kind), numbers=kind == "numbers")
+    if Totals.name not in summary.names:
+        return found
+    present = units.counts[:, None] - sums[:, GAPS]
+    return replace(found, shifts=(measure(pairing, cells, summary.filled(Totals.name), present),))
 
 
 def _at_cuts(sources: Sequence[Source], stream: Stream, *_: int) -> list[int]:
@@ -235,6 +243,8 @@ class Search:
             features: dict[str, Features] = {"categories": buckets} if buckets.categories else {}
             if len(band.numbers):
                 features["numbers"] = Harmonics(band.numbers, longest)
+                if Totals.name in self._driver.rules.channels:
+                    features[Totals.name] = Totals(band.numbers, scaling.centre[band.numbers])
             bases.append(
                 Basis(Setting(discrepancy, Design(), discrepancy.encoding([space])), (), features)
             )
@@ -245,12 +255,16 @@ class Search:
         pairs = zip(self._bands, scalings, strict=True)
         return [(own.centre[band.numbers], own.factor[band.numbers]) for band, own in pairs]
 
-    def scales(self) -> Floats:
-        """The pilot's scale for each cell: 0 where it saw one value, and NaN for a category."""
-        scales = np.full(sum(len(band.cells) for band in self._bands), np.nan)
-        for band, (_, factor) in zip(self._bands, self._number_scalings(), strict=True):
-            scales[band.cells[band.spans == 1]] = np.where(factor < 1e149, 1 / factor, 0)
-        return scales
+    def scales(self) -> tuple[Floats, Floats]:
+        """The pilot's centre and scale for each cell.
+
+        The scale is 0 where it saw one value. A category has NaN for both.
+        """
+        centres, scales = np.full((2, sum(len(band.cells) for band in self._bands)), np.nan)
+        for band, (centre, factor) in zip(self._bands, self._number_scalings(), strict=True):
+            numbers = band.cells[band.spans == 1]
+            centres[numbers], scales[numbers] = centre, np.where(factor < 1e149, 1 / factor, 0)
+        return centres, scales
 
     def _test_band(self, steps: Steps, how: _Signs, index: int, sums: list[Any]) -> list[Any]:
         band, tests = self._bands[index], []

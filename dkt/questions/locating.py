@@ -11,9 +11,12 @@ from dkt.engine.driver import Driver
 from dkt.engine.problem import Problem
 from dkt.execute.blas import serial_blas
 from dkt.inference.multiplicity import decide_cells
+from dkt.inference.shifts import judge_shifts
+from dkt.kernels.series import REACH
 from dkt.options import Options, takes
 from dkt.questions.cell_map import cell_map
 from dkt.questions.cell_search import Search
+from dkt.questions.cell_shifts import beyond, origins_of, rounding_of, tolerances_of
 from dkt.questions.procedure import resamples_for
 from dkt.questions.sketches.api import require_rows
 from dkt.report import locations
@@ -39,6 +42,8 @@ def locate(x: Any, y: Any, **options: Any) -> xr.Dataset:
         rows.
     memory : int or duration, optional
         Rows further apart than this are independent. Stating it gives more power on slow cells.
+    tolerance : float, or a mapping from names to floats, optional
+        In the data's units. A cell then differs only if its mean has moved by more than this.
     rng : int or Generator, optional
         For one seed the answer is the same, however the data are chunked and wherever it runs.
     checkpoint : path or URL, optional
@@ -50,9 +55,10 @@ def locate(x: Any, y: Any, **options: Any) -> xr.Dataset:
     -------
     xarray.Dataset
         Over the other dimensions, or over ``feature`` for tables and plain arrays:
-        ``effect_size``, ``pvalue``, ``pvalue_adjusted``, ``reject``, ``inconclusive``,
-        ``bandwidth`` and ``n_groups``. A cell with nothing but gaps is not tested, and holds NaN.
-        The attributes hold the verdict and the settings.
+        ``reject`` and ``inconclusive``; ``shift``, the mean of y less the ``baseline`` of x, with
+        its interval from ``shift_low`` to ``shift_high``; ``effect_size``, ``pvalue``,
+        ``pvalue_adjusted``, ``bandwidth`` and ``n_groups``. A cell with nothing but gaps is not
+        tested, and holds NaN. The attributes hold the verdict and the settings.
 
     Examples
     --------
@@ -61,15 +67,32 @@ def locate(x: Any, y: Any, **options: Any) -> xr.Dataset:
     >>> y[:, 3] *= 1.3
     >>> dkt.locate(x, y, rng=0).reject.values
     array([False, False, False,  True, False])
+    >>> dkt.locate(x, x + [0, 0.5, 0, 2, 0], tolerance=1, rng=0).reject.values
+    array([False, False, False,  True, False])
     """
     require_rows(x=x, y=y)
     parsed = Options.of("locate", options)
     draws, driver = resamples_for(parsed), Driver(parsed, x, y)
     problem = Problem.pose(MMD(), x, y, parsed, driver.rules.older)
     require_values((inputs := problem.inputs).sources)
+    variables = inputs.sources[0].variables
+    tolerances = tolerances_of(variables, parsed.tolerance)
     with serial_blas():
-        search = Search(problem, driver)
-        found = decide_cells(search.evidence(draws), draws, parsed.correction, parsed.alpha)
+        evidence = (search := Search(problem, driver)).evidence(draws)
+        found = decide_cells(evidence, draws, parsed.correction, parsed.alpha)
+        (centres, scales), at = search.scales(), found.cells
+        rounding = rounding_of(variables, np.abs(centres) + REACH * scales + tolerances)
+        shifts = judge_shifts(evidence, found, parsed.alpha, tolerances[at], rounding[at])
+    found = beyond(found, shifts, tolerances[at], parsed)
+    values = found._asdict() | {
+        "shift": shifts.shift,
+        "shift_low": shifts.shift - shifts.margin,
+        "shift_high": shifts.shift + shifts.margin,
+        "baseline": (origins_of(variables) + centres)[at] + shifts.baseline,
+        "bandwidth": np.sqrt(2) * found.spread * scales[at],
+    }
+    if tolerances.any():
+        values["tolerance"] = np.where(np.isnan(shifts.shift), 0, tolerances[at])
     otherwise = "inconclusive" if found.inconclusive.any() else "no difference"
     attrs = {
         "verdict": "difference" if found.reject.any() else otherwise,
@@ -90,7 +113,7 @@ def locate(x: Any, y: Any, **options: Any) -> xr.Dataset:
         "notes": list(inputs.notes),
         "version": __version__,
     }
-    cells = cell_map(inputs.sources[0].variables, found, search.scales(), attrs)
+    cells = cell_map(variables, at, values, attrs)
     if found.inconclusive.any():
         shown = locations.checked(cells)
         changed = np.isin(np.arange(shown.reject.size), found.cells[found.changed])

@@ -1,6 +1,7 @@
 """What `dkt.locate` found, in words and as JSON."""
 
 import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 _SHOWN, _NAMED = 20, 5
 FIELDS = ("effect_size", "pvalue", "pvalue_adjusted", "reject")
+SHIFTS = ("baseline", "shift", "shift_low", "shift_high")
 
 
 def checked(found: Any) -> "xr.Dataset":
@@ -25,6 +27,7 @@ def checked(found: Any) -> "xr.Dataset":
         )
     if "inconclusive" not in found:
         found = found.assign(inconclusive=found.reject & False)
+    found = found.assign({name: found.effect_size * np.nan for name in SHIFTS if name not in found})
     return found if found.effect_size.ndim else found.expand_dims("cell")
 
 
@@ -32,33 +35,90 @@ def _what(found: "xr.Dataset") -> str:
     return "column" if found.effect_size.dims == ("feature",) else "cell"
 
 
+def units_of(found: "xr.Dataset") -> str:
+    """With a space before them, if they are known."""
+    units = found["shift"].attrs.get("units")
+    return f" {printable(units)}" if units else ""
+
+
+def _beyond(found: "xr.Dataset") -> str:
+    tolerances = np.unique(found.get("tolerance", 0))
+    tolerances = tolerances[tolerances > 0]
+    if len(tolerances) == 1:
+        return f" beyond the tolerance of {tolerances[0]:g}{units_of(found)}"
+    return " beyond the tolerances" * bool(len(tolerances))
+
+
 def summary(found: "xr.Dataset") -> str:
     count, total = int(found.reject.sum()), int(found.pvalue.notnull().sum())
     doubted = int(found.inconclusive.sum())
     every = f"{total:,} {_what(found)}{'s' * (total != 1)}"
+    beyond = _beyond(found)
     if count:
         also = f", and {doubted:,} {'is' if doubted == 1 else 'are'} inconclusive" * bool(doubted)
-        return f"{count:,} of {every} differ{'s' * (count == 1)}{also}"
-    return (
-        f"Inconclusive in {doubted:,} of {every}" if doubted else f"No difference found in {every}"
-    )
+        return f"{count:,} of {every} differ{'s' * (count == 1)}{beyond}{also}"
+    if doubted:
+        return f"Inconclusive in {doubted:,} of {every}"
+    return f"No difference{beyond} found in {every}"
 
 
 def ranked(found: "xr.Dataset", count: int) -> list[dict[str, Any]]:
-    """The name and the findings of the cells with the largest effect sizes."""
+    """The name and the findings of some cells: those that differ first, then by effect size."""
     sizes = found.effect_size
-    order = np.argsort(-sizes.values, axis=None, kind="stable")[: min(count, int(sizes.count()))]
+    first = (sizes + 8 * found.reject + 4 * found.inconclusive).values  # no size exceeds 2
+    order = np.argsort(-first, axis=None, kind="stable")[: min(count, int(sizes.count()))]
     places = np.unravel_index(order, sizes.shape)
     labels = [found[dim].values[at] for dim, at in zip(sizes.dims, places, strict=True)]
     values = {
         name: found[name].transpose(*sizes.dims).values[places]
-        for name in (*FIELDS, "inconclusive")
+        for name in (*FIELDS, *SHIFTS, "inconclusive", "bandwidth")
+        if name in found
     }
     return [
         {"name": _name(sizes.dims, [axis[i] for axis in labels])}
         | {name: column[i].item() for name, column in values.items()}
         for i in range(len(order))
     ]
+
+
+def figures(cell: Mapping[str, Any]) -> dict[str, str]:
+    """A cell's means, shift and interval, to the digits that the interval warrants."""
+    baseline, shift, low, high = (cell[name] for name in SHIFTS)
+    if math.isnan(shift):
+        return dict.fromkeys(("before", "after", "shift", "interval"), "")
+    step = max((high - low) / 2, abs(shift) / 100) if math.isfinite(high) else abs(shift)
+    step = max(step, 1e-7 * abs(baseline)) or 1.0
+    digits = 1 - math.floor(math.log10(step))
+    form = f"z,.{max(digits, 0)}f" if -12 < digits < 9 else ".3g"
+    return {
+        "before": f"{baseline:{form}}",
+        "after": f"{baseline + shift:{form}}",
+        "shift": f"{shift:+{form}}",
+        "interval": f"{low:+{form}} to {high:+{form}}",
+    }
+
+
+def change(cell: Mapping[str, Any], units: str = "") -> str:
+    """What happened in a cell that differs."""
+    shown = figures(cell)
+    if not shown["shift"]:
+        return "its values differ"
+    moved = f"{shown['shift']}{units} ({shown['interval']})"
+    if cell["shift_low"] <= 0 <= cell["shift_high"]:
+        return f"its values differ, with no clear shift of the mean: {moved}"
+    return f"the mean moved by {moved}, from {shown['before']} to {shown['after']}"
+
+
+def overview(found: "xr.Dataset") -> str:
+    """Which way the cells of a map moved, and how far. A table's columns have no common unit."""
+    if {"feature", "variable"} & set(found.effect_size.dims):
+        return ""
+    clauses, sides = [], {"rose": found.shift_low > 0, "fell": found.shift_high < 0}
+    for verb, side in sides.items():
+        if len(moved := np.abs(found["shift"].values[(found.reject & side).values])):
+            by = " to ".join(dict.fromkeys(f"{end:.3g}" for end in (moved.min(), moved.max())))
+            clauses.append(f"{verb} in {len(moved):,} of them, by {by}{units_of(found)}")
+    return f"The mean {', and '.join(clauses)}." if clauses else ""
 
 
 def _name(dims: tuple[Any, ...], place: list[Any]) -> str:
@@ -108,18 +168,17 @@ def remarks_on(found: "xr.Dataset") -> list[str]:
 
 
 def describe(found: "xr.Dataset") -> str:
-    about, cells = found.attrs, found.to_dataframe()
-    differing = cells[cells["reject"]].sort_values("effect_size", ascending=False)
-    lines = [
-        f"{about['n_rejected']:,} of {about['n_tests']:,} columns or cells differ between "
-        f"{' and '.join(about['names'])}, and {about['n_inconclusive']:,} are inconclusive "
-        f"({about['correction']}; alpha = {about['alpha']:g}; seed {about['seed']})."
-    ]
-    if len(differing):
-        table = differing[["effect_size", "pvalue_adjusted"]].head(_SHOWN).reset_index()
-        lines += table.to_string(index=False, float_format="{:.4g}".format).split("\n")
-    if len(differing) > _SHOWN:
+    about, found = found.attrs, checked(found)
+    lines = [f"{summary(found)}. {overview(found)}".strip()]
+    for cell in ranked(found, min(about["n_rejected"], _SHOWN)):
+        words = change(cell, units_of(found))
+        lines.append(f"  {cell['name']}: {words}; p = {cell['pvalue_adjusted']:.2g}")
+    if about["n_rejected"] > _SHOWN:
         lines.append(f"These are the {_SHOWN} largest. --json and --out give them all.")
+    lines.append(
+        f"{' against '.join(about['names'][::-1])}, with {100 - 100 * about['alpha']:g}% intervals "
+        f"({about['correction']}; alpha = {about['alpha']:g}; seed {about['seed']})."
+    )
     return "\n".join([*map(printable, lines), *remarks_on(found)])
 
 
