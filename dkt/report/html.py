@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from dkt.errors import InputError
 from dkt.report import locations, text
+from dkt.report.drawing import can_draw
 from dkt.report.fields import ResultFields
-from dkt.report.plots import can_draw, plot_locations, plot_result
+from dkt.report.plots import plot_locations, plot_result
 from dkt.version import __version__
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def _templates() -> "jinja2.Environment":
         lstrip_blocks=True,
     )
     environment.filters |= {"size": text.size, "printable": text.printable}
-    environment.globals |= {"text": text, "version": __version__}
+    environment.globals |= {"text": text, "locations": locations, "version": __version__}
     return environment
 
 
