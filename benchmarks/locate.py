@@ -1,6 +1,6 @@
 """The error rates, power and speed of ``dkt.locate``.
 
-python -m benchmarks.locate {level,power,effects,climate,flights,speed,million} [--trials N]
+python -m benchmarks.locate {level,shifts,power,effects,climate,flights,speed,million} [--trials N]
 """
 
 import argparse
@@ -124,6 +124,22 @@ def level(arguments):
                 rates.append(
                     [found["reject"].values.any(), by_fdr, (p <= 0.05).mean(), doubt, doubt > 0]
                 )
+            row(name, *(f"{rate:.3f}" for rate in np.mean(rates, axis=0)))
+
+
+def shifts(arguments):
+    """Every cell of y is moved by 1, which is also the tolerance."""
+    trials = arguments.trials or 100
+    print(f"{CELLS} cells, {ROWS:,} rows a side unless stated, {trials} trials, level 0.05.")
+    header("Both samples", "Intervals that cover", "Any cell beyond the tolerance")
+    for name, draw in NULLS.items():
+        if arguments.only in name:
+            rates = []
+            for seed in range(trials):
+                x, y = draw(np.random.default_rng(seed))
+                found = dkt.locate(x, y + 1, tolerance=1, n_resamples=199, rng=seed)
+                covers = (found["shift_low"] <= 1) & (found["shift_high"] >= 1)
+                rates.append([covers.mean(), found["reject"].any()])
             row(name, *(f"{rate:.3f}" for rate in np.mean(rates, axis=0)))
 
 
@@ -276,7 +292,8 @@ def million(_):
 
 if __name__ == "__main__":
     parts = {
-        part.__name__: part for part in (level, power, effects, climate, flights, speed, million)
+        part.__name__: part
+        for part in (level, shifts, power, effects, climate, flights, speed, million)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)

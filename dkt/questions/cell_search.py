@@ -95,11 +95,12 @@ def _reach(scaling: Scaling, sample: Floats, numbers: Indices) -> None:
 
 def _fit(
     spans: Indices, numbers: Indices, key: int, routines: Routines, widen: bool, *picked: Summary
-) -> list[tuple[Scaling, Buckets]]:
+) -> list[tuple[Totals, Buckets]]:
     """From pilot rows pooled over both samples. The signs of a category stay as they are."""
     samples, ends = rows_in(add(*picked)), spans.cumsum()
     rows = np.concatenate(samples)
     scaling = fixed_scaling(np.zeros(ends[-1]), np.ones(ends[-1]))
+    unscaled = numbers[:0]
     if len(numbers):
         own = fit_scaling(
             rows[:, numbers],
@@ -117,10 +118,11 @@ def _fit(
         )
         constant = own.constant_columns[own.centre[own.constant_columns] != 0]  # 0 has no rounding
         scaling = scaling._replace(constant_columns=numbers[constant])
+        unscaled = numbers[own.limit < FAR]
     categories = (
         Levels.fit(rows, slice(ends[i] - spans[i], ends[i]), key) for i in np.flatnonzero(spans > 1)
     )
-    return [(scaling, Buckets(tuple(categories)))]
+    return [(Totals(numbers, scaling, unscaled), Buckets(tuple(categories)))]
 
 
 def _in_band(band: int, function: Callable[..., Summary], job: Any, blocks: Any) -> Summary:
@@ -236,18 +238,19 @@ class Search:
             max(grouping.longest for grouping in self._groupings),
             Kernel(FAMILIES["gaussian"], 2**0.5),
         )
-        for band, (scaling, buckets) in zip(
+        for band, (totals, buckets) in zip(
             self._bands, execute(work, light=self._light), strict=True
         ):
-            space = Space(scaling, (kernel,), 1.0, np.zeros((0, scaling.width + 1), np.float32))
+            no_items = np.zeros((0, totals.scaling.width + 1), np.float32)
+            encoding = discrepancy.encoding([Space(totals.scaling, (kernel,), 1.0, no_items)])
             features: dict[str, Features] = {"categories": buckets} if buckets.categories else {}
             if len(band.numbers):
                 features["numbers"] = Harmonics(band.numbers, longest)
                 if Totals.name in self._driver.rules.channels:
-                    features[Totals.name] = Totals(band.numbers, scaling.centre[band.numbers])
-            bases.append(
-                Basis(Setting(discrepancy, Design(), discrepancy.encoding([space])), (), features)
-            )
+                    features[Totals.name] = totals
+                    slots = encoding.encoder.slots + totals.slots()
+                    encoding = encoding._replace(encoder=replace(encoding.encoder, slots=slots))
+            bases.append(Basis(Setting(discrepancy, Design(), encoding), (), features))
         return bases
 
     def _number_scalings(self) -> list[tuple[Floats, Floats]]:

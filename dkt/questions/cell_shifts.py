@@ -39,10 +39,10 @@ def origins_of(variables: Sequence[Variable]) -> Floats:
     return np.concatenate([v.origin or np.zeros(prod(v.shape)) for v in variables])
 
 
-def rounding_of(variables: Sequence[Variable], sizes: Floats) -> Floats:
-    """By how much storing values of these sizes can move each cell's mean."""
+def rounding_of(variables: Sequence[Variable], centres: Floats, reach: Floats) -> Floats:
+    """How far rounding can move each mean: as values are stored, and as items in float32."""
     steps = [np.finfo(f"f{v.precision.itemsize}").eps for v in variables]
-    return by_cell(variables, steps) * sizes
+    return by_cell(variables, steps) * np.abs(centres) + np.finfo(np.float32).eps * reach
 
 
 def beyond(found: Decisions, shifts: Shifts, tolerances: Floats, options: Options) -> Decisions:

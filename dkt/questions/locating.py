@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from dkt.channels.totals import Totals
 from dkt.data.gaps import require_values
 from dkt.discrepancies.mmd import MMD
 from dkt.engine.driver import Driver
@@ -81,7 +82,7 @@ def locate(x: Any, y: Any, **options: Any) -> xr.Dataset:
         evidence = (search := Search(problem, driver)).evidence(draws)
         found = decide_cells(evidence, draws, parsed.correction, parsed.alpha)
         (centres, scales), at = search.scales(), found.cells
-        rounding = rounding_of(variables, np.abs(centres) + REACH * scales + tolerances)
+        rounding = rounding_of(variables, centres, REACH * scales + tolerances)
         shifts = judge_shifts(evidence, found, parsed.alpha, tolerances[at], rounding[at])
     found = beyond(found, shifts, tolerances[at], parsed)
     values = found._asdict() | {
@@ -114,6 +115,8 @@ def locate(x: Any, y: Any, **options: Any) -> xr.Dataset:
         "version": __version__,
     }
     cells = cell_map(variables, at, values, attrs)
+    if Totals.name not in driver.rules.channels:
+        cells.attrs["notes"] += ["An earlier release began this checkpoint, so it has no shifts."]
     if found.inconclusive.any():
         shown = locations.checked(cells)
         changed = np.isin(np.arange(shown.reject.size), found.cells[found.changed])

@@ -90,6 +90,8 @@ def figures(cell: Mapping[str, Any]) -> dict[str, str]:
     step = max(step, 1e-7 * abs(baseline)) or 1.0
     digits = 1 - math.floor(math.log10(step))
     form = f"z,.{max(digits, 0)}f" if -12 < digits < 9 else ".3g"
+    if shift == 0 and high <= 1e-6 * abs(baseline):  # a constant
+        return {"before": f"{baseline:g}", "after": f"{baseline:g}", "shift": "0", "interval": "0"}
     return {
         "before": f"{baseline:{form}}",
         "after": f"{baseline + shift:{form}}",

@@ -21,6 +21,7 @@ from dkt.data.opening import open_inputs
 from dkt.options import DataOptions
 from dkt.passes.channels import ChannelPass
 from dkt.questions import cell_search
+from dkt.report.locations import SHIFTS
 
 
 def grid(values):
@@ -176,9 +177,13 @@ def test_the_recorded_seed_repeats_the_result(rng):
 def test_units_and_types_do_not_matter(rng):
     x, y = rng.integers(0, 200, size=(2, 500, 3), dtype=np.uint8)
     expected = dkt.locate(x, y, rng=0)
+    rounded = ["baseline", "shift_low", "shift_high"]  # at the offset's precision
     for scale, offset in ((1, 1e9), (2.0**-20, 0)):
         found = dkt.locate(x * np.float64(scale) + offset, y * np.float64(scale) + offset, rng=0)
-        assert_same(found.assign(bandwidth=found["bandwidth"] / scale), expected)
+        found["baseline"] -= offset
+        found = found.assign(found[["bandwidth", *SHIFTS]] / scale)
+        assert_same(found.drop_vars(rounded), expected.drop_vars(rounded))
+        xr.testing.assert_allclose(found[rounded], expected[rounded], rtol=0, atol=1e-6)
 
 
 @pytest.mark.usefixtures("small_parts")

@@ -134,6 +134,17 @@ def test_columns_are_ranked():
     assert "<h1>Inconclusive in 1 of 3 columns</h1>" in page(doubted)
 
 
+def test_a_map_shows_signed_shifts_and_stipples_what_differs():
+    sizes = np.array([[0.0, 0.9, 0.0], [0.2, 0.0, 0.0]])
+    found = _found(sizes, ("lat", "lon"), lat=[0, 5], lon=[0, 10, 20])
+    found = found.assign(shift=-found.effect_size, inconclusive=found.effect_size == 0.2)
+    axes = plot_locations(found, Figure()).axes[0]
+    assert (axes.collections[0].get_array() == -sizes).all()
+    dots, hatches = axes.lines[1:]
+    assert (dots.get_marker(), dots.get_xydata().tolist()) == ("o", [[10, 0]])
+    assert hatches.get_xydata().tolist() == [[0, 5]]
+
+
 def test_a_grid_is_mapped_with_its_differences_outlined():
     sizes = np.zeros((2, 4, 3))
     sizes[1, 2, 0] = 1
