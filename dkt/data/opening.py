@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from dkt.data.arrays.opening import Opened, check_limits, open_arrays
 from dkt.data.combining import side_by_side
+from dkt.data.dates import kept_dates
 from dkt.data.failures import require
 from dkt.data.gaps import Mask, complete_rows, keep_rows, rows_where
 from dkt.data.given import open_given
@@ -113,6 +115,7 @@ def open_inputs(
         opened[0].chains,
         opened[0].periods,
         given and given._replace(sources=tuple(beside)),
+        tuple(each.dates for each in opened),
     )
 
 
@@ -185,7 +188,7 @@ def _open_all(inputs: Mapping[str, Any], options: DataOptions, purpose: Purpose)
             own = found.sources[i], labels[i], found.containers[i]
             opened[name] = Opened(
                 *own, found.set_aside, found.notes, times=found.times[i], periods=found.periods
-            )._replace(covariates=found.covariates[i])
+            )._replace(covariates=found.covariates[i], dates=found.dates[i])
     first, shared = next(iter(inputs)), purpose.match != "rows"
     if arrays:
         schema = like or (opened[first].schema if shared and first in tables else None)
@@ -258,6 +261,8 @@ def _omit(
             if periods := opened[index].periods:
                 periods = periods._replace(source=keep_rows(periods.source, masks))
                 opened[index] = opened[index]._replace(periods=periods)
+            if dates := opened[index].dates:
+                opened[index] = opened[index]._replace(dates=partial(kept_dates, dates, masks))
 
     def written(start: int, stop: int) -> NDArray[np.bool_]:
         return np.all([opened[index].stores.written(start, stop) for index in team], axis=0)

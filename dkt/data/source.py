@@ -186,6 +186,10 @@ class Labelling(NamedTuple):
     """One of "date", "number" and "text"."""
 
 
+Dates = Callable[[], Labelling | None]
+"""Looks for each row's date, which only a report needs."""
+
+
 class Covariate(NamedTuple):
     """One thing that is given of each row of a sample."""
 
@@ -227,3 +231,5 @@ class Inputs(NamedTuple):
     periods: Labelling | None = None
     """Those of the first input, if it has what ``by`` names."""
     given: Given | None = None
+    dates: tuple[Dates | None, ...] = ()
+    """For each source."""

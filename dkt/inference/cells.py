@@ -19,7 +19,7 @@ RUNS = 64
 """Of each sample, unless the user gives groups."""
 
 _LINE = straight_line()
-_UNEQUAL = 1.1
+UNEQUAL = 1.1
 _TILE_SUMS = 2**17
 _SMOOTH = 4  # directions in which an abrupt change is looked for
 _ROWS_OUT = 6.0  # a stretch that so few rows could account for is no change
@@ -149,7 +149,7 @@ class CellTest:
         The smaller sample can lack a rare value by chance, which signs take for a difference.
         """
         (m, n), larger = sorted(self._pairing.totals), int(self._pairing.totals.argmax())
-        if n <= _UNEQUAL * m or self._pairing.is_permuted:
+        if n <= UNEQUAL * m or self._pairing.is_permuted:
             return 1.0
         return np.maximum(np.einsum("cfg,cfg->cf", series[larger], series[larger]) * (1 + n / m), 1)
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special, stats
 
-from dkt.inference.cells import Evidence
+from dkt.inference.cells import UNEQUAL, Evidence
 from dkt.inference.dependence import LongRun, Series, Spectrum, n_bands
 from dkt.inference.multiplicity import Decisions
 from dkt.inference.pairing import Pairing
@@ -56,7 +56,18 @@ def measure(pairing: Pairing, cells: NDArray[np.int64], sums: Floats, rows: Floa
         )
         found["energy"] = np.clip(spectrum.energy, _FLOOR, 1 / _FLOOR)
         found["samples"] = spectrum.freedom[:, 0]
+    if not pairing.is_permuted:
+        found["error"] = np.maximum(found["error"], _implied_error(pairing, residuals))
     return found
+
+
+def _implied_error(pairing: Pairing, residuals: list[Floats]) -> Floats | float:
+    """What the larger sample implies. The smaller one can lack a skewed column's rare values, which
+    moves its mean and shrinks its spread at once."""
+    (m, n), larger = sorted(pairing.totals), int(pairing.totals.argmax())
+    return (
+        np.linalg.norm(residuals[larger], axis=0) * np.sqrt(1 + n / m) if n > UNEQUAL * m else 0.0
+    )
 
 
 def _error(

@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dkt.data.source import Variable
+from dkt.data.dates import dates_at
+from dkt.data.source import Dates, Variable
 from dkt.errors import listed
 from dkt.inference.doubts import Doubt
 from dkt.kernels.space import Space
+
+_DATES = 9
 
 _REASONS = {
     "sorted": "The rows are sorted{where}, which can hide a plain difference.",
@@ -35,6 +38,18 @@ class Circumstances(NamedTuple):
     """Whether ``paired=True`` would be taken, and is not yet given."""
     halves: bool = False
     """Whether each row was joined with the one half of the rows further on."""
+    dates: Sequence[Dates | None] = ()
+    """For each input."""
+
+    def dates_along(self, sample: int, n_rows: int, *more: int) -> dict[int, str]:
+        """The date of evenly spaced rows and of some ``more``, if the rows are in their order."""
+        last = n_rows // (2 if self.halves else 1) - 1
+        rows = sorted(
+            {*np.linspace(0, last, min(_DATES, last + 1)).round().astype(int).tolist(), *more}
+        )
+        return dict(
+            zip(rows, dates_at(self.dates[sample] if self.dates else None, rows), strict=False)
+        )
 
     def _name(self, column: int, inputs: Sequence[str]) -> str:
         """Of a column as the channels number them: x's, its marks of gaps, and then y's."""
@@ -66,8 +81,11 @@ class Circumstances(NamedTuple):
         where, rows = f" in {listed(names)}" if names else "", ""
         if (stretch := doubt.stretch) is not None:
             length = n_rows[stretch.series] // (2 if self.halves else 1)
-            rows = f"Rows {round(stretch.start * length):,} to {round(stretch.stop * length):,}"
-            rows += f" of {inputs[stretch.series]}"
+            start, stop = round(stretch.start * length), round(stretch.stop * length)
+            name, span = inputs[stretch.series], f"{start:,} to {stop:,}"
+            rows = f"Rows {span} of {name}"
+            if dated := self.dates_along(stretch.series, n_rows[stretch.series], start, stop - 1):
+                rows = f"The rows of {name} from {dated[start]} to {dated[stop - 1]} ({span})"
             rows += f", or those {length:,} further on," if self.halves else ""
         return (
             f"{_REASONS[doubt.reason].format(where=where, rows=rows)} {self.remedy(doubt.reason)}"

@@ -160,7 +160,8 @@ def _circumstances(problem: Problem, basis: Basis, halves: bool) -> Circumstance
         unordered = f"Give more {'rows' if problem.inputs.groups is None else 'groups'}."
     pairable = problem.discrepancy.n_samples == 2 and len(set(problem.sizes)) == 1
     variables = [source.variables for source in problem.sources[: len(spaces)]]
-    return Circumstances(unordered, variables, spaces, pairable and not options.paired, halves)
+    pairable = pairable and not options.paired
+    return Circumstances(unordered, variables, spaces, pairable, halves, problem.inputs.dates)
 
 
 def fit_test(

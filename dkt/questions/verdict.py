@@ -113,6 +113,12 @@ def _kernel_rows(outcome: Outcome) -> tuple[KernelResult, ...]:
     return tuple(rows)
 
 
+def _dated_drift(outcome: Outcome) -> tuple[Drift, ...]:
+    dates = (outcome.circumstances.dates_along(*each) for each in enumerate(outcome.n_rows))
+    pairs = zip(outcome.drift, dates, strict=False)
+    return tuple(drift._replace(dates=tuple(own.values())) for drift, own in pairs)
+
+
 def result_of(outcome: Outcome) -> Result:
     procedure, decision, judged = outcome.procedure, outcome.decision, judge(outcome)
     judged.null.flags.writeable = False
@@ -139,6 +145,7 @@ def result_of(outcome: Outcome) -> Result:
         notes=(*outcome.notes, *judged.notes),
         effect=outcome.effect,
         null_distribution=judged.null,
-        drift=outcome.drift,
+        # Dates may cost a read of their own, which is spared when there is nothing to place.
+        drift=outcome.drift if judged.verdict == "no difference" else _dated_drift(outcome),
         _scorer=outcome.scorer,
     )

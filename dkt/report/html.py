@@ -13,7 +13,7 @@ from dkt.errors import InputError
 from dkt.report import locations, text
 from dkt.report.drawing import can_draw
 from dkt.report.fields import ResultFields
-from dkt.report.plots import plot_locations, plot_result
+from dkt.report.plots import column_name, plot_drift, plot_evidence, plot_locations
 from dkt.version import __version__
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _MOST_TABLE_ROWS = 50
+_OPEN_CHARTS = 5
 _SETTINGS = {"names", "n_used", "correction", "alpha", "n_resamples", "seed"}
 
 
@@ -36,7 +37,12 @@ def _templates() -> "jinja2.Environment":
         lstrip_blocks=True,
     )
     environment.filters |= {"size": text.size, "printable": text.printable}
-    environment.globals |= {"text": text, "locations": locations, "version": __version__}
+    environment.globals |= {
+        "text": text,
+        "locations": locations,
+        "column_name": column_name,
+        "version": __version__,
+    }
     return environment
 
 
@@ -52,14 +58,23 @@ def _picture(draw: Callable[..., Any], found: Any) -> str | None:
 
 
 def card(result: ResultFields) -> str:
-    return _templates().get_template("card.html").render(result=result)
+    return _templates().get_template("card.html").render(result=result, drift=None, charts=1)
 
 
 def page(found: "ResultFields | xr.Dataset") -> str:
     """A whole document about a test's result, or about what `dkt.locate` found."""
     if isinstance(found, ResultFields):
-        picture = _picture(plot_result, found)
-        return _templates().get_template("result.html").render(result=found, picture=picture)
+        placed = found.drift and found.verdict != "no difference"
+        return (
+            _templates()
+            .get_template("result.html")
+            .render(
+                result=found,
+                drift=_picture(plot_drift, found) if placed else None,
+                picture=_picture(plot_evidence, found),
+                charts=_OPEN_CHARTS,
+            )
+        )
     cells = locations.checked(found)
     template = _templates().get_template("locations.html")
     return template.render(

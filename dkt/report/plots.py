@@ -8,14 +8,16 @@ from dkt.kernels.catalogue import COLUMNS
 from dkt.report import text
 from dkt.report.drawing import BLUE, GREY, INK, ORANGE, dress, heading, label, legend, sized
 from dkt.report.fields import ResultFields
+from dkt.report.findings import Finding
 from dkt.report.locations import checked, summary
 from dkt.report.maps import draw_cells
 
 if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+    from matplotlib.figure import Figure, FigureBase
 
+_MOST_PROFILES = 3
 _FARTHEST = 2.5  # widths of the null, beyond which the observed statistic is only pointed to
 
 
@@ -97,36 +99,86 @@ def _evidence(axes: "Axes", result: ResultFields) -> None:
     dress(axes, "Evidence by bandwidth", f"{whose}, from fine to coarse", "p-value of each kernel")
 
 
-def _drift(axes: "Axes", result: ResultFields) -> None:
-    names = [label(name) for name in result.inputs]
-    longest = max(drift.edges[-1] for drift in result.drift)
-    # Samples of very different lengths are each stretched to the width of the plot.
-    stretch = min(drift.edges[-1] for drift in result.drift) < longest / 2
-    handles = [
-        axes.stairs(values, edges / edges[-1] if stretch else edges, baseline=None, color=c, lw=1.6)
-        for (edges, values), c in zip(result.drift, (BLUE, ORANGE), strict=False)
-    ]
-    axes.axhline(0, color=GREY, linewidth=1, zorder=0)
-    axes.set_xlim(0, 1 if stretch else longest)
-    axes.xaxis.set_major_formatter("{x:.0%}" if stretch else "{x:,.0f}")
-    rows = "place in each sample" if stretch else "row"
-    if len(result.effect.kernels) > 1 and longest < result.n_rows[0] - 1:
-        rows += f", with the one {longest:,.0f} further on"
-    if len(handles) == 2:
-        legend(axes, handles, names, loc="lower right", bbox_to_anchor=(1, 0.97), ncols=2)
-    meaning = "more like x than y" if len(handles) == 2 else "part in the statistic"
-    dress(axes, "Drift along the rows", rows, meaning)
+def _drift(figure: "FigureBase", result: ResultFields) -> None:
+    """A panel for each sample, along its own dates or rows."""
+    panels = figure.subplots(1, len(result.drift), sharey=True, squeeze=False)[0]
+    two = len(panels) == 2
+    for axes, drift, name, colour in zip(
+        panels, result.drift, result.inputs, (BLUE, ORANGE), strict=False
+    ):
+        end, along = drift.edges[-1], "date" if drift.dates else "row"
+        axes.stairs(drift.values, drift.edges, baseline=None, color=colour, lw=1.6)
+        axes.axhline(0, color=GREY, linewidth=1, zorder=0)
+        axes.set_xlim(0, end)
+        if drift.dates:
+            dates = [date.replace(" ", "\n") for date in drift.dates]
+            axes.set_xticks(np.linspace(0, end, len(dates))[:: 1 + two], dates[:: 1 + two])
+        else:
+            axes.locator_params(axis="x", nbins=5)
+            axes.xaxis.set_major_formatter("{x:,.0f}")
+        if len(result.effect.kernels) > 1 and end < result.n_rows[0] - 1:
+            along += f", with the row {end:,.0f} further on"
+        dress(axes, f"Drift along {label(name) if two else 'the rows'}", along)
+    if two:
+        reach = max(np.abs(drift.values).max() for drift in result.drift) or 1.0
+        likes = [f"more like\n{label(name, 16)}" for name in result.inputs[::-1]]
+        panels[0].set_yticks([-0.7 * reach, 0.7 * reach], likes)
+        panels[0].set_ylim(-1.05 * reach, 1.05 * reach)
+    else:
+        panels[0].set_ylabel("part in the statistic", fontsize=9, color=INK)
+
+
+def column_name(finding: Finding) -> str:
+    """Of the column that a finding's profile shows."""
+    column = finding.columns[0]
+    return column if isinstance(column, str) else f"column {column}"
+
+
+def _profiles(figure: "FigureBase", result: ResultFields) -> None:
+    shown = [(f, f.profile) for f in result.findings if f.profile][:_MOST_PROFILES]
+    panels = figure.subplots(1, len(shown), squeeze=False)[0]
+    for axes, (finding, profile) in zip(panels, shown, strict=True):
+        places = np.arange(len(profile.labels))
+        bars = [
+            axes.barh(places - 0.2, profile.before, 0.4, color=BLUE),
+            axes.barh(places + 0.2, profile.after, 0.4, color=ORANGE),
+        ]
+        axes.set_yticks(places, [label(name, 22) for name in profile.labels])
+        axes.set_ylim(len(places) - 0.5, -0.5)
+        axes.locator_params(axis="x", nbins=4)
+        axes.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+        dress(axes, label(column_name(finding), 24), "share of the rows")
+    legend(panels[-1], bars, [label(name, 16) for name in result.inputs])
+
+
+def _chance(figure: "FigureBase", result: ResultFields) -> None:
+    left, right = figure.subplots(1, 2)
+    _null(left, result)
+    _evidence(right, result)
+
+
+def plot_drift(result: ResultFields, figure: "Figure") -> "Figure":
+    _drift(sized(figure, 9, _HEIGHTS[_drift]), result)
+    return figure
+
+
+def plot_evidence(result: ResultFields, figure: "Figure") -> "Figure":
+    _chance(sized(figure, 9, _HEIGHTS[_chance]), result)
+    return figure
+
+
+_HEIGHTS = {_profiles: 3.6, _drift: 2.4, _chance: 3.0}
 
 
 def plot_result(result: ResultFields, figure: "Figure | None" = None) -> "Figure":
     """Draw a result, on a new pyplot figure under its headline unless a figure is given."""
+    wanted = {_profiles: any(f.profile for f in result.findings), _drift: bool(result.drift)}
+    heights = {draw: height for draw, height in _HEIGHTS.items() if wanted.get(draw, True)}
     titled = figure is None
-    figure = sized(figure, 9, (5.4 if result.drift else 3.0) + 0.4 * titled)
-    panels = figure.subplot_mosaic("ne;dd" if result.drift else "ne")
-    _null(panels["n"], result)
-    _evidence(panels["e"], result)
-    if result.drift:
-        _drift(panels["d"], result)
+    figure = sized(figure, 9, sum(heights.values()) + 0.4 * titled)
+    parts = figure.subfigures(len(heights), height_ratios=[*heights.values()], squeeze=False)
+    for draw, part in zip(heights, parts[:, 0], strict=True):
+        draw(part, result)
     if titled:
         heading(figure, f"{label(text.title(result), 72)} (p = {result.pvalue:.3g})")
     return figure

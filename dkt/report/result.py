@@ -159,7 +159,7 @@ class Result(ResultFields):
         results.save(self._plain() | parts, path, storage_options)
 
     def plot(self) -> "Figure":
-        """Draw the statistic against its null, the evidence by bandwidth, and any drift."""
+        """Draw the changed columns before and after, any drift, and the evidence."""
         return plots.plot_result(self)
 
     def __repr__(self) -> str:

@@ -18,13 +18,14 @@ from dkt.data.calendar import FILE, By, by_files
 from dkt.data.combining import end_to_end, select_rows, side_by_side
 from dkt.data.conventions import date_part, to_seconds
 from dkt.data.covariates import joined, split
+from dkt.data.dates import SECONDS
 from dkt.data.fields import Bundle, Cells, Field, FieldSource, cells_of, hashes_of
 from dkt.data.matching import conform, require_same_units
 from dkt.data.origins import is_long, remainders_of
 from dkt.data.precision import stored_at
 from dkt.data.scanning import glance
 from dkt.data.schema import Purpose, Schema, as_names
-from dkt.data.source import Covariate, Labelling, Labels, Source, Variable
+from dkt.data.source import Covariate, Dates, Labelling, Labels, Source, Variable
 from dkt.data.stored import InMemory
 from dkt.data.times import IN_ROWS, Times
 from dkt.data.zarr.absent import Stores, census_of, fills_of, guard
@@ -140,6 +141,7 @@ class Opened(NamedTuple):
     periods: Labelling | None = None
     covariates: Mapping[str, Covariate] = {}
     """Those of the names in ``given`` and ``sample_weight`` that it holds."""
+    dates: Dates | None = None
 
     @property
     def schema(self) -> Schema:
@@ -246,6 +248,7 @@ def _join(name: str, files: list[Arranged], options: DataOptions, purpose: Purpo
         None if purpose.older else _chains(files),
         _periods(name, files, options.by) if isinstance(options.by, str) else None,
         joined([dict(_covariates(file, options)) for file in files]),
+        partial(_periods, name, files, SECONDS),
     )
 
 

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from dkt.data.matching import by_name, find, order_of, other_type
 from dkt.data.schema import TABLES, Purpose, Schema, as_names
-from dkt.data.source import Coding, Covariate, Labelling, Source, Variable
+from dkt.data.source import Coding, Covariate, Dates, Labelling, Source, Variable
 from dkt.data.tables import file_format, is_frame
 from dkt.data.tables.columns import (
     SampledColumn,
@@ -34,7 +34,7 @@ from dkt.data.tables.encoding import BatchEncoder, ColumnFormat, Labeller, Table
 from dkt.data.tables.files import find_files
 from dkt.data.tables.frames import DaskTable, PandasTable, from_arrow
 from dkt.data.tables.parquet import ParquetTable
-from dkt.data.tables.periods import by_column, table_periods
+from dkt.data.tables.periods import by_column, row_dates, table_periods
 from dkt.data.tables.sampling import (
     HEAD_ROWS,
     Probe,
@@ -71,6 +71,7 @@ class OpenedTables(NamedTuple):
     periods: Labelling | None = None
     """Of the first table, if it has what ``by`` names."""
     covariates: Sequence[Mapping[str, Covariate]] = ()
+    dates: Sequence[Dates] = ()
 
 
 def open_tables(inputs: Mapping[str, Any], options: DataOptions, purpose: Purpose) -> OpenedTables:
@@ -114,7 +115,10 @@ def open_tables(inputs: Mapping[str, Any], options: DataOptions, purpose: Purpos
     left_out = tuple(dict.fromkeys(set_aside))
     periods = table_periods(tables[0], options.by, options.missing or ())
     known = [table_covariates(t, options.covariates, options.missing or ()) for t in tables]
-    return OpenedTables(tuple(sources), left_out, groups, notes, containers, times, periods, known)
+    dates = [partial(row_dates, table, options.missing or ()) for table in tables]
+    return OpenedTables(
+        tuple(sources), left_out, groups, notes, containers, times, periods, known, dates
+    )
 
 
 def open_covariates(name: str, data: Any, options: DataOptions) -> list[Covariate]:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dkt.data.calendar import FILE, By, by_files
+from dkt.data.dates import SECONDS
 from dkt.data.matching import find
 from dkt.data.source import Labelling
 from dkt.data.tables.columns import describe, is_settled
@@ -64,6 +65,12 @@ def by_column(table: Table, by: Any) -> str | None:
     """The column that ``by`` names, which is not tested."""
     found = By.of(by, lambda name: find(name, table.columns)) if isinstance(by, str) else None
     return found.column if found else None
+
+
+def row_dates(table: Table, missing: Missing) -> Labelling | None:
+    """From the first of its columns of dates."""
+    _, names = date_columns(table, missing, False)
+    return table_periods(table, f"{names[0]}.{SECONDS}", missing) if names else None
 
 
 def table_periods(table: Table, by: Any, missing: Missing) -> Labelling | None:

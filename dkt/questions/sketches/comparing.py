@@ -191,7 +191,12 @@ class Comparison:
             seed=driver.seed,
             views=self._views,
             effect=effect,
-            circumstances=Circumstances(self._advice(), [schema.variables], basis.encoding.spaces),
+            circumstances=Circumstances(
+                self._advice(),
+                [schema.variables],
+                basis.encoding.spaces,
+                dates=[None if name in self._sketches else opened.dates[0] for name in "xy"],
+            ),
             tolerance=options.tolerance,
             set_aside=opened.set_aside,
             notes=opened.notes,
