@@ -177,7 +177,7 @@ def plot_result(result: ResultFields, figure: "Figure | None" = None) -> "Figure
     titled = figure is None
     figure = sized(figure, 9, sum(heights.values()) + 0.4 * titled)
     parts = figure.subfigures(len(heights), height_ratios=[*heights.values()], squeeze=False)
-    for draw, part in zip(heights, parts[:, 0], strict=True):
+    for draw, part in reversed([*zip(heights, parts[:, 0], strict=True)]):
         draw(part, result)
     if titled:
         heading(figure, f"{label(text.title(result), 72)} (p = {result.pvalue:.3g})")

@@ -67,6 +67,11 @@ def test_intervals_cover(rng, phi, options):
     assert 0.9 < (found["shift_high"] - found["shift_low"]).median() / exact < 1.4
 
 
+def test_a_small_skewed_sample_keeps_within_the_tolerance(rng):
+    x, y = rng.lognormal(size=(100, 1000)), rng.lognormal(size=(2000, 1000))
+    assert locate(x, y + 1, tolerance=1, correction="fdr")["pvalue_adjusted"].min() > 0.05
+
+
 def test_what_pairs_share_cancels(rng):
     season = 10 * np.sin(np.arange(1000) / 100)[:, None]
     x, y = season + rng.normal(size=(2, 1000, 200))

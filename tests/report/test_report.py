@@ -19,6 +19,7 @@ import xarray as xr
 
 import dkt
 from benchmarks.intervals import true_mmd
+from dkt.report.findings import Finding, Profile
 from dkt.report.html import page, write_report
 from dkt.report.plots import plot_locations, plot_result
 
@@ -82,7 +83,7 @@ def test_the_text_says_how_much(results):
 
 
 def test_every_result_takes_every_form(results):
-    for name, result in results.items():
+    for result in results.values():
         record = json.loads(result.to_json())
         assert (record["format"], record["verdict"]) == (1, result.verdict)
         assert record["confidence_interval"] == list(result.confidence_interval())
@@ -90,7 +91,20 @@ def test_every_result_takes_every_form(results):
         assert str(result).split(" (p = ")[0] in result._repr_html_()
         figure = plot_result(result, Figure())
         figure.savefig(io.BytesIO(), format="png", dpi=30)
-        assert len(figure.axes) == (2 if name == "ksd" else 3)
+        profiles = min(sum(bool(finding.profile) for finding in result.findings), 3)
+        assert len(figure.axes) == 2 + len(result.drift) + profiles
+
+
+def test_the_page_leads_with_the_findings(results):
+    profile = Profile(("low", SCRIPT), (0.5, 0.5), (0.2, 0.8))
+    finding = Finding("value", ("size",), {}, 0.5, 0.8, 0.001, f"size is {SCRIPT}", profile)
+    result = replace(results["differ"], findings=(finding,))
+    for shown in (page(result), result._repr_html_()):
+        assert SCRIPT not in shown
+        order = ["size is &lt;script", "width: 25.0%", "80.0%", "p-value", "Bandwidth"]
+        assert sorted(order, key=shown.index) == order
+    bars = plot_result(result, Figure()).axes[-1].patches
+    assert [bar.get_width() for bar in bars] == [0.5, 0.5, 0.2, 0.8]
 
 
 @pytest.mark.parametrize("name", ["differ", "hsic", "ksd", "tolerance"])
@@ -197,7 +211,7 @@ def test_a_browser_shows_the_page_and_runs_no_name(awkward, tmp_path, which):
     seen = json.loads(unescape(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1]))
     assert "differ" in seen["title"]
     assert (seen["scripts"], seen["links"], seen["overflows"]) == (1, 0, False)
-    assert len(seen["widths"]) == 1 and seen["widths"][0] > 600
+    assert len(seen["widths"]) == 2 - which and min(seen["widths"]) > 600
     assert all(name in seen["text"] for name in NAMES[:4])
 
 
