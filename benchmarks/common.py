@@ -24,14 +24,14 @@ def machine():
     )
 
 
-def median_times(*functions, repeats=3):
+def median_times(*functions, repeats=3, clock=time.perf_counter):
     """The median time of each function, warm. They take turns, so that drift hits all alike."""
     times = np.empty((repeats + 1, len(functions)))
     for row in times:
         for index, function in enumerate(functions):
-            start = time.perf_counter()
+            start = clock()
             function()
-            row[index] = time.perf_counter() - start
+            row[index] = clock() - start
     return np.median(times[1:], axis=0).tolist()
 
 
