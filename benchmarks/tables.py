@@ -71,7 +71,9 @@ def by_duckdb(*sides):
     for side in sides:
         rows = duckdb.read_parquet(f"{side}/*.parquet")
         wanted = [
-            f"count(distinct {n})" if kind == "VARCHAR" else f"avg({n}::double), stddev({n}::double)"
+            f"count(distinct {n})"
+            if kind == "VARCHAR"
+            else f"avg({n}::double), stddev({n}::double)"
             for n, kind in zip(rows.columns, rows.types, strict=True)
         ]
         rows.aggregate(", ".join(wanted)).fetchall()

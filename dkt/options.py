@@ -131,6 +131,44 @@ def _marks(name: str, value: Any) -> tuple[int | float | str, ...] | None:
     return tuple(sorted({mark for mark in marks if mark == mark}, key=repr)) or None
 
 
+_OPERATORS = ("==", "!=", "<", "<=", ">", ">=", "in", "not in", "is", "is not")
+
+
+def _filters(name: str, value: Any) -> Any:
+    """As lists of conditions, of which a row must meet all in some one list."""
+
+    def is_condition(item: Any) -> bool:
+        return isinstance(item, list | tuple) and len(item) == 3 and isinstance(item[0], str)
+
+    def condition(item: Any) -> tuple[str, str, Any]:
+        if not is_condition(item):
+            raise InputError(
+                f"{name} must be a list of conditions such as ('region', '==', 'EU'), or a list of "
+                "such lists, of which a row must meet one."
+            )
+        column, operator, given = item
+        operator = check_choice(
+            f"{name}: operator", "==" if operator == "=" else operator, _OPERATORS
+        )
+        several = isinstance(given, Collection) and not isinstance(given, str | bytes)
+        values = [
+            _plain(v.astype("M8[us]") if type(v).__name__ == "datetime64" else v)
+            for v in (given if several else [given])
+        ]
+        is_gap = operator.startswith("is")
+        if several != operator.endswith("in") or any((v is None) != is_gap for v in values):
+            raise InputError(
+                f"{name}: {column} {operator} cannot take that value. 'in' and 'not in' take a "
+                "list, 'is' and 'is not' take None, and the others take one value."
+            )
+        return column, operator, tuple(sorted(values, key=repr)) if several else values[0]
+
+    lists: Any = value if isinstance(value, list | tuple) else [None]
+    lists = [lists] if any(map(is_condition, lists)) else lists
+    lists = [own if isinstance(own, list | tuple) and own else [None] for own in lists]
+    return tuple(tuple(map(condition, own)) for own in lists) or None
+
+
 _SECONDS = {"ms": 1e-3, "s": 1, "min": 60, "h": 3600, "D": 86_400, "d": 86_400, "W": 604_800}
 
 
@@ -279,6 +317,12 @@ class DataOptions:
         ),
     )
     missing: Any = _reading(None, Values("marks", _marks), "further values that mean a gap")
+    filters: Any = _reading(
+        None,
+        Values("conditions", _filters),
+        "use only the rows of tables that meet these conditions, such as region == EU",
+        only=_if_bounded(None, since="the number of rows would depend on their values"),
+    )
     absent_chunks: str = _reading(
         "auto", _one_of("auto", "fill", "omit"), "what to do with Zarr chunks that are not stored"
     )

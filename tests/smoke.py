@@ -7,11 +7,14 @@ import fsspec
 import icechunk
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import s3fs
 import xarray as xr
 import zarr
+from deltalake import write_deltalake
 from matplotlib.figure import Figure
+from pyiceberg.catalog.memory import InMemoryCatalog
 
 import dkt
 from dkt.cli import main
@@ -45,6 +48,11 @@ WRITERS = {
     "classic.nc": lambda rows, path: field(rows).to_netcdf(path, engine="scipy"),
     "table.parquet": lambda rows, path: table(rows).to_parquet(path),
     "table.csv": lambda rows, path: table(rows).to_csv(path, index=False),
+    "table.jsonl": lambda rows, path: table(rows).to_json(
+        path, orient="records", lines=True, date_format="iso"
+    ),
+    "table.feather": lambda rows, path: table(rows).to_feather(path),
+    "delta": lambda rows, path: write_deltalake(path, table(rows)),
     "array.npy": lambda rows, path: np.save(path, rows),
 }
 
@@ -64,6 +72,18 @@ def test_icechunk_and_s3fs():
     session.commit("Add the rows")
     assert dkt.mmd_test(session, SHIFTED, rng=0).reject
     assert s3fs.S3FileSystem is fsspec.get_filesystem_class("s3")
+
+
+def test_a_stream_against_iceberg(tmp_path):
+    x, y = (
+        pa.table({"v": list(rows), "s": [{"k": i % 3} for i in range(len(rows))]})
+        for rows in (X, SHIFTED)
+    )
+    catalog = InMemoryCatalog("smoke", warehouse=tmp_path.as_uri())
+    catalog.create_namespace("n")
+    (stored := catalog.create_table("n.y", y.schema)).append(y)
+    result = dkt.mmd_test(x.to_reader(), stored, filters=[("s.k", "in", [0, 2])], rng=0)
+    assert result.reject and result.n_used == (800, 800)
 
 
 def test_each_question():

@@ -3,7 +3,7 @@
 from argparse import BooleanOptionalAction
 from typing import Any
 
-from dkt.cli.values import json_object, mark, per_column, scalar, several, sides
+from dkt.cli.values import conditions, json_object, mark, per_column, scalar, several, sides
 from dkt.options import TABLE, Option
 
 Flag = dict[str, Any]
@@ -15,6 +15,7 @@ SPELLINGS: dict[str, Flag] = {
     "name": {"metavar": "NAME"},
     "names": {"metavar": "NAME", "action": "append"},
     "marks": {"metavar": "VALUE", "type": mark, "action": "append"},
+    "conditions": {"metavar": "CONDITION", "type": conditions, "action": "extend"},
     "span": {"metavar": "ROWS|DURATION", "type": mark},
     "period": {"metavar": "NAME|LENGTH|ROWS", "type": mark},
     "number": {"metavar": "NUMBER", "type": float},
@@ -38,7 +39,7 @@ def _flag_of(name: str, option: Option) -> Flag:
     flag, words = _flag(option.values.spelling, option.help, dest=name), option.values.choices
     if words and "metavar" in flag:
         flag["help"] += f": {', '.join(str(word).lower() for word in words)}"
-    if flag.get("action") == "append":
+    if flag.get("action") in ("append", "extend"):
         flag["help"] += "; repeat it for several"
     if option.required:
         flag |= {"required": True, "help": f"{flag['help']} (required)"}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import runpy
 from argparse import ArgumentTypeError
 from collections.abc import Callable
@@ -28,6 +29,31 @@ def mark(text: str) -> Any:
     except ValueError:
         return text
     return value if type(value) in (int, float) else text
+
+
+def conditions(text: str) -> Any:
+    """``delay > 0`` or ``region in EU,US``; or the lists that the option takes, in JSON."""
+
+    def value(spelt: str) -> Any:
+        try:
+            return json.loads(spelt)
+        except ValueError:
+            return spelt.strip().strip("'")
+
+    if text.lstrip().startswith("["):
+        return json.loads(text)
+    found = re.fullmatch(r"(.+?)([=!<>]=|[=<>]| (?:not in|in|is not|is) )(.+)", text)
+    if not found:
+        raise ArgumentTypeError("write a condition such as 'region == EU', or a list in JSON")
+    column, operator, given = map(str.strip, found.groups())
+    several = operator.endswith("in")
+    return [
+        (
+            column,
+            operator,
+            [*map(value, given.strip("[]()").split(","))] if several else value(given),
+        )
+    ]
 
 
 def several(text: str) -> Any:

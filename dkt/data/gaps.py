@@ -32,7 +32,7 @@ class Mask(NamedTuple):
         return cls(zlib.compress(np.packbits(flags).data, 1), len(flags), int(flags.sum()))
 
     def flags(self) -> NDArray[np.bool_]:
-        bits = np.frombuffer(zlib.decompress(self.packed), np.uint8)
+        bits = np.frombuffer(zlib.decompress(self.packed) if self.total else b"\0", np.uint8)
         return np.unpackbits(bits, count=self.size).view(bool)
 
 

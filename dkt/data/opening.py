@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -73,9 +74,9 @@ def open_inputs(
     (2, ('Omitted 1 of the 3 rows of x, which had gaps.',))
     """
     _check_policies(options, public)
-    opened = _open_all(inputs, options, Purpose(match, public, robust, lasting, older, like))
+    purpose = Purpose(match, public, robust, lasting, older, like, paired=paired)
+    opened, joint = _open_all(inputs, options, purpose), purpose.joint
     sources = [each.source for each in opened]
-    joint = paired or match != "features"
     _check_shapes(sources, joint)
     labels = _labels(opened, options, joint)
     given = open_given(opened, options, len(sources) if match == "features" else 1)
@@ -124,7 +125,7 @@ def open_like(schema: Schema, name: str, data: Any, options: DataOptions) -> Inp
     excluded, chosen = as_names(options.exclude), as_names(options.variables)
     if schema.container != "array" and (
         any((v.gaps_of or v.name) in excluded for v in schema.variables)
-        or (chosen and any(find(column, chosen) is None for column in schema.columns))
+        or (chosen and not all(_is_among(column, chosen) for column in schema.columns))
     ):
         raise InputError(
             f"{name} must be read with the sketch's columns, which are {listed(schema.columns)}. "
@@ -143,6 +144,11 @@ def open_like(schema: Schema, name: str, data: Any, options: DataOptions) -> Inp
     set_aside = {name: why for name, why in schema.ignored if why != EXCLUDED}
     set_aside |= dict(opened.set_aside)
     return opened._replace(sources=(source,), set_aside=tuple(set_aside.items()))
+
+
+def _is_among(column: str, names: Sequence[str]) -> bool:
+    """Whether they name the column, or a struct that holds it."""
+    return any(find(own, names) for own in accumulate(column.split("."), "{}.{}".format))
 
 
 def _in_rows(duration: timedelta, opened: Sequence[Opened], shared: bool, guarded: bool) -> int:
@@ -177,6 +183,11 @@ def _open_all(inputs: Mapping[str, Any], options: DataOptions, purpose: Purpose)
     tables = {name: data for name, data in inputs.items() if is_table(data, remote)}
     arrays = {name: data for name, data in inputs.items() if name not in tables}
     purpose = purpose._replace(alone=not (tables and arrays))
+    if arrays and options.filters is not None:
+        raise InputError(
+            f"filters chooses among the rows of tables, and {next(iter(arrays))} is no table, or "
+            "cannot be found. Check it, or select its rows beforehand."
+        )
     opened: dict[str, Opened] = {}
     if tables:
         require("pyarrow", "tables", f"{next(iter(tables))} is a table")

@@ -100,6 +100,12 @@ class Purpose(NamedTuple):
     like: Schema | None = None
     alone: bool = True
     """Whether they are all tables or all arrays, so that each option must apply to them."""
+    paired: bool = False
+
+    @property
+    def joint(self) -> bool:
+        """Whether their rows go together."""
+        return self.paired or self.match != "features"
 
     @property
     def guarded(self) -> bool:

@@ -14,7 +14,7 @@ from dkt.data.failures import Secrets, attempt, redact
 from dkt.data.locations import WEB, enclosing_file, is_url
 from dkt.data.source import BLOCK_BYTES, Source
 from dkt.data.stored import steps
-from dkt.data.tables import is_table
+from dkt.data.tables import find_lake, is_table
 
 VERSIONS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified")
 
@@ -33,6 +33,10 @@ def content_stamp(source: Source) -> int | None:
 def storage_stamp(data: Any, storage_options: Mapping[str, Any] | None, ignore: str) -> str:
     """A digest of the name, size and version of each file under an input, but for ``ignore``."""
     digest = hashlib.sha256()
+    lake = attempt(partial(find_lake, data, storage_options), "an input", Secrets(storage_options))
+    if lake and lake.version is not None:  # which later commits leave as it is
+        place = lake.table if isinstance(lake.table, str) else getattr(lake.table, "table_uri", "")
+        return hashlib.sha256(repr((redact(str(place)), lake.version)).encode()).hexdigest()
     for held in _backing(data):
         if isinstance(held, np.ndarray):
             digest.update(str(zlib.crc32(held.tobytes())).encode())

@@ -3,7 +3,8 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import fields, is_dataclass
-from datetime import timedelta
+from datetime import date, timedelta
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ def _plain(value: Any) -> Any:
         return [[str(key), _plain(item)] for key, item in value.items()]
     if is_dataclass(value) and not isinstance(value, type):
         return [type(value).__name__, *(_plain(getattr(value, f.name)) for f in fields(value))]
-    if isinstance(value, timedelta):
+    if isinstance(value, timedelta | date | Decimal):
         return str(value)
     return value if isinstance(value, str | int | float | None) else type(value).__name__
 

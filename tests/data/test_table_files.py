@@ -181,7 +181,7 @@ def test_tables_with_a_log_of_live_files_are_refused(tmp_path, log, kind):
         path.write_bytes(orders().to_parquet() if path.suffix == ".parquet" else b"{}")
     (tmp_path / "link").symlink_to(part.parent)
     patterns = [f"{tmp_path}/lake/**/*.parquet", f"{table}/*", f"{table}/data/*/*"]
-    for where in (table, table.parent, part.parent, tmp_path / "link", *patterns):
+    for where in (table.parent, part.parent, tmp_path / "link", *patterns):
         assert is_table(where)
         with pytest.raises(InputError, match=f"{kind} table"):
             opened(where)

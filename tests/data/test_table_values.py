@@ -160,14 +160,10 @@ def test_arrow_and_polars_tables_are_matched_by_name():
     x = orders().drop(columns="id")
     y = pa.table(x[x.columns[::-1]])
     assert_array_equal(*map(numbers, opened(x, y).sources))
-    with pytest.raises(InputError, match=r"RecordBatchReader.*Parquet"):
-        dkt.mmd_test(x, y.to_reader())
     polars = pytest.importorskip("polars")
     frame = polars.from_arrow(y)
     for table in (frame, frame.with_columns(polars.col("city").cast(polars.Categorical))):
         assert_array_equal(*map(numbers, opened(x, table).sources))
-    with pytest.raises(InputError, match="LazyFrame"):
-        dkt.mmd_test(x, frame.lazy())
 
 
 @pytest.mark.parametrize("encoding", ["DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"])

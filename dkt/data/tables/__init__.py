@@ -5,27 +5,77 @@ import re
 import sys
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
-from glob import has_magic
-from typing import Any
+from glob import escape, has_magic
+from typing import Any, NamedTuple
 
 from dkt.data.failures import ReadError, attempt
+from dkt.data.locations import WEB, is_url
 
-_PARQUET = re.compile(r"\.(parquet|parq|pq)(\.(gzip|gz|snappy|zstd?|lz4|br))?$", re.IGNORECASE)
-_CSV = re.compile(r"\.(csv|tsv|tab|txt)(\.(gz|bz2|xz|zst|zip))?$", re.IGNORECASE)
+_PACKED = r"(\.(gz|bz2|xz|zst|zip))?$"
+_FORMATS = {
+    "Parquet": r"\.(parquet|parq|pq)(\.(gzip|gz|snappy|zstd?|lz4|br))?$",
+    "CSV": rf"\.(csv|tsv|tab|txt){_PACKED}",
+    "JSON": rf"\.(jsonl|ndjson|json){_PACKED}",
+    "Arrow": r"\.(arrows?|feather|ipc)$",
+}
+_NOTE = re.compile(r"\.txt$|(^|/)(?!part-)[^/]*\.json$", re.IGNORECASE)
 _ARRAYS = re.compile(r"\.(zarr(\.zip)?|nc4?|h5|npy|icechunk)(/|$)", re.IGNORECASE)
 _ZARR_METADATA = {"zarr.json", ".zarray", ".zgroup"}
 
 
+class Lake(NamedTuple):
+    """A table whose log says which of its files are live."""
+
+    kind: str
+    """``"delta"`` or ``"iceberg"``."""
+    table: Any
+    """Its location, or its library's object."""
+    version: int | None = None
+
+
 def file_format(path: str) -> str | None:
-    """``"parquet"`` or ``"csv"``, if the name says so."""
+    """A key of `_FORMATS`, if the name says so."""
     name = (path.partition("?")[0] if path.startswith("http") else path).rstrip("/")
-    return "parquet" if _PARQUET.search(name) else "csv" if _CSV.search(name) else None
+    if os.path.basename(name) in _ZARR_METADATA:
+        return None
+    return next((kind for kind, end in _FORMATS.items() if re.search(end, name, re.I)), None)
 
 
 def is_part(path: str) -> bool:
     """Whether its name alone makes a file in a folder part of a table. Text may be a note."""
-    return file_format(path) is not None and not path.lower().endswith(".txt")
+    return file_format(path) is not None and not _NOTE.search(path)
+
+
+def find_lake(obj: Any, storage_options: Mapping[str, Any] | None) -> Lake | None:
+    """The Delta or Iceberg table that this is, or names. ``PATH@v3`` names a version."""
+    if not isinstance(obj, str | os.PathLike):
+        kinds = {f"{kind.__module__}.{kind.__name__}" for kind in type(obj).__mro__}
+        if "deltalake.table.DeltaTable" in kinds:
+            return Lake("delta", obj, obj.version())
+        if "pyiceberg.table.Table" in kinds:
+            return Lake("iceberg", obj, obj.metadata.current_snapshot_id)
+        return None
+    from fsspec.core import url_to_fs
+
+    url = os.fspath(obj)
+    pinned = re.fullmatch(r"(.+)@v(\d+)", url)
+    for place, version in [(url, None), *([(pinned[1], int(pinned[2]))] if pinned else [])]:
+        if place.endswith(".metadata.json"):
+            return Lake("iceberg", place, version)
+        if not place.startswith(WEB):
+            fs, path = url_to_fs(place, **((storage_options or {}) if is_url(place) else {}))
+            place = place if is_url(place) else path
+            fs.invalidate_cache(path)
+            with suppress(PermissionError):  # credentials may reach one file and no further
+                if fs.exists(f"{path}/_delta_log"):
+                    return Lake("delta", place, version)
+                if fs.exists(log := f"{path}/metadata") and fs.glob(
+                    f"{escape(log)}/*.metadata.json"
+                ):
+                    return Lake("iceberg", place, version)
+    return None
 
 
 def is_hidden(relative_path: str) -> bool:
@@ -43,12 +93,13 @@ def is_frame(obj: Any) -> bool:
 def _has_columns(obj: Any) -> bool:
     """Whether this is another library's table, or a query or stream that gives one."""
     has = partial(hasattr, type(obj))
-    is_arrow = has("__arrow_c_stream__") and (has("columns") or has("schema"))
-    return is_arrow or any(map(has, ("__dataframe__", "collect_schema", "to_batches")))
+    is_arrow = has("__arrow_c_stream__") and (has("columns") or has("schema") or not has("__len__"))
+    ways = ("__dataframe__", "collect_schema", "to_batches", "to_arrow_batch_reader")
+    return is_arrow or any(map(has, ways)) or find_lake(obj, None) is not None
 
 
 def is_table(obj: Any, storage_options: Mapping[str, Any] | None = None) -> bool:
-    """Whether this is a DataFrame or Series, or names Parquet or CSV files.
+    """Whether this is a table or a Series, or names the files of one.
 
     A folder or archive whose name does not tell is looked into. A remote one is looked into only
     if ``storage_options`` is given, even as an empty mapping.
@@ -76,6 +127,8 @@ def is_table(obj: Any, storage_options: Mapping[str, Any] | None = None) -> bool
 def _holds_table(url: str, storage_options: Mapping[str, Any] | None) -> bool:
     from fsspec.core import url_to_fs
 
+    if find_lake(url, storage_options):
+        return True
     fs, path = url_to_fs(url, **(storage_options or {}))
     if has_magic(path) and not fs.exists(path):
         matches = [match for match in fs.glob(path) if not is_hidden(os.path.basename(match))]
@@ -86,7 +139,7 @@ def _holds_table(url: str, storage_options: Mapping[str, Any] | None) -> bool:
         if not path.lower().endswith(".zip"):
             return file_format(path) is not None or fs.cat_file(path, 0, 4) == b"PAR1"
         with fs.open(path) as stream, zipfile.ZipFile(stream) as archive:
-            return all(file_format(m) == "csv" for m in archive.namelist() if not is_hidden(m))
+            return all(file_format(m) == "CSV" for m in archive.namelist() if not is_hidden(m))
     if any(fs.exists(f"{path}/{name}") for name in _ZARR_METADATA):
         return False
     for folder, folders, files in fs.walk(path):

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dkt.data.matching import other_type
-from dkt.data.tables.sampling import HEAD_ROWS
+from dkt.data.tables.sampling import HEAD_ROWS, lengths_in
 from dkt.data.tables.table import Table
 from dkt.data.tables.values import (
     AMONG_NUMBERS,
@@ -39,12 +39,14 @@ class SampledColumn(NamedTuple):
     table: Table
     name: str
     holds: str
-    """``"numbers"``, ``"text"``, ``"dates"``, or ``"gaps"`` if no value was seen."""
+    """``"numbers"``, ``"text"``, ``"dates"``, ``"lists"`` of any kind, or ``"gaps"`` alone."""
     sample: pa.Array
     spelling: str = "point"
     """How to read it as numbers, if it is stored as text."""
     tolerance: int = 0
     """How many of an identifier's values may be repeats, as where a row was loaded twice."""
+    lengths: frozenset[int] = frozenset()
+    """Of its lists, or 0 if they are not of numbers."""
 
     @property
     def few_words(self) -> tuple[str, ...]:
@@ -70,6 +72,8 @@ class SampledColumn(NamedTuple):
 def is_settled(table: Table, older: bool, name: str, sample: pa.Array, seen: int) -> bool:
     """Whether a sample shows what its column holds, or could be nothing but signs for gaps."""
     kind = family(sample.type)
+    if kind == "compound values":
+        return bool(lengths_in(sample))
     if kind != "text":
         return not is_unset(sample, (), dated=kind == "dates").all()
     levels = to_text(sample, GAPS if older else AMONG_NUMBERS).drop_null().unique()
@@ -101,10 +105,9 @@ def describe(
     for name, sample in samples.items():
         holds, spelling = family(sample.type), "point"
         if holds == "compound values":
-            raise InputError(
-                f"Column {name!r} of {table.name} holds compound values ({sample.type}). "
-                f"Give each part a column of its own, or pass exclude={name!r}."
-            )
+            lengths = frozenset(lengths_in(sample))
+            columns[name] = SampledColumn(table, name, "lists", sample, lengths=lengths)
+            continue
         if older and name in table.keys and to_whole(distinct[name]) is not None:
             holds = "numbers"
         elif name in distinct:
@@ -132,12 +135,39 @@ def common_kind(alike: Sequence[SampledColumn]) -> str:
     raise other_type(alike[0].name, holders)
 
 
+def vector_length(alike: Sequence[SampledColumn], otherwise: int) -> int:
+    """The one length of a column's lists of numbers."""
+    common_kind(alike)
+    lengths = {n: column.table.name for column in alike for n in column.lengths}
+    if not _is_nested(alike) and len(lengths) > 1:
+        raise other_type(alike[0].name, {f"lists of {n}": table for n, table in lengths.items()})
+    if any(len(c.lengths) > 1 for c in alike) or not (length := min(lengths, default=otherwise)):
+        raise InputError(
+            f"Column {alike[0].name!r} holds compound values that are not lists of numbers of one "
+            "length. Give each part a column of its own, or leave it out."
+        )
+    return length
+
+
+def _is_nested(alike: Sequence[SampledColumn]) -> bool:
+    """Whether it holds anything compound that is no vector."""
+    lengths = [column.lengths for column in alike if column.holds == "lists"]
+    return bool(lengths) and (not any(lengths) or any(0 in n or len(n) > 1 for n in lengths))
+
+
 def why_set_aside(alike: Sequence[SampledColumn], *, robust: bool, older: bool) -> str | None:
     """The reason, if any. If ``robust``, values can at most get a column refused."""
     table, name = alike[0].table, alike[0].name
-    if robust and (_words(name)[-1] in _DATE_WORDS or _date_part(name, table.columns)):
+    if any(column.holds == "lists" for column in alike):
+        common_kind(alike)
+        if not _is_nested(alike):
+            return None
+        if all(0 in lengths_in(pa.nulls(0, c.sample.type)) for c in alike) or not robust:
+            return "nested values"
+        reason = "lists of several lengths"
+    elif robust and (_words(name)[-1] in _DATE_WORDS or _date_part(name, table.columns)):
         return "dates"
-    if robust and _is_named_as_key(name):
+    elif robust and _is_named_as_key(name):
         reason = "identifiers"
     elif common_kind(alike) == "dates":
         reason = "dates"

@@ -1,9 +1,7 @@
 """Delimited text, cut into byte ranges that are counted once and then read inside the task."""
 
 import re
-import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import accumulate
 from typing import IO, Any, NamedTuple
@@ -11,13 +9,10 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
-from fsspec.compression import compr
-from fsspec.utils import infer_compression
 from numpy.typing import NDArray
 
 from dkt.data.scanning import in_parallel
 from dkt.data.source import Rows, overlaps
-from dkt.data.tables import is_hidden
 from dkt.data.tables.dialect import Dialect, find_dialect, last_record_end, not_utf8
 from dkt.data.tables.files import Extract, File, FileTable, read_extracts
 from dkt.data.tables.table import ArrowBatch, Selection
@@ -74,6 +69,8 @@ class CsvTable(FileTable):
 
     def measure(self, names: Sequence[str]) -> None:
         super().measure(names)
+        if hasattr(self, "edges"):
+            return
         ranges = list(map(_rough_ranges, self._files, self._dialects))
         every = [span for spans in ranges for span in spans]
         found = in_parallel(partial(_survey, _count), every)
@@ -102,7 +99,7 @@ def _survey(question: Callable[[_Range], Any], span: _Range) -> Any:
 def _count(rough: _Range) -> _Count:
     dialect = rough.dialect
     rows, empty, trailing, last, zeros = 0, 0, 0, b"", False
-    with _opened(rough.file) as stream:
+    with rough.file.decompressed() as stream:
         span = rough._replace(
             start=_record_start(stream, dialect, rough.start),
             stop=rough.stop and _record_start(stream, dialect, rough.stop),
@@ -143,7 +140,7 @@ def _zero_after_border(octets: NDArray[np.uint8], separator: np.uint8) -> bool:
 def _gappy(span: _Range) -> NDArray[np.bool_]:
     """Which fields are ever empty in a row that is not."""
     gappy = np.zeros(span.dialect.width, bool)
-    with _opened(span.file) as stream:
+    with span.file.decompressed() as stream:
         for block in _blocks(stream, span):
             cells = _all_cells(block, span)[1]
             gappy |= cells[:, ~cells.all(axis=0)].any(axis=1)
@@ -190,7 +187,7 @@ def _decode(part: _Part, selection: Selection) -> Iterator[ArrowBatch]:
     own = [name for name in selection.names if name in positions]
     text = dict.fromkeys([positions[name] for name in own] or [0], pa.string())
     typed = text | {positions[name]: pa.float64() for name in own if name in selection.plain}
-    with _opened(span.file) as stream:
+    with span.file.decompressed() as stream:
         for block in _blocks(stream, span):
             if part.drop_empty:
                 batch, cells = _all_cells(block, span)
@@ -205,25 +202,6 @@ def _decode(part: _Part, selection: Selection) -> Iterator[ArrowBatch]:
             yield span.file.with_keys(named, selection.names)
 
 
-def _compression(file: File) -> str | None:
-    return infer_compression(file.path.partition("?")[0].lower())
-
-
-@contextmanager
-def _opened(file: File) -> Iterator[IO[bytes]]:
-    with ExitStack() as stack:
-        stream = stack.enter_context(file.fs.open(file.path))
-        if (compression := _compression(file)) == "zip":
-            archive = stack.enter_context(zipfile.ZipFile(stream))
-            members = [m for m in archive.namelist() if not (is_hidden(m) or m.endswith("/"))]
-            if len(members) != 1:
-                raise InputError(f"{file.shown} holds {len(members)} files, not one. Unzip it.")
-            stream = stack.enter_context(archive.open(members[0]))
-        elif compression:
-            stream = stack.enter_context(compr[compression](stream, mode="rb"))
-        yield stream
-
-
 def _read_dialect(file: File) -> tuple[File, Dialect] | None:
     file = file.attempt(partial(file.stamped, may_grow=True))
     head = file.attempt(partial(_head, file))
@@ -231,7 +209,7 @@ def _read_dialect(file: File) -> tuple[File, Dialect] | None:
 
 
 def _head(file: File) -> bytes:
-    with _opened(file) as stream:
+    with file.decompressed() as stream:
         head = stream.read(4 * RECORD_BYTES)
         return (
             head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1 or None]
@@ -242,8 +220,11 @@ def _head(file: File) -> bytes:
 
 def _rough_ranges(file: File, dialect: Dialect) -> list[_Range]:
     """Ranges at regular offsets, which `_record_start` moves back to where records start."""
-    whole = file.size is None or _compression(file)
-    cuts = [] if whole else list(range(dialect.start + RANGE_BYTES, file.size or 0, RANGE_BYTES))
+    cuts = (
+        []
+        if file.is_whole
+        else list(range(dialect.start + RANGE_BYTES, file.size or 0, RANGE_BYTES))
+    )
     edges = zip([dialect.start, *cuts], [*cuts, None], strict=True)
     return [_Range(file, dialect, start, stop) for start, stop in edges]
 

@@ -1,7 +1,7 @@
 """Encode a table's batches as rows of numbers, inside the task."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from dkt.data.matching import find
 from dkt.data.precision import stored_at
 from dkt.data.source import Coding, Precision, Rows, Source, Variable
 from dkt.data.tables.columns import not_a_number, require_words
+from dkt.data.tables.sampling import lengths_in
 from dkt.data.tables.table import ArrowBatch, Selection, Table
 from dkt.data.tables.values import (
     AMONG_NUMBERS,
@@ -21,12 +22,14 @@ from dkt.data.tables.values import (
     Missing,
     MisspeltError,
     by_level,
+    element_type,
     family,
     is_unset,
     parse,
     to_hashes,
     to_numbers,
     to_text,
+    to_vectors,
     without,
 )
 from dkt.errors import InputError
@@ -46,6 +49,8 @@ class ColumnFormat(NamedTuple):
     origin: int = 0
     words: tuple[str, ...] = ()
     """The first rows' levels, if later rows may yet show them to be signs for gaps."""
+    length: int = 0
+    """Of its lists, if it is a ``"vector"``."""
 
     @property
     def span(self) -> int:
@@ -75,11 +80,13 @@ class BatchEncoder:
 
     def blocks(self, batch: ArrowBatch) -> Iterator[NDArray[Any]]:
         """The batch's rows, in blocks that fit the cache and share one buffer."""
-        starts = np.cumsum([0, *(field.span for field in self.fields)]).tolist()
-        numbers, levels = {}, []
+        starts = np.cumsum([0, *(field.length or field.span for field in self.fields)]).tolist()
+        numbers, levels, vectors = {}, [], []
         for field, array, start in zip(self.fields, batch, starts, strict=False):
             if field.spelling == "levels":
                 levels.append((start, self.convert(field, array)))
+            elif field.length:
+                vectors.append((slice(start, start + field.length), self._vectors(field, array)))
             else:
                 numbers[start] = self.convert(field, array)
         n_rows, width, dtype = len(batch[0]), starts[-1], f"f{self.itemsize}"
@@ -92,6 +99,8 @@ class BatchEncoder:
             for column, values in zip(staged[:, : len(block)], numbers.values(), strict=True):
                 column[:] = values[rows]
             _interleave(staged, places, block)
+            for columns, values in vectors:
+                block[:, columns] = values[rows]
             for start, hashes in levels:
                 write_signs(hashes[rows], block, start)
                 if not self.gaps_are_levels:
@@ -112,6 +121,14 @@ class BatchEncoder:
         if field.spelling == "gaps":
             return is_unset(array, self._gaps(field), field.coding.dated)
         return (self._hashes if field.spelling == "levels" else self._numbers)(field, array)
+
+    def _vectors(self, field: ColumnFormat, array: pa.Array) -> NDArray[Any]:
+        if not set(lengths_in(array)) <= {field.length}:
+            raise InputError(
+                f"Column {field.name!r} of {self.table} holds lists of {field.length} numbers, and "
+                f"later something else. Give them all one length, or pass exclude={field.name!r}."
+            )
+        return to_vectors(array, field.length, self.missing)
 
     def _gaps(self, field: ColumnFormat) -> list[str]:
         spelt = self.is_csv or field.coding.spelt_gaps
@@ -221,9 +238,8 @@ class TableSource(Source):
         field = fields.get(find(name, fields) or "") if len(fields) > 1 else self._encoder.fields[0]
         if field is None or field.spelling != "levels":
             return []
-        source = TableSource(
-            self._table, _Counter(**vars(self._encoder) | {"fields": (field,)}), [name]
-        )
+        counter = replace(_Counter(**vars(self._encoder)), fields=(field,))
+        source = TableSource(self._table, counter, [name])
         source.variables = (Variable(name),)
         return [source]
 
@@ -231,7 +247,10 @@ class TableSource(Source):
 def _variable(name: str, field: ColumnFormat, types: set[pa.DataType]) -> Variable:
     origin = (float(field.origin),) if field.origin else None
     variable = Variable(name, span=field.span, origin=origin, coding=field.coding)
-    return stored_at(variable, {_NARROW.get(dtype, Precision()) for dtype in types or [None]})
+    if field.length:
+        variable = replace(variable, dims=(f"{name}_index",), shape=(field.length,))
+    each = {_NARROW.get(element_type(dtype), Precision()) for dtype in types or [pa.null()]}
+    return stored_at(variable, each)
 
 
 def _encode(

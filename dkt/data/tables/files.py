@@ -3,25 +3,28 @@
 import glob
 import os
 import re
+import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, lru_cache, partial
 from itertools import accumulate, product
-from typing import Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar
 from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.dataset as ds
 from fsspec import AbstractFileSystem
+from fsspec.compression import compr
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
+from fsspec.utils import infer_compression
 
 from dkt.data.failures import Secrets, attempt, redact, require
 from dkt.data.locations import WEB, in_natural_order, is_url
 from dkt.data.stamps import VERSIONS
 from dkt.data.tables import file_format, is_hidden, is_part
-from dkt.data.tables.table import ArrowBatch, Table
+from dkt.data.tables.table import ArrowBatch, Table, distinct_names
 from dkt.errors import InputError
 
 T = TypeVar("T")
@@ -32,9 +35,9 @@ _DOCUMENT = re.compile(
     re.IGNORECASE,
 )
 _LAKES = {
-    "_delta_log": ("a Delta", "deltalake.DeltaTable(path).to_pandas()"),
+    "_delta_log": ("a Delta", "that folder alone, and choose its rows with filters"),
     ".hoodie": ("a Hudi", "the rows that Hudi's own reader gives, as a DataFrame"),
-    "metadata": ("an Iceberg", "table.scan().to_pandas(), from pyiceberg"),
+    "metadata": ("an Iceberg", "that folder alone, and choose its rows with filters"),
 }
 _LOG = re.compile(r"/(_delta_log|\.hoodie|metadata(?=/[^/]*\.metadata\.json))(/|$)")
 _TAIL_BYTES = 1024
@@ -49,16 +52,49 @@ class File:
     fs: AbstractFileSystem = field(repr=False)
     path: str = field(repr=False)
     secrets: Secrets
-    keys: Mapping[str, str | None]
-    """The columns that its folders spell out, as in ``month=7/``."""
+    keys: Mapping[str, Any]
+    """The columns that its folders spell out, as in ``month=7/``, or to which a log gives types."""
     size: int | None = None
     version: str = ""
     tail: bytes = field(default=b"", repr=False)
     """Its last bytes, if it may be appended to while it is read."""
+    owner: Any = field(default=None, repr=False)
+    """What keeps a temporary file in being."""
 
     @property
     def is_local(self) -> bool:
         return isinstance(self.fs, LocalFileSystem)
+
+    @property
+    def compression(self) -> str | None:
+        return infer_compression(self.path.partition("?")[0].lower())
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it can be read only from its start."""
+        return self.size is None or bool(self.compression)
+
+    def open(self) -> Any:
+        return pa.OSFile(self.path) if self.is_local else self.fs.open(self.path)
+
+    @contextmanager
+    def decompressed(self) -> Iterator[IO[bytes]]:
+        with ExitStack() as stack:
+            stream = stack.enter_context(self.fs.open(self.path))
+            if self.compression == "zip":
+                archive = stack.enter_context(zipfile.ZipFile(stream))
+                members = [m for m in archive.namelist() if not (is_hidden(m) or m.endswith("/"))]
+                if len(members) != 1:
+                    raise InputError(f"{self.shown} holds {len(members)} files, not one. Unzip it.")
+                stream = stack.enter_context(archive.open(members[0]))
+            elif self.compression:
+                stream = stack.enter_context(compr[self.compression](stream, mode="rb"))
+            yield stream
+
+    def fields(self, schema: pa.Schema) -> dict[str, pa.Field]:
+        """Its fields, under the names of their columns. Files that are alike share them."""
+        distinct_names(self.shown, schema.names)
+        return _by_name(tuple(schema))
 
     def attempt(self, read: Callable[[], T]) -> T:
         return attempt(read, self.shown, self.secrets, remote=not self.is_local, allowed=True)
@@ -91,10 +127,17 @@ class File:
     def with_keys(self, batch: pa.RecordBatch, names: Sequence[str]) -> ArrowBatch:
         """These columns, from the file's own batch or else from its folders."""
         own = dict(zip(batch.schema.names, batch.columns, strict=True))
-        return [own[n] if n in own else _constant(self.keys[n], len(batch)) for n in names]
+        return [own[n] if n in own else constant(self.keys[n], len(batch)) for n in names]
 
 
-def _constant(key: str | None, n_rows: int) -> pa.Array:
+@lru_cache(16)
+def _by_name(fields: tuple[pa.Field, ...]) -> dict[str, pa.Field]:
+    return {field.name.strip(): field for field in fields}
+
+
+def constant(key: Any, n_rows: int) -> pa.Array:
+    if isinstance(key, pa.Scalar):
+        return pa.repeat(key, n_rows) if key.is_valid else pa.nulls(n_rows, key.type)
     zeros = pa.repeat(pa.scalar(0, pa.int8()), n_rows)
     return pa.DictionaryArray.from_arrays(zeros, pa.array([key], pa.string()))
 
@@ -103,11 +146,13 @@ class FileTable(Table):
     """A table in files, each of which has the columns ``own`` and those of its folders."""
 
     def __init__(self, name: str, files: Sequence[File], own: Sequence[Iterable[str]]) -> None:
-        self.name, self._files, self._own = name, files, [dict.fromkeys(names) for names in own]
+        shared = cache(dict.fromkeys)
+        self.name, self._files, self._own = name, files, [shared(tuple(names)) for names in own]
         inside = dict.fromkeys(name for names in self._own for name in names)
         keys = dict.fromkeys(key for file in files for key in file.keys if key not in inside)
         self.columns = (*inside, *keys)
-        self.keys = {k: pa.array([f.keys.get(k) for f in files], pa.string()) for k in keys}
+        spelt = [k for k in keys if not any(isinstance(f.keys.get(k), pa.Scalar) for f in files)]
+        self.keys = {k: pa.array([f.keys.get(k) for f in files], pa.string()) for k in spelt}
 
     def measure(self, names: Sequence[str]) -> None:
         for file, own in zip(self._files, self._own, strict=True):
@@ -182,7 +227,10 @@ def find_files(
         parts = [p for p in paths if is_part(p) or not _DOCUMENT.search(inside[p])]
         parts = parts or [p for p in paths if file_format(p)]
         if not parts:
-            raise InputError(f"{shown}: there is no Parquet or CSV file here. Check the path.")
+            raise InputError(
+                f"{shown}: there is no Parquet or CSV file here, nor any other table. Check the "
+                "path."
+            )
         files += [File(f"{name} ({inside[p]})", fs, p, secrets, _keys(inside[p])) for p in parts]
         skipped += sorted(inside[p] for p in {*paths} - {*parts})
     return files, skipped

@@ -1,7 +1,6 @@
-"""pandas and Dask DataFrames and Series, and tables in Arrow's memory."""
+"""pandas and Dask DataFrames and Series."""
 
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
@@ -21,38 +20,8 @@ from dkt.data.tables.table import (
     batch_rows,
     distinct_names,
 )
+from dkt.data.tables.values import plain
 from dkt.errors import InputError
-
-
-def from_arrow(name: str, data: Any) -> pd.DataFrame:
-    """A pandas view of an Arrow or Polars table."""
-    in_memory = (pa.Table, pa.RecordBatch, getattr(sys.modules.get("polars"), "DataFrame", ()))
-    if not isinstance(data, in_memory):
-        raise InputError(
-            f"{name} is a {type(data).__name__}, whose rows dkt cannot read by number. Save it as "
-            "Parquet, or if it fits in memory, pass a pandas, Polars or Arrow table of its rows."
-        )
-    try:
-        table = pa.table(data)
-    except pa.ArrowInvalid as error:
-        raise InputError(
-            f"{name} has a column of a type that Arrow lacks, such as Int128 ({error}). Cast it, "
-            "or drop it."
-        ) from None
-    distinct_names(name, table.column_names)
-    plain = pa.schema(
-        [f.with_type(_without_views(f.type)) for f in table.schema], table.schema.metadata
-    )
-    return table.cast(plain).to_pandas(types_mapper=pd.ArrowDtype)
-
-
-def _without_views(dtype: pa.DataType) -> pa.DataType:
-    """A slice of views would take all of its column's text along to a worker."""
-    if pa.types.is_dictionary(dtype):
-        return pa.dictionary(pa.int32(), _without_views(dtype.value_type))
-    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(
-        dtype, dtype
-    )
 
 
 class _Frame(Table):
@@ -67,9 +36,9 @@ class _Frame(Table):
 
     def types(self, names: Sequence[str]) -> list[pa.DataType]:
         dtypes = self._frame.dtypes
-        plain = [_plain(dtypes[self._labels[name]]) for name in names]
-        arrow = {d: _to_arrow(pd.Series([], dtype=d), as_text=True).type for d in set(plain)}
-        return [arrow[dtype] for dtype in plain]
+        own = [_plain(dtypes[self._labels[name]]) for name in names]
+        arrow = {d: _to_arrow(pd.Series([], dtype=d), as_text=True).type for d in set(own)}
+        return [arrow[dtype] for dtype in own]
 
     def index(self) -> tuple[Table, tuple[str, ...]]:
         labels = self._frame.index.to_frame(index=False) if self.in_memory else None
@@ -86,8 +55,20 @@ class PandasTable(_Frame):
 
     in_memory = True
 
-    def measure(self, names: Sequence[str]) -> None:
+    def __init__(self, name: str, data: Any, *, public: bool = True) -> None:
+        """Unless only ``public`` types may decide, a column of dicts becomes one of structs."""
+        super().__init__(name, data)
         self.edges = [0, len(self._frame)]
+        for label, dtype in () if public else self._frame.dtypes.items():
+            if dtype == np.dtype(object):
+                values = (v for v in self._frame[label] if v is not None and v is not np.nan)
+                if isinstance(next(values, None), dict):
+                    structs = _to_arrow(self._frame[label], as_text=False)
+                    self._frame = self._frame.copy(deep=False)
+                    self._frame[label] = pd.arrays.ArrowExtensionArray(structs)
+
+    def measure(self, names: Sequence[str]) -> None:
+        pass
 
     def batches(self, selection: Selection, start: int, stop: int) -> Rows:
         rows = self._select(selection.names, self._frame.iloc[start:stop])
@@ -109,6 +90,8 @@ class DaskTable(_Frame):
         self._is_shuffled = any("Shuffle" in step or "P2P" in step for step in steps)
 
     def measure(self, names: Sequence[str]) -> None:
+        if hasattr(self, "edges"):
+            return
         partitions = self._partitions(tuple(names[:1]))
         counts = scan(_Lengths(partitions), pairwise(range(len(partitions) + 1)), sum)
         self.edges = [0, *accumulate(counts)]
@@ -183,7 +166,8 @@ def _read(selection: Selection, *frames: pd.DataFrame) -> Iterator[ArrowBatch]:
     for frame in frames:
         # Arrow copies a Python string for each row that refers to it.
         objects = [s for _, s in frame.iloc[:64].items() if s.dtype.kind == "O"]
-        text_bytes = sum(len(v) / len(s) for s in objects for v in s if isinstance(v, str | bytes))
+        sizes = ((v, len(s)) for s in objects for v in s if isinstance(v, Sized))
+        text_bytes = sum(len(v) * (1 if isinstance(v, str | bytes) else 8) / n for v, n in sizes)
         size = batch_rows(len(selection.names), text_bytes)
         for start in range(0, len(frame), size):
             columns = zip(selection.names, frame.iloc[start : start + size].items(), strict=True)
@@ -211,7 +195,8 @@ def _to_arrow(series: pd.Series, *, as_text: bool) -> pa.Array:
     if isinstance(dtype, pd.SparseDtype):
         return _to_arrow(series.sparse.to_dense(), as_text=as_text)
     if isinstance(dtype, np.dtype) and dtype.kind == "c":
-        return pa.nulls(len(series), pa.struct({"real": pa.float64(), "imag": pa.float64()}))
+        values = series.to_numpy(np.complex128)
+        return pa.StructArray.from_arrays([values.real, values.imag], ["real", "imag"])
     if isinstance(dtype, np.dtype) and dtype.kind in "iuf":
         native = np.dtype(np.float64) if dtype.itemsize > 8 else dtype.newbyteorder("=")
         return pa.array(series.to_numpy(native))
@@ -223,7 +208,7 @@ def _to_arrow(series: pd.Series, *, as_text: bool) -> pa.Array:
     except (pa.ArrowException, OverflowError, TypeError, ValueError):
         text = [None if gap else _spell(v) for v, gap in zip(series, series.isna(), strict=True)]
         return pa.array(text, pa.string())
-    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    return plain(array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array)
 
 
 def _spell(value: Any) -> str:

@@ -14,10 +14,12 @@ import dask
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dkt.data.failures import ReadError, attempt
+from dkt.data.locations import is_url
 from dkt.data.matching import by_name, find, order_of, other_type
 from dkt.data.schema import TABLES, Purpose, Schema, as_names
 from dkt.data.source import Coding, Covariate, Dates, Labelling, Source, Variable
-from dkt.data.tables import file_format, is_frame
+from dkt.data.tables import file_format, find_lake, is_frame
 from dkt.data.tables.columns import (
     SampledColumn,
     are_long_keys,
@@ -26,13 +28,18 @@ from dkt.data.tables.columns import (
     has_real_epoch,
     is_settled,
     origin_of,
+    vector_length,
     why_set_aside,
 )
 from dkt.data.tables.covariates import columns_named, table_covariates
 from dkt.data.tables.csv import CsvTable
+from dkt.data.tables.derived import flattened
 from dkt.data.tables.encoding import BatchEncoder, ColumnFormat, Labeller, TableSource
-from dkt.data.tables.files import find_files
-from dkt.data.tables.frames import DaskTable, PandasTable, from_arrow
+from dkt.data.tables.files import File, find_files
+from dkt.data.tables.filtering import files_that_may_match, filtered
+from dkt.data.tables.frames import DaskTable, PandasTable
+from dkt.data.tables.jsonl import JsonTable
+from dkt.data.tables.lakes import open_lake
 from dkt.data.tables.parquet import ParquetTable
 from dkt.data.tables.periods import by_column, row_dates, table_periods
 from dkt.data.tables.sampling import (
@@ -40,18 +47,29 @@ from dkt.data.tables.sampling import (
     Probe,
     Repeats,
     gaps_in,
+    lengths_in,
     matches_in,
     sample_columns,
     survey,
 )
+from dkt.data.tables.streams import open_stream
 from dkt.data.tables.table import Table
 from dkt.data.tables.times import table_times
-from dkt.data.tables.values import GAPS, family, to_text
+from dkt.data.tables.typed import IpcTable, TypedTable
+from dkt.data.tables.values import GAPS, element_type, family, to_text
 from dkt.data.times import Times
 from dkt.errors import ColumnError, InputError, listed
 from dkt.options import DataOptions
 
 _SPELT_GAPS = f"^(?:{'|'.join(map(re.escape, GAPS[1:]))})$"
+
+_TYPED: dict[str, type[TypedTable]] = {
+    "Parquet": ParquetTable,
+    "JSON": JsonTable,
+    "Arrow": IpcTable,
+}
+_SHORT_LIST = 16
+"""Lists up to this length may have it by chance in the first rows, and so are all measured."""
 
 SetAside = tuple[tuple[str, str], ...]
 
@@ -76,7 +94,7 @@ class OpenedTables(NamedTuple):
 
 def open_tables(inputs: Mapping[str, Any], options: DataOptions, purpose: Purpose) -> OpenedTables:
     """Open each table under its argument's name. A column is judged from all that share it."""
-    tables = [_open(name, data, options, purpose.public) for name, data in inputs.items()]
+    tables = [flattened(_open(name, data, options, purpose)) for name, data in inputs.items()]
     group = options.groups if isinstance(options.groups, str) else None
     shared = purpose.match != "rows"
     if purpose.alone:
@@ -85,6 +103,9 @@ def open_tables(inputs: Mapping[str, Any], options: DataOptions, purpose: Purpos
     chosen = [_choose(table, options, group, by, *options.covariates) for table in tables]
     if shared:
         chosen = _paired(tables, chosen, purpose.like)
+    if options.filters is not None:
+        teams = [tables] if purpose.joint else [[table] for table in tables]
+        tables = [t for own in teams for t in filtered(own, options.filters, options.missing or ())]
     labels = [group and find(group, table.columns) for table in tables]
     given = [columns_named(table, options.covariates) for table in tables]
     described = [
@@ -123,31 +144,45 @@ def open_tables(inputs: Mapping[str, Any], options: DataOptions, purpose: Purpos
 
 def open_covariates(name: str, data: Any, options: DataOptions) -> list[Covariate]:
     """Every column of a table."""
-    table = _open(name, data, options, False)
+    table = flattened(_open(name, data, replace(options, filters=None), Purpose()))
     table.measure(table.columns)
     return list(table_covariates(table, table.columns, options.missing or ()).values())
 
 
-def _open(name: str, data: Any, options: DataOptions, public: bool) -> Table:
+def _open(name: str, data: Any, options: DataOptions, purpose: Purpose) -> Table:
+    public, remote = purpose.public, options.storage_options
+
+    def prune(files: list[File]) -> list[File]:
+        if options.filters is None or purpose.joint:
+            return files
+        return files_that_may_match(name, files, options.filters, options.missing or ())
+
     if is_frame(data):
-        return DaskTable(name, data) if dask.is_dask_collection(data) else PandasTable(name, data)
+        is_lazy = dask.is_dask_collection(data)
+        return DaskTable(name, data) if is_lazy else PandasTable(name, data, public=purpose.guarded)
+    is_remote = isinstance(data, str) and is_url(data)
+    try:
+        lake = attempt(partial(find_lake, data, remote), name, remote=is_remote)
+    except ReadError:  # listing the files meets the same failure, and reports it
+        lake = None
+    if lake:
+        return open_lake(name, lake, remote, prune, public)
     if not isinstance(data, str | os.PathLike | list | tuple):
-        return PandasTable(name, from_arrow(name, data))
-    files, skipped = find_files(name, data, options.storage_options)
+        return open_stream(name, data, public=public)
+    files, skipped = find_files(name, data, remote)
     # A file whose name does not tell is of the same format as the others.
     by_format = {kind: file for file in files if (kind := file_format(file.path))}
     if len(by_format) > 1:
+        kinds = ", but ".join(f"{file.shown} is {kind}" for kind, file in sorted(by_format.items()))
+        raise InputError(f"{kinds}. Choose one kind with a pattern, such as folder/*.parquet.")
+    kind = next(iter(by_format), "CSV" if files[0].path.lower().endswith(".zip") else "Parquet")
+    if kind in ("CSV", "JSON") and public:
         raise InputError(
-            f"{by_format['csv'].shown} is CSV, but {by_format['parquet'].shown} is Parquet. "
-            "Choose one kind with a pattern, such as folder/*.parquet."
-        )
-    is_csv = "csv" in by_format or files[0].path.lower().endswith(".zip")
-    if is_csv and public:
-        raise InputError(
-            f"{name} is CSV, whose columns' types depend on its values, which a private test "
+            f"{name} is {kind}, whose columns' types depend on its values, which a private test "
             "cannot allow. Pass a DataFrame or Parquet file with types that you chose."
         )
-    table = CsvTable(name, files) if is_csv else ParquetTable(name, files, public=public)
+    files = prune(files)
+    table = CsvTable(name, files) if kind == "CSV" else _TYPED[kind](name, files, public=public)
     if skipped:
         table.notes = (f"Skipped these files of {name}, as they are no tables: {listed(skipped)}.",)
     return table
@@ -159,7 +194,7 @@ def _require_known(
     asked = {"variables": options.variables, "exclude": options.exclude, "groups": group}
     for option, names in asked.items():
         for name in as_names(names):
-            lacking = [table for table in tables if find(name, table.columns) is None]
+            lacking = [table for table in tables if not _found(name, table)]
             needed = purpose.match != "rows" and option != "exclude"
             if name not in purpose.known and (len(lacking) == len(tables) or (lacking and needed)):
                 columns = lacking[0].columns
@@ -171,7 +206,10 @@ def _require_known(
 
 
 def _found(names: Any, table: Table) -> list[str]:
-    return [found for name in as_names(names) if (found := find(name, table.columns)) is not None]
+    """The columns of these names. A struct's stands for all of its fields."""
+    known = dict.fromkeys([*table.columns, *table.structs])
+    found = [own for name in as_names(names) if (own := find(name, known)) is not None]
+    return [column for name in found for column in table.structs.get(name, [name])]
 
 
 def _choose(table: Table, options: DataOptions, *labels: str | None) -> list[str]:
@@ -212,6 +250,11 @@ def _describe(
     settled = partial(is_settled, table, purpose.older)
     samples = sample_columns(table, names, options.missing or (), settled)
     columns = describe(table, samples, older=purpose.older)
+    short = [name for name, c in columns.items() if 0 < max(c.lengths, default=0) <= _SHORT_LIST]
+    short = [name for name in short if not pa.types.is_fixed_size_list(samples[name].type)]
+    if short and table.edges[-1] > HEAD_ROWS and not purpose.robust:
+        for name, found in zip(short, survey(table, [(n, lengths_in) for n in short]), strict=True):
+            columns[name] = columns[name]._replace(lengths=frozenset(found))
     if purpose.older or not table.has_leading_zeros or table.edges[-1] <= HEAD_ROWS:
         return columns
     digits = [name for name, c in columns.items() if c.holds == "numbers" and c.may_be_codes]
@@ -269,7 +312,8 @@ def _sources(
             if like and alike[0].is_calendar and not (name in named or are_series):
                 holds = "text" if variable.span > 1 else "numbers"
                 raise other_type(name, {holds: like.name, "dates": tables[0].name}, like)
-            kept[name] = _fields(alike, coding, origin, older, was_text=variable.span > 1)
+            was_text, length = variable.span > 1, variable.width * bool(variable.shape)
+            kept[name] = _fields(alike, coding, origin, older, was_text, length)
         elif name in reasons and name not in later.repeating:
             continue
         elif purpose.guarded or older:
@@ -373,8 +417,12 @@ def _fields(
     origin: int,
     older: bool,
     was_text: bool | None = None,
+    length: int = 0,
 ) -> list[ColumnFormat]:
-    """How each table encodes a column."""
+    """How each table encodes a column. One of gaps alone is a vector if it had a ``length``."""
+    if any(c.holds == "lists" for c in alike) or (length and alike[0].holds == "gaps"):
+        length = vector_length(alike, length)
+        return [ColumnFormat(c.name, "vector", coding, length=length) for c in alike]
     if was_text and all(column.may_be_codes for column in alike):
         is_text = True
     elif was_text is None and all(column.holds == "gaps" for column in alike):
@@ -406,13 +454,19 @@ def _encoder(
         options.missing or (),
         is_csv=bool(table.separator),
         gaps_are_levels=options.nan_policy == "auto",
-        itemsize=4 if kind is BatchEncoder and all(dtype == pa.float32() for dtype in types) else 8,
+        itemsize=4
+        if kind is BatchEncoder and all(element_type(t) == pa.float32() for t in types)
+        else 8,
         older=purpose.older,
         public=purpose.public,
     )
 
 
 def _labels(column: SampledColumn, options: DataOptions, purpose: Purpose) -> Source:
+    if column.holds == "lists":
+        raise InputError(
+            f"groups names {column.name!r}, which holds lists. Name a column of labels."
+        )
     field = ColumnFormat(
         column.name, "text" if column.holds in ("text", "gaps") else column.spelling
     )

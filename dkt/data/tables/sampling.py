@@ -25,6 +25,7 @@ from dkt.data.tables.values import (
     joined,
     to_hashes,
     to_text,
+    vector_lengths,
     without,
 )
 
@@ -97,6 +98,11 @@ def gaps_in(
 
 def _start_with_digits(text: pa.Array) -> NDArray[np.bool_]:
     return np.array([value[:1].isdigit() and value.isascii() for value in text.to_pylist()])
+
+
+def lengths_in(array: pa.Array) -> list[int]:
+    """A probe for the lengths of lists of numbers. Anything else has length 0."""
+    return [0] if (lengths := vector_lengths(array)) is None else sorted(lengths)[:2]
 
 
 def matches_in(pattern: str, missing: Missing, array: pa.Array) -> list[str]:
@@ -196,6 +202,8 @@ def _condensed(arrays: Sequence[pa.Array]) -> pa.Array:
     """The first distinct values, each twice if it repeats."""
     array = arrays[0] if len(arrays) == 1 else joined(arrays)
     array = array.filter(pc.invert(array.is_null(nan_is_null=True)))
+    if family(array.type) == "compound values" and vector_lengths(array):
+        array = array.filter(pc.greater(pc.list_value_length(getattr(array, "storage", array)), 0))
     with suppress(pa.ArrowNotImplementedError):  # a type that Arrow does not hash
         values, counts = array.value_counts()[:HEAD_ROWS].flatten()
         array = values.take(np.repeat(np.arange(len(values)), np.minimum(counts, 2)))

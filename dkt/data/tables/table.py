@@ -1,12 +1,15 @@
 """What every kind of table offers: named columns, read by row number as Arrow arrays."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from dkt.data.source import Rows
+from dkt.data.tables.values import plain
 from dkt.errors import InputError
 
 _BATCH_BYTES = 2**25
@@ -26,6 +29,14 @@ class Selection(NamedTuple):
     """Numbers with a decimal point."""
 
 
+class Bounds(NamedTuple):
+    """What metadata say of a column in one part. They leave NaN out."""
+
+    least: Any
+    greatest: Any
+    has_null: bool
+
+
 class Table(ABC):
     """An opened table. Its columns are known at once, and its rows after `measure`."""
 
@@ -41,6 +52,8 @@ class Table(ABC):
     """Columns that are not offered, as they hold the row labels of whoever saved the table."""
     keys: Mapping[str, pa.Array] = {}
     """For each column that folders spell out, its text for each file. These have no types."""
+    structs: Mapping[str, Sequence[str]] = {}
+    """For each struct, the columns that hold its fields."""
     notes: tuple[str, ...] = ()
     has_leading_zeros = False
     """Whether some cell may be digits with a zero in front, though the first rows hold numbers."""
@@ -65,9 +78,19 @@ class Table(ABC):
         """The Dask tasks on which the inputs of `batches` depend."""
         return {}
 
+    def bounds(self, names: Sequence[str]) -> dict[str, list[Bounds | None]]:
+        """For those columns that have such metadata, what they say of each part."""
+        return {}
+
     def extremes(self, names: Sequence[str]) -> dict[str, pa.Array]:
         """The least and greatest values and any null, of those columns whose metadata tell."""
-        return {name: self.keys[name] for name in names if name in self.keys}
+        found = {name: self.keys[name] for name in names if name in self.keys}
+        for name, parts in self.bounds([name for name in names if name not in found]).items():
+            if all(part and not isinstance(part.least, float) for part in parts):
+                ends = [(a, b, None if gap else b) for a, b, gap in filter(None, parts)]
+                with suppress(pa.ArrowException, TypeError):  # files with unlike types
+                    found[name] = pa.array(chain(*ends))
+        return found
 
     def index(self) -> tuple["Table", tuple[str, ...]]:
         """The measured table that holds the labels of these rows, and its columns that do."""
@@ -102,6 +125,22 @@ def batch_rows(n_columns: int, text_bytes: float = 0) -> int:
     """How many rows to decode at once: enough to hide overheads, in some tens of megabytes."""
     rows = max(1024, min(2**17, 2**22 // max(n_columns, 1)))
     return max(1, min(rows, int(_BATCH_BYTES / (text_bytes + 1))))
+
+
+def in_batches(table: pa.Table) -> Iterator[pa.RecordBatch]:
+    """In batches of a good size, whatever its chunks."""
+    firsts = [plain(chunk) for column in table[:64].columns for chunk in column.chunks]
+    held = sum(getattr(chunk, "indices", chunk).nbytes for chunk in firsts)
+    size = batch_rows(table.num_columns, held / min(max(len(table), 1), 64))
+    for start in range(0, len(table), size):
+        chunks = [[*map(plain, column.chunks)] for column in table[start : start + size].columns]
+        columns = [own[0] if len(own) == 1 else pa.concat_arrays(own) for own in chunks]
+        yield pa.record_batch(columns, table.column_names)
+
+
+def saved_index(schema: pa.Schema) -> list[Any]:
+    """The fields in which pandas saved its index."""
+    return list((schema.pandas_metadata or {}).get("index_columns", []))
 
 
 def distinct_names(where: str, labels: Iterable[Any]) -> tuple[str, ...]:

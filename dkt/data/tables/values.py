@@ -22,6 +22,11 @@ _NOT_A_TIME = -(2**63)
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
+_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+_LISTS = (
+    *(pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray),
+    *(pa.ListViewArray, pa.LargeListViewArray),
+)
 _EXTENSIONS = {"pandas.period": "dates", "pandas.interval": "text"}
 
 GAPS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "-nan", "NaT", "NULL", "null", r"\N")
@@ -79,7 +84,7 @@ def family(dtype: pa.DataType) -> str:
     types = pa.types
     if types.is_floating(dtype) or types.is_integer(dtype):
         return "numbers"
-    if types.is_dictionary(dtype):
+    if types.is_dictionary(dtype) or types.is_run_end_encoded(dtype):
         return family(dtype.value_type)
     if isinstance(dtype, pa.BaseExtensionType):
         return _EXTENSIONS.get(dtype.extension_name) or family(dtype.storage_type)
@@ -93,6 +98,55 @@ def family(dtype: pa.DataType) -> str:
     if any(test(dtype) for test in numeric):
         return "numbers"
     return "compound values"
+
+
+def plain(array: pa.Array) -> pa.Array:
+    """Without views and runs, which few of Arrow's functions take."""
+    if pa.types.is_run_end_encoded(array.type):
+        array = pc.run_end_decode(array)
+    is_indexed = pa.types.is_dictionary(array.type)
+    if (whole := _VIEWS.get(array.type.value_type if is_indexed else array.type)) is None:
+        return array
+    return array.cast(pa.dictionary(pa.int32(), whole) if is_indexed else whole)
+
+
+def vector_lengths(array: pa.Array) -> set[int] | None:
+    """None unless it holds lists of numbers. An empty list is a gap, and has no length."""
+    array, count = getattr(array, "storage", array), 1
+    if not isinstance(array, _LISTS) or pa.types.is_map(array.type):
+        return None if array.null_count < len(array) or not len(array) else set()
+    inner = array.type.value_type
+    while pa.types.is_fixed_size_list(inner):
+        inner, count = inner.value_type, count * inner.list_size
+    if family(inner) not in ("numbers", "gaps"):
+        return None
+    if pa.types.is_fixed_size_list(array.type):
+        return {count * array.type.list_size} - {0}
+    return {count * n for n in array.value_lengths().unique().to_pylist() if n}
+
+
+def to_vectors(array: pa.Array, length: int, missing: Missing) -> NDArray[Any]:
+    """Rows of numbers from lists of that length, with a row of NaN for a gap."""
+    if array.null_count == len(array):
+        return np.full((len(array), length), np.nan)
+    values = lists = getattr(array, "storage", array)
+    while isinstance(values, _LISTS):
+        if values is not lists and values.null_count:
+            values = values.fill_null([None] * values.type.list_size)
+        values = values.flatten()
+    values = without(values, missing)
+    flat = np.asarray(values) if values.type == pa.float32() else to_numbers(values)
+    if len(flat) == len(array) * length:
+        return flat.reshape(-1, length)
+    rows = np.full((len(array), length), np.nan, flat.dtype)
+    rows[np.asarray(pc.list_value_length(lists).fill_null(0)) > 0] = flat.reshape(-1, length)
+    return rows
+
+
+def element_type(dtype: pa.DataType) -> pa.DataType:
+    """Of the values in any lists."""
+    inner = getattr(getattr(dtype, "storage_type", dtype), "value_field", None)
+    return dtype if inner is None else element_type(inner.type)
 
 
 def decoded(array: pa.Array) -> pa.Array:
@@ -228,6 +282,11 @@ def joined(arrays: Sequence[pa.Array]) -> pa.Array:
     if families == {"numbers"}:
         return pa.array(np.concatenate([to_numbers(array) for array in arrays]))
     if "compound values" in families:
+        # Lists of numbers differ in type from one file or batch to the next.
+        if all(vector_lengths(array) is not None for array in filled):
+            with suppress(pa.ArrowException):
+                lists = pa.large_list(pa.float64())
+                return pa.concat_arrays([array.cast(lists, safe=False) for array in filled])
         return next(array for array in filled if family(array.type) == "compound values")
     return pa.concat_arrays([to_text(array, ()).cast(pa.string()) for array in arrays])
 

@@ -13,6 +13,7 @@ from dkt.data.combining import Wrapper, end_to_end
 from dkt.data.opening import open_inputs, open_like
 from dkt.data.schema import Schema
 from dkt.data.source import Inputs, Source
+from dkt.data.tables import is_table
 from dkt.discrepancies.mmd import MMD
 from dkt.engine.driver import Driver
 from dkt.engine.layout import Layout, generator, groupings_for
@@ -150,7 +151,7 @@ def _following(like: Reference, options: Options) -> Options:
 
 
 def build(data: Any, like: Reference | None, options: Options) -> Reference:
-    if streamed := isinstance(data, Iterator):
+    if streamed := isinstance(data, Iterator) and not is_table(data):
         options.refuse(["checkpoint"], "an iterator, which cannot be read again")
     options = options if like is None else _following(like, options)
     driver = Driver(options, data)
