@@ -64,7 +64,7 @@ def find_lake(obj: Any, storage_options: Mapping[str, Any] | None) -> Lake | Non
     for place, version in [(url, None), *([(pinned[1], int(pinned[2]))] if pinned else [])]:
         if place.endswith(".metadata.json"):
             return Lake("iceberg", place, version)
-        if not place.startswith(WEB):
+        if not place.rpartition("::")[2].startswith(WEB):
             fs, path = url_to_fs(place, **((storage_options or {}) if is_url(place) else {}))
             place = place if is_url(place) else path
             fs.invalidate_cache(path)
