@@ -47,9 +47,10 @@ def faint(rng, n, d=3, share=0.02):
     return np.sqrt(1 - share) * normal(rng, n, d) + np.sqrt(share) * stretches(rng, n, d, 5)
 
 
-def panel(rng, n, d=3, stations=50, correlation=0.95):
-    """Slow stations, stored in turn at each time."""
-    return series(rng, n // stations, stations * d, correlation).reshape(-1, d)
+def panel(rng, n, d=3, stations=50, correlation=0.95, neighbours=False):
+    """Slow stations, stored in turn at each time. With ``neighbours``, each is like the next."""
+    rows = series(rng, n // stations, stations * d, correlation).reshape(-1, stations, d)
+    return ((rows + np.roll(rows, 1, axis=1)) / 2**0.5 if neighbours else rows).reshape(-1, d)
 
 
 def season(rng, n, d=3, period=365):

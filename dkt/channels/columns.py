@@ -185,13 +185,16 @@ class CrossedColumns(_Columns):
         a, b = (inner_products((each / counts[:, None])[None]) for each in own)
         mending, surrogate = centring_repairs(a, b, counts, how.rng)
         stand_ins = stand_in_products(own, how.rng)
-        surrogate += inner_products((stand_ins * np.sqrt(counts - 1)[:, None])[None])
+        # A product of independent series forgets its past as fast as either does, or faster.
+        inflation = np.minimum.outer(*((each**2).sum(axis=0) / counts.sum() for each in own))
+        spread = np.sqrt(inflation.ravel().clip(1)) if how.ordered else 1.0
+        surrogate += inner_products((stand_ins * spread * np.sqrt(counts - 1)[:, None])[None])
         runs = replace(
             runs,
             surrogate=np.concatenate([runs.surrogate, surrogate]),
             surrogate_peaks=(*runs.surrogate_peaks, stand_ins * np.sqrt(counts)[:, None]),
             skewed=True,
         )
-        runs = self._with_views(runs, [products], [products], how)
+        runs = self._with_views(runs, [products], [products / spread], how)
         runs.gram[-1] += mending[0]
         return runs

@@ -15,11 +15,13 @@ from dkt.channels.weights import Weights, along
 from dkt.designs import Design, FeatureDesign
 from dkt.discrepancies.base import Discrepancy
 from dkt.discrepancies.cores import gram
-from dkt.inference.centring import centre_products, centring_repairs, outer_views
-from dkt.inference.runs import RowSpread, Runs, inner_products
+from dkt.inference.centring import centre_products, centring_repairs, outer_views, unexplained
+from dkt.inference.runs import RowSpread, Runs, diagonals, inner_products
 from dkt.kernels.catalogue import Kernel
 from dkt.kernels.distances import Floats
 from dkt.summaries.grouping import Batch
+
+_SUM_ROUNDING = 3e-6  # the relative error of a tile of like terms, added in float32
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,6 +120,8 @@ class Products(Channel):
             () if setting.discrepancy.second_order else zip((x, y), encoding.spaces, strict=True)
         )
         centres = tuple(own.map.values(space.sample).mean(axis=1).ravel() for own, space in plain)
+        if centres:
+            x, y = (_above_rounding(side, pilot.n_rows) for side in (x, y))
         columns = encoding.columns_of(0), encoding.columns_of(1)
         return cls(setting, x, y, OuterProducts((x.map, y.map), columns, centres))
 
@@ -146,9 +150,7 @@ class Products(Channel):
                 grams.append(points @ points.T)
         return np.stack(grams)
 
-    def _plain(
-        self, sums: Floats, counts: Floats, rng: np.random.Generator
-    ) -> tuple[Floats, Floats]:
+    def _plain(self, sums: Floats, counts: Floats, how: Resampling) -> tuple[Floats, Floats]:
         """The inner products of centred products, and those of their stand-ins."""
         products, *margins = self.outer.split(sums)
         on_x, on_y = (
@@ -157,13 +159,16 @@ class Products(Channel):
         grams = self._grams(centre_products(products, on_x, on_y, counts))
         # Signs alone fail here on sparse data, where no two rare values may chance to coincide.
         # Gaussian stand-ins with each variable's covariance show what chance could have given.
-        stand_ins = [_stand_ins(side, len(counts), rng) for side in (self.x, self.y)]
+        stand_ins = [_stand_ins(side, len(counts), how.rng) for side in (self.x, self.y)]
         within = counts - (len(counts) > 3)  # the groups' own means get theirs below
         surrogate = outer_views(*stand_ins) * np.sqrt(np.outer(within, within))
         if len(counts) <= 3:
             return grams, surrogate
         a, b = _between_means(self.x, on_x, counts), _between_means(self.y, on_y, counts)
-        mending, between = centring_repairs(a, b, counts, rng)
+        mending, between = centring_repairs(a, b, counts, how.rng)
+        # The pilot may lack a rare value, and knows nothing of bursts. The groups show both.
+        more = unexplained(*map(_inflation, (self.x, self.y), (a, b), (counts, counts)))
+        between *= 1 + more[:, None, None] * np.sqrt(np.outer(within, within))
         return grams + mending, surrogate + between
 
     def _row_spread(self) -> RowSpread:
@@ -175,7 +180,7 @@ class Products(Channel):
     def read(self, runs: Runs, sums: Floats, how: Resampling) -> Runs:
         (x, y), surrogate = (self.x, self.y), None
         if self.outer.centres:
-            grams, surrogate = self._plain(sums, runs.counts, how.rng)
+            grams, surrogate = self._plain(sums, runs.counts, how)
         else:
             grams = self._grams(self.outer.split(sums)[0]) / 4
         heights = [(_whitened_pilot(side, 8) ** 2).sum(axis=2).mean(axis=1) for side in (x, y)]
@@ -197,8 +202,32 @@ def _whitened_pilot(side: Landmarks, most: int | None = None) -> Floats:
     return side.whitening(side.pilot[:, :most])
 
 
+def _above_rounding(side: Landmarks, n_rows: int) -> Landmarks:
+    """Rows that recur repeat their rounding, which then does not average out as sampling error
+    does. Whitening must not magnify it, so it gets a floor that grows with the rows."""
+    assert side.pilot is not None
+    _, counts = np.unique(side.pilot.sum(axis=(0, 2), dtype=float), return_counts=True)
+    recur = counts @ (counts - 1) / counts.sum() ** 2
+    if not recur:
+        return side
+    variances = _whitened_pilot(side).var(axis=1).sum(axis=1).clip(_SUM_ROUNDING)
+    floors = _SUM_ROUNDING * recur * np.sqrt(n_rows) / variances
+    return replace(side, whiten=functools.partial(side.whitening.floored, floors))
+
+
 def _between_means(side: Landmarks, sums: Floats, counts: Floats) -> Floats:
     return inner_products(side.points(sums / counts[:, None] - sums.sum(axis=0) / counts.sum()))
+
+
+def _inflation(side: Landmarks, between_means: Floats, counts: Floats) -> tuple[Floats, Floats]:
+    """For each view, how much more the groups vary than sets of the pilot's rows would; and the
+    same had it met three more rows far from the rest, as it well might have."""
+    pilot = _whitened_pilot(side).astype(np.float64)
+    mean = pilot.mean(axis=1, keepdims=True)
+    squares = ((pilot - mean) ** 2).sum(axis=2)
+    far = np.maximum(squares.max(axis=1), (mean**2).sum(axis=(1, 2)))
+    of_groups = diagonals(between_means) @ counts / (len(counts) - 1) * pilot.shape[1]
+    return tuple(of_groups / (squares.sum(axis=1) + more * far + 1e-30) for more in (0, 3))
 
 
 def _stand_ins(side: Landmarks, count: int, rng: np.random.Generator) -> Floats:

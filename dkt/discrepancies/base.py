@@ -88,7 +88,7 @@ class Discrepancy(ABC):
         """For rows of variables of these shapes, which a score may take ``by_name``."""
         return self
 
-    def arranged(self, design: Design, *, units_known: bool) -> Self:
+    def arranged(self, design: Design, *, plain: bool) -> Self:
         """As a test under this design takes it."""
         return self
 

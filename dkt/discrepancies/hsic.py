@@ -95,9 +95,9 @@ class HSIC(Discrepancy):
     landmarks = 32
     ridges = (0.03,)
 
-    def arranged(self, design: Design, *, units_known: bool) -> Self:
-        """Plain products have more power, but are safe only if independent units are known."""
-        return self.as_second_order(not (units_known and isinstance(design, FeatureDesign)))
+    def arranged(self, design: Design, *, plain: bool) -> Self:
+        """Plain products have more power, but fail on sparse rows that come in unseen bursts."""
+        return self.as_second_order(not (plain and isinstance(design, FeatureDesign)))
 
     def hybrid_landmarks(self, width: int) -> int:
         return self.landmarks

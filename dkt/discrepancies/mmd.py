@@ -68,7 +68,7 @@ class MMD(Discrepancy):
     landmarks = 128
     ridges = (0.1, 0.001)
 
-    def arranged(self, design: Design, *, units_known: bool) -> Self:
+    def arranged(self, design: Design, *, plain: bool) -> Self:
         return self.as_second_order(isinstance(design, Incomplete))
 
     def hybrid_landmarks(self, width: int) -> int:

@@ -40,6 +40,8 @@ class Rules(NamedTuple):
     channels: Sequence[str] = (*CHANNELS, Totals.name)
     older: bool = False
     """Whether rows are read, and the basis fitted, as in versions 1 and 2 of the format."""
+    halves: bool = False
+    """Whether HSIC takes differences between two halves wherever the rows show any order."""
 
 
 class Progress(NamedTuple):

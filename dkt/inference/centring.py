@@ -8,6 +8,30 @@ from dkt.inference.column_views import NO_VARIANCE, NOTHING_NEW
 from dkt.inference.runs import centred_sums, diagonals, u_centred
 from dkt.kernels.distances import Floats
 
+_FEWEST_EPISODES = 8  # which give a variance to about a third
+
+
+def is_well_seen(rows: Floats) -> bool:
+    """Whether a pilot shows how every column varies: mostly, or in enough separate episodes.
+
+    One that hardly varies there could come in bursts elsewhere.
+    """
+    changes = rows[1:] != rows[:-1]
+    changes &= ~(np.isnan(rows[1:]) & np.isnan(rows[:-1]))
+    episodes = (changes[1:] > changes[:-1]).sum(axis=0)
+    return bool(((episodes >= _FEWEST_EPISODES) | (changes.mean(axis=0) > 0.5)).all())
+
+
+def unexplained(on_x: tuple[Floats, Floats], on_y: tuple[Floats, Floats]) -> Floats:
+    """For each product of views, the variance that the pilot's rows do not account for, as a share
+    of the product of the two long-run variances.
+
+    Each variable gives the groups' variance over the pilot's, as it is and at the least. By
+    Bartlett's formula a product of independent series forgets as fast as either does, or faster.
+    """
+    bound = 1 / np.maximum.outer(on_x[1], on_y[1]).clip(1)
+    return (bound - 1 / np.outer(on_x[0], on_y[0]).clip(1)).ravel().clip(0)
+
 
 def outer_views(a: Floats, b: Floats) -> Floats:
     """Inner products between outer products: every view of one times every view of the other."""

@@ -367,12 +367,13 @@ class LongRun:
 
     @functools.cached_property
     def _summaries(self) -> Floats:
-        return np.hstack(
-            [
-                [(chances * np.log(fit.scale / fit.shape)).sum(1), chances @ self._shapes.lasting]
-                for _, chances, fit in self._posteriors()
-            ]
-        )
+        found = np.empty((3, len(self._spectrum.energy)))
+        for at, chances, fit in self._posteriors():
+            logs = np.log(fit.scale / fit.shape)
+            mean = np.einsum("sh,sh->s", chances, logs)
+            spread = np.einsum("sh,sh->s", chances, (logs - mean[:, None]) ** 2)
+            found[:, at] = mean, chances @ self._shapes.lasting, np.sqrt(spread)
+        return found
 
     @property
     def variance(self) -> Floats:
@@ -383,6 +384,10 @@ class LongRun:
     def lasting(self) -> Floats:
         """The chance that dependence lasts for much of the series: a trend, a sort, a walk."""
         return self._summaries[1]
+
+    def least_variance(self, chance: float) -> Floats:
+        """About that which each mean's variance exceeds with this chance."""
+        return self.variance * np.exp(-special.ndtri(chance) * self._summaries[2])
 
     def _scales(self, fit: _Fit, unseen: float) -> Floats:
         return fit.scale * np.where(self._shapes.lasting, unseen, 1).astype(fit.scale.dtype)

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from scipy import special
 
-from dkt.inference.dependence import FEWEST_RUNS, LongRun, Series, Spectrum, pool_evidence
+from dkt.inference.dependence import FEWEST_RUNS, LongRun, Series, Spectrum
 from dkt.inference.runs import (
     Runs,
     Summands,
@@ -16,10 +16,9 @@ from dkt.inference.runs import (
     equal_say,
     off_diagonal_squares,
 )
-from dkt.inference.widening import Dependence
+from dkt.inference.widening import RARE, Dependence
 from dkt.kernels.distances import Floats
 
-_RARE = 1e-3  # a chance, of what is grounds for doubt
 _SURE = 0.9  # the chance that dependence is lasting, at which that alone is grounds
 _FEW = 16  # independent stretches, with fewer than which a test is all but blind
 _FAR_OUT = 22.0  # minus the log of the chance, under a Gaussian bound, of such a stretch
@@ -29,7 +28,7 @@ _ALIKE = 2 / 3  # the share of one sample's slow swings that the other has too
 _INFLATED = 2.0  # a ratio of variances that a pilot's error does not give
 
 
-class Stretch(NamedTuple):
+class Excursion(NamedTuple):
     """Runs of one series that stand far from the rest of it."""
 
     series: int
@@ -43,7 +42,7 @@ class Doubt(NamedTuple):
     reason: Literal["stretch", "sorted", "shared trend", "slow", "cycle", "few groups"]
     columns: tuple[int, ...] = ()
     """Those concerned, where single columns were looked at, as `Summands.columns` numbers them."""
-    stretch: Stretch | None = None
+    stretch: Excursion | None = None
 
 
 def _stretch_sizes(counts: Floats) -> Floats:
@@ -82,7 +81,7 @@ def _is_matched(runs: Runs, view: int, sample: int, stretch: slice) -> bool:
     return most_along(other) > (1 - _ALIKE) * most_along(own)
 
 
-def far_stretch(runs: Runs, paired: bool) -> Stretch | None:
+def far_stretch(runs: Runs, paired: bool) -> Excursion | None:
     """One that neither the dependence in the rest of its sample explains, nor a few odd rows."""
     runs = runs.steadied()
     series = Dependence(runs, paired).series
@@ -104,7 +103,7 @@ def far_stretch(runs: Runs, paired: bool) -> Stretch | None:
             views = np.flatnonzero(far & (squared > _ROWS_OUT**2 * runs.row_spread().largest))
             if any(len(series) == 1 or not _is_matched(runs, int(v), index, at) for v in views):
                 ends = np.append(0, counts.cumsum()) / total
-                return Stretch(index, at, float(ends[at.start]), float(ends[at.stop]))
+                return Excursion(index, at, float(ends[at.start]), float(ends[at.stop]))
     return None
 
 
@@ -121,13 +120,12 @@ def _would_differ(runs: Runs, paired: bool) -> bool:
     return bool((runs.squared_mean > limit + runs.noise).any())
 
 
-def _swing_alike(seen: Dependence) -> bool:
-    """Whether two samples rise and fall together, in the view that shows most dependence."""
+def _swing_alike(seen: Dependence, gram: Floats) -> bool:
+    """Whether two samples slowly rise and fall together, given the runs' inner products."""
     if len(seen.series) == 1:
         return False
-    runs, count = seen.runs, min(seen.runs.sizes) // 2
-    gram = runs.gram[seen.evidence[0].argmax()]
-    sides = [(one.cosines(count), runs.sample(i)) for i, one in enumerate(seen.series)]
+    count = min(min(seen.runs.sizes) // 2, _FEW)
+    sides = [(one.cosines(count), seen.runs.sample(i)) for i, one in enumerate(seen.series)]
     (x, across), (_, y) = [[np.vdot(a @ gram[i, j], b) for b, j in sides] for a, i in sides]
     return bool(2 * across > _ALIKE * (x + y))
 
@@ -138,7 +136,7 @@ def _cancel(seen: Dependence) -> bool:
     plain = seen.plain_variances().sum(axis=0)
     varies = (plain > seen.runs.noise) & (seen.runs.squared_mean * _FEW < plain * seen.views.n_runs)
     ratios = seen.runs.squared_mean[varies].clip(0) / variance[varies]
-    return bool((special.gammainc(half[varies], half[varies] * ratios) < _RARE**2).any())
+    return bool((special.gammainc(half[varies], half[varies] * ratios) < RARE**2).any())
 
 
 def _is_monotone(seen: Dependence, sums: Floats) -> bool:
@@ -158,13 +156,13 @@ def order_doubt(seen: Dependence, held_back: bool) -> Doubt | None:
     Where dependence lasts, the test is all but blind, and a difference that grows along the rows
     looks like just that.
     """
-    plain = pool_evidence(*seen.evidence) > -np.log(_RARE)
+    plain = seen.is_plain
     if seen.memory is not None or not (plain or held_back):
         return None
     limit, most = 0.5 if held_back else _SURE, min(seen.runs.sizes) / _FEW
 
     def blind(model: LongRun, variances: Floats) -> Any:
-        return (model.lasting > limit) | (plain & (model.variance > most * variances))
+        return (model.lasting > limit) | (plain & (model.least_variance(limit) > most * variances))
 
     slow = [
         (own, blind(model, seen.feature_variances(own.sums))) for own, model in seen.of_summands
@@ -176,7 +174,9 @@ def order_doubt(seen: Dependence, held_back: bool) -> Doubt | None:
     cancel = plain and _cancel(seen)
     if not (lasting or cancel):
         return None
-    alike = _swing_alike(seen)
+    features = np.hstack([seen.runs.counts[:, None] * 0, *(own.sums[:, at] for own, at in slow)])
+    view = seen.runs.gram[seen.evidence[0].argmax()]
+    alike = _swing_alike(seen, features @ features.T if features.any() else view)
     if alike and not _would_differ(seen.runs, seen.paired):
         return None
     if (cancel and not alike) or any(_is_monotone(seen, own.sums[:, at]) for own, at in slow):
@@ -184,7 +184,7 @@ def order_doubt(seen: Dependence, held_back: bool) -> Doubt | None:
     return Doubt("sorted" if not lasting else "shared trend" if alike else "slow", columns)
 
 
-def stretch_doubt(seen: Dependence, stretch: Stretch) -> Doubt:
+def stretch_doubt(seen: Dependence, stretch: Excursion) -> Doubt:
     """It concerns the columns in which the stretch explains more than the rest varies."""
     part, chosen = seen.runs.sample(stretch.series), []
     counts = seen.runs.counts[part]

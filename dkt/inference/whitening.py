@@ -21,6 +21,12 @@ class Whitening(NamedTuple):
     def only(self, views: NDArray[np.int64]) -> "Whitening":
         return Whitening(self.matrices[views], self.kernels[views])
 
+    def floored(self, floors: Floats) -> "Whitening":
+        """As if each view's features had so much more variance in every direction."""
+        each = zip(self.matrices, floors, strict=True)
+        matrices = [w @ _inverse_root(np.eye(len(w)) + floor * w.T @ w) for w, floor in each]
+        return self._replace(matrices=np.stack(matrices))
+
     def __call__(self, features: Floats) -> Floats:
         """Map kernels x points x features to views x points x features."""
         out = np.empty((len(self.kernels), *features.shape[1:]))

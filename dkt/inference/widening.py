@@ -15,6 +15,9 @@ from dkt.inference.runs import Runs, Summands
 from dkt.inference.signs import Contrast
 from dkt.kernels.distances import Floats
 
+RARE = 1e-3
+"""A chance below which a thing is taken to be no accident."""
+
 _SLOWER = 2.0  # times the usual long-run variance, at which a feature leaves a sum of many
 # A series that has hardly moved has not met its rare large values, so its mean strays further than
 # its spectrum says: by this factor in variance, alone or beside another that lacks them too.
@@ -90,7 +93,14 @@ class Dependence:
     @property
     def found(self) -> bool:
         """Whether there is any to allow for."""
-        return self.memory != 0 and bool(self._shown(pool_evidence(*self.evidence)))
+        # Evidence from the views is not watered down by peaks that show none, nor the reverse.
+        evidence = np.logaddexp.reduce([pool_evidence(each) for each in self.evidence])
+        return self.memory != 0 and bool(self._shown(evidence))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is beyond doubt."""
+        return pool_evidence(*self.evidence) > -np.log(RARE)
 
     def model(self, spectrum: Spectrum, *, share: bool = False) -> LongRun:
         runs = self.memory and self.memory / min(self.runs.totals) * spectrum.n_runs

@@ -14,6 +14,7 @@ from dkt.discrepancies.cores import KernelCore, gram
 from dkt.discrepancies.items import ItemReader
 from dkt.discrepancies.mmd import PairedCore
 from dkt.inference.runs import Runs
+from dkt.inference.widening import Dependence
 from dkt.kernels.compiled import compiled
 from dkt.kernels.distances import Floats
 from dkt.pairs.loops import Grouped
@@ -102,5 +103,15 @@ class ThinningPass(Pass):
     def runs(self, basis: Basis, summary: Summary, how: Resampling) -> Runs:
         coresets, core = summary.pieces("coresets"), basis.encoding.core
         groups = np.repeat(np.arange(len(coresets)), list(map(len, coresets)))
-        sums = all_pairs(core, Grouped(np.concatenate(coresets), groups), len(coresets))
-        return pair_runs(sums, core, basis.encoding.sample, self.slots)
+
+        def runs_of(groups: NDArray[np.int64]) -> Runs:
+            sums = all_pairs(core, Grouped(np.concatenate(coresets), groups), len(coresets))
+            return pair_runs(sums, core, basis.encoding.sample, self.slots)
+
+        runs = runs_of(groups)
+        if how.ordered or not Dependence(runs, how.paired).is_plain:
+            return runs
+        # Runs of sorted rows are no random sets. Their items are dealt out anew, which errs on the
+        # side of caution: the null is then that of so many rows, had they not been thinned.
+        samples = np.split(groups, [groups.searchsorted(self.slots[0])])
+        return runs_of(np.concatenate([how.rng.permutation(own) for own in samples]))

@@ -118,14 +118,10 @@ def _permuted_length(problem: Problem) -> int:
     return length
 
 
-def lay_out_test(
-    problem: Problem, design: Design, seed: int, *, units_known: bool = False
-) -> Layout:
-    """``units_known`` says that the rows are independent, where the options do not."""
+def lay_out_test(problem: Problem, design: Design, seed: int, *, plain: bool = False) -> Layout:
+    """``plain`` says that the pilot allows plain products, where the options alone do not."""
     options, resampling = problem.options, choose_resampling(problem, design)
-    discrepancy = problem.discrepancy.arranged(
-        design, units_known=units_known or not options.ordered
-    )
+    discrepancy = problem.discrepancy.arranged(design, plain=plain or not options.ordered)
     problem, length = replace(problem, discrepancy=discrepancy), 0
     choices = problem.choices(discrepancy.rungs, np.float32)
     if discrepancy.n_spaces == 2:

@@ -27,17 +27,17 @@ from dkt.engine.subsample import choose_subsample
 from dkt.errors import InputError
 from dkt.execute import execute
 from dkt.execute.blas import serial_blas
+from dkt.inference.centring import is_well_seen
 from dkt.inference.combining import combine
 from dkt.inference.decision import Decision, Procedure, by_signs, decide
 from dkt.inference.doubts import Doubt, order_doubt
 from dkt.inference.drift import Drift, drift_of
 from dkt.inference.effect import Effect
 from dkt.inference.permutations import permute_rows
-from dkt.inference.pilot_order import look_independent
 from dkt.inference.resampling import NEAR, Resampled, require_outcomes
 from dkt.inference.runs import Runs, Units, centred, equal_say, inner_products
 from dkt.inference.signs import Contrast, contrasts
-from dkt.inference.widening import Dependence
+from dkt.inference.widening import RARE, Dependence
 from dkt.kernels.distances import Floats
 from dkt.kernels.space import as_items
 from dkt.options import DataOptions, Options
@@ -48,9 +48,9 @@ from dkt.questions.procedure import procedure_for
 from dkt.questions.reasons import Circumstances
 from dkt.questions.verdict import Outcome
 from dkt.report.result import Result
+from dkt.store import migrations
 from dkt.summaries.summary import Summary
 
-_PLAIN = 1e-4
 _ORDERED_REMEDY = (
     "Use the default design, or Complete, which allow for it; or shuffle the rows, if "
     "their order means nothing."
@@ -138,17 +138,15 @@ def _decide(
 def _with_second_opinion(
     decision: Decision, procedure: Procedure, effect: Effect, runs: Runs
 ) -> Decision:
-    """Differences between two halves are blind to what repeats in both, such as a slow cycle.
+    """Differences between two halves are blind to what repeats in both: a cycle, or a slow wander.
 
-    The effect size takes every pair of its rows, and is not.
+    The effect size takes plain products, and is not. Where those wander, both must reject.
     """
-    if decision.combined.pvalue <= procedure.combination.alpha:
-        return decision
-    if effect.pvalue(0.0) < _PLAIN:
-        return decision._replace(doubt=Doubt("cycle"))
-    seen = Dependence(runs, False, procedure.memory)
-    doubt = decision.doubt or (order_doubt(seen, held_back=False) if seen.found else None)
-    return decision._replace(doubt=doubt)
+    seen, combined = Dependence(runs, False, procedure.memory), decision.combined
+    if doubt := order_doubt(seen, held_back=False) if seen.found else None:
+        combined = combined._replace(pvalue=max(combined.pvalue, effect.pvalue(0.0)))
+    doubt = Doubt("cycle") if effect.pvalue(0.0) < RARE else decision.doubt or doubt
+    return decision._replace(combined=combined, doubt=doubt)
 
 
 def _circumstances(problem: Problem, basis: Basis, halves: bool) -> Circumstances:
@@ -167,14 +165,14 @@ def _circumstances(problem: Problem, basis: Basis, halves: bool) -> Circumstance
 def fit_test(
     driver: Driver, layout: Layout, rng: np.random.Generator
 ) -> tuple[Layout, Basis, PilotRows]:
-    """The layout is a bolder one if the pilot shows that the rows allow it."""
+    """HSIC gets plain products if the pilot shows enough of a variable to guard them."""
     problem, design, pilot = layout.problem, layout.design, driver.pilot(layout, rng)
-    if (
-        isinstance(design, Hybrid)
-        and problem.discrepancy.second_order
-        and look_independent(pilot.rows)
+    if problem.discrepancy.second_order and (
+        isinstance(design, Hybrid) and migrations.shows_no_order(pilot.rows)
+        if driver.rules.halves
+        else isinstance(design, FeatureDesign) and any(map(is_well_seen, pilot.rows))
     ):
-        layout = lay_out_test(problem, design, driver.seed, units_known=True)
+        layout = lay_out_test(problem, design, driver.seed, plain=True)
     if layout.resampling == "parametric" and isinstance(design, FeatureDesign):
         # Landmarks taken from the sample would set it apart from the model's own samples.
         source = _drawn(problem, len(pilot.rows[0]), rng)

@@ -15,8 +15,6 @@ from dkt.questions.reasons import Circumstances
 from dkt.report.fields import KernelResult
 from dkt.report.result import Result
 
-_SECOND_SHARE = 1e-6  # of alpha, for the effect size where the test itself is blind to a cycle
-
 
 class Outcome(NamedTuple):
     """All that a test found."""
@@ -63,9 +61,6 @@ def _against_zero(outcome: Outcome) -> Judgement:
     if combined.pvalue <= how.alpha:
         return Judgement("difference", *found)
     if doubt := outcome.decision.doubt:
-        pvalue = max(outcome.effect.pvalue(0.0) / _SECOND_SHARE, 1 / (len(combined.null) + 1))
-        if doubt.reason == "cycle" and pvalue <= how.alpha:
-            return Judgement("difference", pvalue, *_effect_against(outcome, 0.0))
         note = outcome.circumstances.note(doubt, outcome.inputs, outcome.n_rows)
         return Judgement("inconclusive", *found, (note,))
     return Judgement("no difference", *found)

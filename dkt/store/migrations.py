@@ -109,7 +109,8 @@ def _patches(old: Any, key: Any = None) -> Iterator[Summary]:
 def checkpoint(record: Record) -> Record:
     """What cannot be told from the file alone is left for `by_channel`."""
     if record.version not in (1, 2):
-        return record
+        rules = {"halves": True} | record.attributes["rules"]
+        return record._replace(attributes=record.attributes | {"rules": rules})
     held, passes, arrays = record.attributes, [], dict[str, NDArray[Any]]()
     trees = _tree(held["summaries"], dict(record.arrays))
     for number, (entry, tree) in enumerate(zip(held["passes"], trees, strict=True)):
@@ -120,7 +121,7 @@ def checkpoint(record: Record) -> Record:
     # The default was Nystrom in version 1, and in version 2 for groups and for sketches.
     sketched = any(entry["marks"]["test"] == "sketch" for entry in passes)
     hybrid = held.get("hybrid", False) and "groups" not in held["options"] and not sketched
-    rules = {"hybrid": hybrid, "channels": _CHANNELS, "older": True}
+    rules = {"hybrid": hybrid, "channels": _CHANNELS, "older": True, "halves": True}
     kept = {name: held[name] for name in ("seed", "options", "files")}
     return Record(record.kind, kept | {"rules": rules, "passes": passes}, arrays)
 
@@ -145,6 +146,24 @@ def by_channel(summary: Summary, features: Mapping[str, Features], slots: Sequen
             case _:
                 found[patch] = values
     return Summary(found)
+
+
+def shows_no_order(variables: Sequence[NDArray[Any]]) -> bool:
+    """Whether a checkpoint with the rule of `halves` was begun without them, given its pilot."""
+    well_seen = False
+    for rows in variables:
+        step, middle = -(-rows.shape[1] // 128), slice(len(rows) // 2, len(rows) // 2 + 1)
+        columns = np.array(rows[:, ::step].T, np.float64)
+        columns[gaps := np.isnan(columns)] = 0
+        sizes = np.abs(columns := columns - np.sort(columns)[:, middle])
+        marks = np.vstack([columns > 0, columns < 0, sizes > np.sort(sizes)[:, middle], gaps])
+        centred = marks - marks.mean(axis=1, keepdims=True)
+        lagged = centred[:, 1:] * centred[:, :-1]
+        scores = lagged.sum(axis=1) / np.sqrt((lagged**2).sum(axis=1) + 1e-30)
+        if scores.max() >= np.sqrt(2 * np.log(50 * len(scores))):
+            return False
+        well_seen |= step == 1 and np.count_nonzero(sizes, axis=1).min() >= 8
+    return bool(well_seen)
 
 
 def _k_means(items: NDArray[Any], start: NDArray[Any]) -> NDArray[Any]:

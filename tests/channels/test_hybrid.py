@@ -11,9 +11,9 @@ import dkt
 from benchmarks import problems
 from benchmarks.cases import against, normal, series, sparse, standard_score, two, verdicts
 from dkt.channels.column_features import REACH, Crossed, Powers, SteinPowers, blocks_of
+from dkt.inference.centring import is_well_seen
 from dkt.inference.combining import Combination, combine
 from dkt.inference.peaks import SHARPNESS, Peak, with_peaks
-from dkt.inference.pilot_order import look_independent
 from dkt.inference.resampling import Resampled
 from dkt.summaries.grouping import Batch
 
@@ -103,14 +103,13 @@ def test_plain_evidence_in_a_light_view_gives_the_least_pvalue(rng):
     assert combine([null], Combination("aggregate", weights, 0.05)).pvalue == 0.001
 
 
-def test_the_pilot_passes_only_rows_that_are_plainly_independent(rng):
-    plain, swelling = normal(rng, 2000), normal(rng, 2000) * np.exp(series(rng, 2000))
-    rare = sparse(rng, 2000, share=0.001)
-    assert look_independent([plain, normal(rng, 2000)])
-    assert look_independent([plain, rare])
-    assert not look_independent([rare, rare[::-1]])
-    assert not look_independent([plain, series(rng, 2000, correlation=0.3)])
-    assert not look_independent([swelling, plain])
+def test_a_pilot_shows_a_column_only_if_it_varies_often(rng):
+    burst = normal(rng, 2000, 1) * (np.arange(2000)[:, None] // 100 == 3)
+    assert is_well_seen(series(rng, 2000))
+    assert is_well_seen(sparse(rng, 2000))
+    assert not is_well_seen(sparse(rng, 2000, share=0.001))
+    assert not is_well_seen(np.hstack([normal(rng, 2000), burst]))
+    assert not is_well_seen(np.where(burst == 0, np.nan, burst))
 
 
 FINDS = {

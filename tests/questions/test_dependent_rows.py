@@ -61,3 +61,42 @@ def test_a_stated_memory_is_allowed_for_and_no_more(rng):
 def test_a_tolerance_takes_two_walks_for_no_finding():
     problem = cases.two(cases.walk, 512, d=1)
     assert cases.verdicts(dkt.mmd_test, problem, 20, tolerance=0.01)["difference"] <= 0.15
+
+
+def test_random_halves_of_a_slow_series_with_a_cycle_are_alike(rng):
+    day = np.cumsum(rng.random(20_000) < 0.1) % 60
+    rows = np.column_stack([day, cases.stretches(rng, 20_000, 2, 5) + normal(rng, 20_000, 2)])
+    half = rng.random(len(rows)) < 0.5
+    assert dkt.mmd_test(rows[half], rows[~half], rng=0).verdict == "no difference"
+
+
+@pytest.mark.parametrize("name", ["sorted by class, 3 of 10 gone", "last 3% of y shifted by 10"])
+def test_thinning_finds_a_difference_in_sorted_rows_that_are_said_to_be_independent(rng, name):
+    x, y = cases.ORDERED[name](rng)
+    assert dkt.mmd_test(x, y, design=dkt.Thinned(32), order="independent", rng=0).reject
+
+
+@pytest.mark.parametrize("design", ["auto", "complete"])
+def test_hsic_takes_no_panel_of_slow_stations_for_a_finding(design):
+    problem = cases.two(cases.panel, 600, stations=30, neighbours=True)
+    assert cases.verdicts(dkt.hsic_test, problem, 8, design=design)["difference"] <= 0.25
+
+
+REPEATING = {
+    "zeros": lambda rng, n: (rng.random(n) < 0.3) * rng.exponential(size=n),
+    "counts": lambda rng, n: rng.poisson(4, n),
+    "bursts": lambda rng, n: np.repeat(rng.random(n // 10) < 0.02, 10) * (1 + rng.random(n)),
+}
+
+
+@pytest.mark.parametrize("name", REPEATING)
+def test_hsic_finds_nothing_between_independent_columns_whose_values_repeat(name):
+    problem = cases.two(REPEATING[name], 8000 if name == "bursts" else 100_000)
+    assert cases.verdicts(dkt.hsic_test, problem, 4, n_resamples=99)["difference"] <= 0.25
+
+
+def test_hsic_allows_for_a_rare_value_that_the_pilot_did_not_meet():
+    def problem(rng):
+        return rng.random(60_000) < 4e-4, rng.random(60_000) < 0.006
+
+    assert cases.verdicts(dkt.hsic_test, problem, 8, n_resamples=99)["difference"] <= 0.125
