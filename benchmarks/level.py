@@ -106,7 +106,14 @@ DEPENDENCE = {
     "a season with noise": (cases.halves(cases.season, 1000), _two_seasons, None),
     "a faint slow part": _null(cases.faint),
     **{f"long memory, H = {h}": _null(cases.fractional, hurst=h) for h in (0.7, 0.9)},
-    "Langevin, 4 chains of 1,000": (None, None, against(cases.langevin, 4000, standard_score)),
+    **{
+        f"Langevin, 4 chains of 1,000, step {step}": (
+            None,
+            None,
+            against(cases.langevin, 4000, standard_score, step=step),
+        )
+        for step in (0.3, 0.1)
+    },
 }
 
 

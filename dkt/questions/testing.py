@@ -138,15 +138,19 @@ def _decide(
 def _with_second_opinion(
     decision: Decision, procedure: Procedure, effect: Effect, runs: Runs
 ) -> Decision:
-    """Differences between two halves are blind to what repeats in both: a cycle, or a slow wander.
+    """Differences between two halves fold the rows, and so can hide a wander or feign one.
 
-    The effect size takes plain products, and is not. Where those wander, both must reject.
+    The effect size takes plain products, and does neither. Where those wander, both must reject.
+    Where they reject beyond doubt, with their own allowance for dependence, the halves need none.
     """
-    seen, combined = Dependence(runs, False, procedure.memory), decision.combined
-    if doubt := order_doubt(seen, held_back=False) if seen.found else None:
-        combined = combined._replace(pvalue=max(combined.pvalue, effect.pvalue(0.0)))
-    doubt = Doubt("cycle") if effect.pvalue(0.0) < RARE else decision.doubt or doubt
-    return decision._replace(combined=combined, doubt=doubt)
+    seen, pvalue = Dependence(runs, False, procedure.memory), decision.combined.pvalue
+    doubt = order_doubt(seen, held_back=False) if seen.found else None
+    if effect.pvalue(0.0) < RARE:
+        pvalue, doubt = min(pvalue, decision.unwidened), Doubt("cycle")
+    elif doubt:
+        pvalue = max(pvalue, effect.pvalue(0.0))
+    combined = decision.combined._replace(pvalue=pvalue)
+    return decision._replace(combined=combined, doubt=doubt or decision.doubt)
 
 
 def _circumstances(problem: Problem, basis: Basis, halves: bool) -> Circumstances:

@@ -73,7 +73,7 @@ def test_random_halves_of_a_slow_series_with_a_cycle_are_alike(rng):
 @pytest.mark.parametrize("name", ["sorted by class, 3 of 10 gone", "last 3% of y shifted by 10"])
 def test_thinning_finds_a_difference_in_sorted_rows_that_are_said_to_be_independent(rng, name):
     x, y = cases.ORDERED[name](rng)
-    assert dkt.mmd_test(x, y, design=dkt.Thinned(32), order="independent", rng=0).reject
+    assert dkt.mmd_test(x, y, design="thinned", order="independent", rng=0).reject
 
 
 @pytest.mark.parametrize("design", ["auto", "complete"])
