@@ -13,6 +13,7 @@ from dkt.designs import Thinned
 from dkt.discrepancies.cores import KernelCore, gram
 from dkt.discrepancies.items import ItemReader
 from dkt.discrepancies.mmd import PairedCore
+from dkt.inference.doubts import far_stretch
 from dkt.inference.runs import Runs
 from dkt.inference.widening import Dependence
 from dkt.kernels.compiled import compiled
@@ -109,7 +110,9 @@ class ThinningPass(Pass):
             return pair_runs(sums, core, basis.encoding.sample, self.slots)
 
         runs = runs_of(groups)
-        if how.ordered or not Dependence(runs, how.paired).is_plain:
+        if how.ordered or not (
+            Dependence(runs, how.paired).is_plain or far_stretch(runs, how.paired)
+        ):
             return runs
         # Runs of sorted rows are no random sets. Their items are dealt out anew, which errs on the
         # side of caution: the null is then that of so many rows, had they not been thinned.
