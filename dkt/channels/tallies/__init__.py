@@ -1,0 +1,1 @@
+"""The channel that counts: values, quantiles, digits, relations between columns, and segments."""

@@ -1,0 +1,169 @@
+"""Cut each series of numbers into slots: its common values, the ranges between, and its gaps."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkt.kernels.distances import Floats
+from dkt.summaries.grouping import Indices
+
+FEWEST = 5
+"""Pilot rows that must share a value before it is kept. A cut is the mean of as many."""
+
+ROUNDING = 2.0**-21
+"""Four steps of float32. Numbers that are closer, as a share of their size, are one value."""
+
+_TAILS = (0.998, 0.002)
+_CUTS = (0.99, 0.01, 0.5, 0.875, 0.125, *_TAILS, 0.75, 0.25, 0.97, 0.03, 0.625, 0.375)
+_CUTS = (*_CUTS, *np.arange(1, 16, 2) / 16)
+"""Quantiles, the most needed first. Before them all come two fences, far outside the pilot."""
+
+MOST_CUTS = 2 + len(_CUTS)
+
+
+class Bins(NamedTuple):
+    """A series' slots run upwards: in each range its common values, then its other rows. The slot
+    for gaps comes last."""
+
+    edges: Floats
+    """Of each series, ascending, and padded with infinity to a power of two."""
+    pieces: NDArray[np.int32]
+    """The slot of the numbers just below each edge."""
+    offsets: Indices
+    """Where each series starts among those two, and where the last one ends."""
+    starts: Indices
+    """The same among the slots."""
+    values: Floats
+    """Each slot's common value, or NaN."""
+    ranges: NDArray[np.int32]
+    """The number of each slot's range. Gaps have the one after the last."""
+    cuts: Floats
+    """For a slot that ends a range, the most that a number in the range can be. Or else NaN."""
+
+    def slots(self, series: int) -> slice:
+        return slice(self.starts[series], self.starts[series + 1])
+
+    def of(self, series: int, values: Floats) -> NDArray[np.int32]:
+        """The slot of each number."""
+        at = slice(self.offsets[series], self.offsets[series + 1] - 1)
+        slots = self.pieces[at.start + self.edges[at].searchsorted(values, "right")]
+        return np.where(np.isnan(values), np.int32(self.starts[series + 1] - 1), slots)
+
+    def then(self, later: "Bins") -> "Bins":
+        """With another's series after its own."""
+        moved = later._replace(
+            pieces=later.pieces + np.int32(self.starts[-1]),
+            offsets=later.offsets[1:] + self.offsets[-1],
+            starts=later.starts[1:] + self.starts[-1],
+        )
+        return Bins(*map(np.concatenate, zip(self, moved, strict=True)))
+
+
+class Sample(NamedTuple):
+    """The pilot's values of some series."""
+
+    ordered: Floats
+    """Series x rows, ascending, with the gaps last."""
+    present: Indices
+
+    @classmethod
+    def of(cls, series: Floats) -> "Sample":
+        ordered = np.sort(series)
+        gappy = np.flatnonzero(np.isnan(ordered[:, -1]))
+        present = np.full(len(ordered), ordered.shape[1])
+        present[gappy] -= np.isnan(ordered[gappy]).sum(axis=1)
+        return cls(ordered, present)
+
+    def quantiles(self, shares: Sequence[float]) -> Floats:
+        """Series x shares. Each is a mean of neighbours, so that it is no single row's value."""
+        last = np.maximum(self.present - 1, 0)[:, None, None]
+        firsts = (last * np.array(shares)[:, None] - FEWEST // 2).round().astype(np.int64)
+        places = np.minimum(firsts.clip(0, (last + 1 - FEWEST).clip(0)) + np.arange(FEWEST), last)
+        near = self.ordered[np.arange(len(last))[:, None, None], places].astype(np.float64)
+        return np.nan_to_num(near[:, :, 0] + (near - near[:, :, :1]).mean(axis=2))
+
+    def spreads(self) -> Floats:
+        """About a standard deviation, from the narrowest span of quantiles that has any width."""
+        low, high = self.quantiles((0.16, 0.02, 0)), self.quantiles((0.84, 0.98, 1))
+        spans = high - low
+        return spans[np.arange(len(spans)), (spans > ROUNDING * abs(high)).argmax(axis=1)] / 2
+
+
+class Tolerance(NamedTuple):
+    """How far apart two of a series' numbers may be, and still differ by rounding alone."""
+
+    least: Floats
+    most: Floats
+
+    @classmethod
+    def of(cls, spreads: Floats) -> "Tolerance":
+        """Two integers always differ, and so do numbers that are a thousandth of a spread apart."""
+        return cls(ROUNDING * spreads, np.where(spreads > 0, spreads / 1000, 1).clip(0, 0.25))
+
+    def at(self, series: Any, values: Floats) -> Floats:
+        return np.minimum(self.least[series] + ROUNDING * np.abs(values), self.most[series])
+
+
+def _cuts(sample: Sample, count: int) -> Floats:
+    middle, tails = sample.quantiles((0.5,)), sample.quantiles(_TAILS)
+    return np.hstack([2 * tails - middle, sample.quantiles(_CUTS)])[:, :count]
+
+
+def _common(ordered: Floats, margins: Floats, most: int) -> tuple[Floats, Floats, Floats]:
+    """The commonest values, ascending, each with the two ends of the numbers that count as it."""
+    firsts = np.flatnonzero(np.diff(ordered, prepend=-np.inf) > margins)
+    counts = np.diff(firsts, append=len(ordered))
+    kept = np.sort(np.argsort(-counts, kind="stable")[: min(most, (counts >= FEWEST).sum())])
+    first, last = firsts[kept], firsts[kept] + counts[kept] - 1
+    low, high = ordered[first] - margins[first], ordered[last] + margins[last]
+    return ordered[(first + last) // 2], low, np.nextafter(high, np.inf)
+
+
+def _series(cuts: Floats, above: Floats, common: tuple[Floats, Floats, Floats]) -> list[Any]:
+    """Its edges, pieces, values, ranges and cuts. A range ends just below each of ``above``."""
+    values, low, high = common
+    own = above.searchsorted(values, "right")
+    of_values, numbers = np.arange(len(values)) + own, np.arange(len(cuts) + 1)
+    of_others = numbers + own.searchsorted(numbers, "right")
+    edges = np.full(1 << (len(cuts) + 2 * len(values)).bit_length(), np.inf)
+    edges[: len(cuts) + 2 * len(values)] = np.sort(np.concatenate([above, low, high]))
+    floors = np.append(-np.inf, edges[:-1])
+    pieces = of_others[above.searchsorted(floors, "right")]
+    if len(values):
+        nearest = low.searchsorted(floors, "right") - 1
+        pieces = np.where((nearest >= 0) & (floors < high[nearest]), of_values[nearest], pieces)
+    held, ends = np.full((2, len(values) + len(cuts) + 2), np.nan)
+    ranges = np.full(len(held), len(cuts) + 1)
+    held[of_values], ends[of_others[:-1]] = values, cuts
+    ranges[of_values], ranges[of_others] = own, numbers
+    return [edges, pieces, held, ranges, ends]
+
+
+def fit_bins(
+    sample: Sample, tolerance: Tolerance, n_cuts: Indices, n_values: int, whole: NDArray[np.bool_]
+) -> Bins:
+    """With at most so many cuts for each series, and values. Cuts between ``whole`` numbers are."""
+    cuts, every = _cuts(sample, int(n_cuts.max(initial=0))), np.arange(len(whole))[:, None]
+    cuts[whole] = np.floor(cuts[whole])
+    cuts[np.arange(cuts.shape[1]) >= n_cuts[:, None]] = np.nan
+    cuts.sort()
+    above = np.nextafter(cuts + tolerance.at(every, cuts), np.inf)
+    distinct = cuts > np.hstack([np.full((len(cuts), 1), -np.inf), above[:, :-1]])
+    spans = sample.ordered[:, FEWEST - 1 :] - sample.ordered[:, : 1 - FEWEST]
+    widest = tolerance.at(every, sample.quantiles((0, 1))).max(axis=1, initial=0)
+    repeats, none = (spans <= widest[:, None]).any(axis=1), np.zeros(0)
+    parts: list[list[Any]] = [[none] * 5]
+    for series, kept in enumerate(distinct):
+        common = none, none, none
+        if repeats[series]:
+            ordered = sample.ordered[series, : sample.present[series]].astype(np.float64)
+            common = _common(ordered, tolerance.at(series, ordered), n_values)
+        parts.append(_series(cuts[series, kept], above[series, kept], common))
+    edges, pieces, values, ranges, ends = map(np.concatenate, zip(*parts, strict=True))
+    offsets, starts = (np.cumsum([len(part[at]) for part in parts]) for at in (0, 2))
+    pieces += starts[:-1].repeat(np.diff(offsets))
+    return Bins(
+        edges, pieces.astype(np.int32), offsets, starts, values, ranges.astype(np.int32), ends
+    )

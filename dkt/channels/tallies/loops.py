@@ -1,0 +1,220 @@
+"""The loops that count. A tile of rows first becomes places among the sums, column by column."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkt.channels.base import Adder, Features
+from dkt.channels.tallies.bins import ROUNDING, Bins
+from dkt.channels.tallies.codebook import Codebook, Places
+from dkt.channels.tallies.relations import RATIOS
+from dkt.kernels.compiled import compiled, inlined, inner
+from dkt.kernels.distances import Floats
+from dkt.kernels.hashing import mix
+from dkt.kernels.scaling import LARGEST
+from dkt.summaries.grouping import Batch, Indices
+
+_TILE = 32
+_N_RATIOS = len(RATIOS) + 1
+
+
+class _Room(NamedTuple):
+    values: Floats
+    """Series x rows."""
+    slots: NDArray[np.uint32]
+    """The same shape."""
+    vector: Floats
+    """What one row adds to each segment that it is in."""
+    segment_at: Indices
+    """For each slot, where the sums of its segment start, or 0."""
+    segmenters: Indices
+    """The cells that have segments."""
+
+
+@inlined
+def bucket_of(value: float, count: int) -> int:
+    return int((mix(np.int64(value), 1) >> np.uint64(32)) * np.uint64(count) >> np.uint64(32))
+
+
+@inner
+def _gather(book: Codebook, rows: Floats, values: Floats) -> None:
+    columns, spans = book.cells
+    for cell in range(len(columns)):
+        first, out = np.uintp(columns[cell]), values[cell]
+        for i in range(len(rows)):
+            out[i] = rows[i, first] if abs(rows[i, first]) <= LARGEST else np.nan
+        for i in range(len(rows) if spans[cell] > 1 else 0):
+            code = 0
+            for bit in range(spans[cell]):
+                code |= (rows[i, first + np.uintp(bit)] > 0) << bit
+            out[i] = code + 0 * out[i]
+    terms, slopes, intercepts = book.residuals
+    for residual in range(len(terms)):
+        out = values[len(columns) + residual]
+        for i in range(len(rows)):
+            out[i] = intercepts[residual]
+        for term in range(terms.shape[1]):
+            own, slope = values[terms[residual, term]], slopes[residual, term]
+            for i in range(len(rows) if terms[residual, term] >= 0 else 0):
+                out[i] += slope * own[i]
+
+
+@inner
+def _find_slots(bins: Bins, count: int, room: _Room) -> None:
+    """A binary search that takes each step for all rows, so that no row waits for another."""
+    for series in range(len(room.values)):
+        values, at, first = room.values[series], room.slots[series], bins.offsets[series]
+        step, gap = np.uint32(bins.offsets[series + 1] - first), bins.starts[series + 1] - 1
+        for i in range(count):
+            at[i] = first
+        while step > 1:
+            step = np.uint32(step >> 1)
+            for i in range(count):
+                at[i] += step * np.uint32(bins.edges[np.uint32(at[i] + step - 1)] <= values[i])
+        for i in range(count):
+            at[i] = bins.pieces[at[i]] if values[i] == values[i] else gap
+
+
+@inlined
+def _is_multiple(value: float, unit: float, margin: float) -> bool:
+    return abs(value - unit * np.rint(value * (1 / unit))) <= margin
+
+
+@inner
+def _add_cell(
+    book: Codebook, places: Places, cell: int, count: int, room: _Room, sums: Floats
+) -> None:
+    """Its digits, its hashed values, and its tails."""
+    values, slots, units = room.values[cell], room.slots[cell], book.units[cell]
+    least, most = book.tolerance.least[cell], book.tolerance.most[cell]
+    n_units, centre, reach = 0, book.centres[cell], book.reaches[cell]
+    for unit in units:
+        n_units += unit > 0
+    finest, digits = units[n_units - 1], places.digits + cell * len(units)
+    buckets, n_buckets = book.buckets[cell], book.buckets[cell + 1] - book.buckets[cell]
+    for i in range(count):
+        value = values[i]
+        margin = min(least + ROUNDING * abs(value), most)
+        if _is_multiple(value, finest, margin):
+            coarsest = 0
+            for k in range(n_units - 1):
+                coarsest += not _is_multiple(value, units[k], margin)
+            sums[digits + coarsest] += 1
+        whole = np.rint(value)
+        if n_buckets and abs(value - whole) <= margin and np.isnan(book.bins.values[slots[i]]):
+            sums[places.buckets + buckets + bucket_of(min(max(whole, -9e18), 9e18), n_buckets)] += 1
+        if abs(value - centre) > reach:
+            tails, far = places.tails + 3 * cell, value - centre
+            sums[tails] += 1
+            sums[tails + 1] += far - np.copysign(reach, far)
+            sums[tails + 2] += far * far - reach * reach
+
+
+@inner
+def _add_pairs(book: Codebook, first: int, count: int, room: _Room, sums: Floats) -> None:
+    (cells, fine, widths, offsets, tables), bins = book.pairs, book.bins
+    for pair in range(len(cells)):
+        a, b = cells[pair, 0], cells[pair, 1]
+        for i in range(count):
+            one, other = room.slots[a, i], room.slots[b, i]
+            down = one - bins.starts[a] if fine[pair, 0] else bins.ranges[one]
+            across = other - bins.starts[b] if fine[pair, 1] else bins.ranges[other]
+            ratio = tables[np.uintp(offsets[pair] + down * widths[pair] + across)]
+            sums[np.uintp(first + pair * _N_RATIOS + ratio)] += 1
+
+
+@inner
+def _add_segments(book: Codebook, count: int, room: _Room, sums: Floats) -> None:
+    n_cells, vector = len(book.centres), room.vector
+    for i in range(count):
+        for cell in range(n_cells):
+            value, score = room.values[cell, i], book.scores[room.slots[cell, i]]
+            size = value - book.centres[cell] if book.cells.spans[cell] == 1 else score > 0
+            vector[1 + cell], vector[1 + n_cells + cell] = value == value, score
+            vector[1 + 2 * n_cells + cell] = size if value == value else 0.0
+        for series in range(n_cells, len(room.slots)):
+            vector[1 + 2 * n_cells + series] = book.scores[room.slots[series, i]]
+        for cell in room.segmenters:
+            if first := room.segment_at[room.slots[cell, i]]:
+                own = sums[first : first + len(vector)]
+                for k in range(len(vector)):
+                    own[k] += vector[k]
+
+
+@compiled
+def _tally(book: Codebook, places: Places, batch: Batch, room: _Room, sums: Floats) -> None:
+    for part, group in enumerate(batch.groups):
+        own, stop = sums[group], batch.bounds[part + 1]
+        for start in range(batch.bounds[part], stop, _TILE):
+            count = min(stop - start, _TILE)
+            _gather(book, batch.items[start : start + count], room.values)
+            _find_slots(book.bins, count, room)
+            for slots in room.slots:
+                for i in range(count):
+                    own[slots[i]] += 1
+            for cell in range(len(book.centres)):
+                _add_cell(book, places, cell, count, room, own)
+            _add_pairs(book, places.ratios, count, room, own)
+            _add_segments(book, count if len(room.segmenters) else 0, room, own)
+            own[places.spare + 1] += count
+
+
+@compiled
+def _hash(values: Floats, count: int, out: Indices) -> None:
+    for i in range(len(values)):
+        out[i] = bucket_of(min(max(values[i], -9e18), 9e18), count)
+
+
+def buckets_of(values: Floats, count: int) -> Indices:
+    """For some whole numbers."""
+    out = np.empty(len(values), np.int64)
+    _hash(np.array(values, np.float64), count, out)
+    return out
+
+
+@dataclass(frozen=True, eq=False)
+class Counts(Features):
+    """Each row that it counts stands for ``step`` rows, so that any two sets of sums add."""
+
+    book: Codebook
+    step: int = 1
+
+    @property
+    def raw(self) -> int:
+        return len(self.book.centres)
+
+    def stepped(self, step: int) -> Self:
+        return replace(self, step=step)
+
+    @cached_property
+    def places(self) -> Places:
+        return self.book.places
+
+    def adders(self) -> list[Adder]:
+        book, places = self.book, self.places
+        shape = len(book.bins.starts) - 1, _TILE
+        segment_at = np.zeros(len(book.scores), np.int64)
+        segment_at[book.segments] = places.segments + places.stride * np.arange(len(book.segments))
+        segmenters = np.unique(book.series_of(book.segments))
+        room = _Room(
+            np.zeros(shape), np.zeros(shape, np.uint32), np.ones(places.stride), segment_at, segmenters
+        )
+
+        def add(batch: Batch, sums: Floats) -> None:
+            rows: Any = np.require(batch.items, np.float64, "CW")
+            _tally(book, places, batch._replace(items=rows), room, sums)
+
+        return [Adder(places.end, add)]
+
+    def tidy(self, *sums: Floats) -> Floats:
+        (own,), rows = sums, self.places.rows
+        own = own * self.step if self.step > 1 else own
+        own[:, rows + 1] = own[:, rows] / self.step
+        return own
+
+    def fitted(self) -> list[Floats]:
+        book = self.book
+        return [np.nan_to_num(book.bins.edges), book.residuals.slopes, book.pairs.tables]
