@@ -21,6 +21,7 @@ _MODULES = {
     "designs": tuple(kind.__name__ for kind in DESIGNS.values()),
     "discrepancies.model": ("Gaussian",),
     "report.result": ("Result", "PrivateResult", "RobustResult"),
+    "report.findings": ("Finding",),
     "engine.cost": ("Plan",),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

@@ -1,13 +1,14 @@
 """A channel is one kind of feature, with its views. docs/architecture.md says how to add one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dkt.channels.cells import Cells
 from dkt.channels.clues import Clues
 from dkt.channels.routines import Routines
 from dkt.channels.weights import Weights
@@ -17,9 +18,11 @@ from dkt.inference.runs import Runs, deviations
 from dkt.kernels.catalogue import Kernel
 from dkt.kernels.distances import Floats
 from dkt.pairs.loops import Grouped
-from dkt.summaries.grouping import Batch
+from dkt.summaries.grouping import Batch, Indices
 
 Arrays = dict[str, NDArray[Any]]
+
+_NUMBERS_AT_ONCE = 2**18
 
 NOISE_SHARE = 0.1
 """Of the sampling variance, that a saved sketch adds to runs that are too short to hide rows."""
@@ -69,6 +72,12 @@ class Features(ABC):
         """The features of each item."""
         return self.summed(Batch.of(items, np.arange(len(items))))
 
+    def along(self, items: Floats, weights: Floats) -> Floats:
+        """Those, times their weights."""
+        step = max(_NUMBERS_AT_ONCE // len(weights), 16)
+        parts = (self.of(items[at : at + step]) for at in range(0, len(items), step))
+        return np.concatenate([np.einsum("ij,j->i", part, weights) for part in parts])
+
 
 class Setting(NamedTuple):
     """What a channel is for, whether it is fitted or read from a file."""
@@ -77,6 +86,19 @@ class Setting(NamedTuple):
     design: Design
     encoding: Encoding
     whiten: bool = False
+    categories: tuple[Cells, ...] = ()
+    """For each space, which of its columns make up a category, if any may."""
+
+    def cells(self, side: int = 0) -> Cells:
+        width = len(self.encoding.spaces[side].scaling.centre)
+        return self.categories[side] if self.categories else Cells.of_spans([1] * width)
+
+    def owners(self, side: int = 0) -> Indices:
+        """For each scaled column, the input's column at which its cell starts. Those of y follow
+        those of x. The last is -1, for a feature that belongs to none."""
+        cells, marks = self.cells(side), self.encoding.spaces[side].scaling.gap_columns
+        own = cells.columns.repeat(cells.spans) + side * self.cells(0).spans.sum()
+        return np.concatenate([own, own[marks], [-1]])
 
 
 class Pilot(NamedTuple):
@@ -90,6 +112,8 @@ class Pilot(NamedTuple):
     hide_rows: bool = False
     """Whether the channel will be saved, and so must keep none of them."""
     routines: Routines = Routines()
+    rows: Sequence[Floats] = ()
+    """Of each space, as the inputs have them. They must be shuffled before they are looked at."""
 
 
 class View(NamedTuple):
@@ -129,6 +153,11 @@ class Channel(ABC):
         """For a plan, from each space's columns and its most kernels."""
 
     @classmethod
+    def takes(cls, setting: Setting) -> bool:
+        """Whether it can do with rows of this kind."""
+        return True
+
+    @classmethod
     def fit(cls, setting: Setting, pilot: Pilot) -> Self:
         return cls(setting)
 
@@ -155,7 +184,7 @@ class Channel(ABC):
         """Features, their sums, and the weights along which a view sees two samples differ."""
         raise NotImplementedError
 
-    def clues(self, sums: Floats) -> list[Clues]:
+    def clues(self, sums: Floats, counts: Floats) -> list[Clues]:
         """Those of its features that can be put into words, given its sums for some groups."""
         return []
 
@@ -166,6 +195,10 @@ class Channel(ABC):
     @classmethod
     def restored(cls, setting: Setting, arrays: Mapping[str, NDArray[Any]]) -> Self:
         return cls(setting)
+
+    def pooled(self, sums: Floats) -> Floats:
+        """Its sums over runs as a file may hold them, with none that is over a few rows only."""
+        return sums
 
     def noise(self, sums: Floats, counts: Floats, rng: np.random.Generator, count: int) -> Floats:
         """So many draws of one row's noise, given the sums of some runs."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from dkt.channels.close_pairs import ClosePairs
 from dkt.channels.columns import ColumnPowers, CrossedColumns, SteinColumns
 from dkt.channels.landmarks import Landmarks
 from dkt.channels.products import Products
+from dkt.channels.tallies.channel import Tallies
 from dkt.channels.weights import WEIGHTS, Weights
 from dkt.channels.witness import Witness, feature_witness
 from dkt.designs import Design, Hybrid
@@ -20,6 +21,8 @@ from dkt.inference.runs import Runs, Units
 from dkt.kernels.catalogue import Kernel
 from dkt.kernels.distances import Floats
 from dkt.summaries.summary import Summary
+
+Kind = TypeVar("Kind", bound=Channel)
 
 CHANNELS: dict[str, type[Channel]] = {
     kind.name: kind
@@ -30,6 +33,7 @@ CHANNELS: dict[str, type[Channel]] = {
         ColumnPowers,
         SteinColumns,
         CrossedColumns,
+        Tallies,
     )
 }
 """A test takes those that serve its discrepancy and design. The kernel's own comes first."""
@@ -67,7 +71,11 @@ class Basis:
     def fit(cls, setting: Setting, pilot: Pilot, known: Collection[str] = CHANNELS) -> "Basis":
         """A checkpoint goes on with the channels that were ``known`` when it was begun."""
         kinds = channels_for(setting.discrepancy, setting.design)
-        return cls(setting, tuple(kind.fit(setting, pilot) for kind in kinds if kind.name in known))
+        kinds = [kind for kind in kinds if kind.name in known and kind.takes(setting)]
+        return cls(setting, tuple(kind.fit(setting, pilot) for kind in kinds))
+
+    def channel(self, kind: type[Kind]) -> Kind | None:
+        return next((channel for channel in self.channels if isinstance(channel, kind)), None)
 
     def stored(self) -> dict[str, Arrays]:
         return {channel.name: channel.stored() for channel in self.channels}

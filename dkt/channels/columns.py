@@ -7,7 +7,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from dkt.channels import column_clues
 from dkt.channels.base import Channel, Features, Pilot, Resampling, Setting, View
+from dkt.channels.clues import Clues
 from dkt.channels.column_features import DEGREES, REACH, Crossed, Powers, SteinPowers, blocks_of
 from dkt.channels.weights import Weights, breadth
 from dkt.designs import Design, Hybrid
@@ -109,6 +111,31 @@ class ColumnPowers(_Columns):
             self._blocks(weights)[index] += factors
         return self.features, sums, weights[0]
 
+    @property
+    def by_column(self) -> bool:
+        """Whether each column has sums of its own."""
+        return self.features.sizes[0] == self._width
+
+    def present(self, sums: Floats, counts: Floats) -> tuple[Floats, Floats, Floats]:
+        """For each of the input's columns: the rows not marked as gaps, and its first two powers."""
+        scaling, (first, second, *_) = self.setting.encoding.spaces[0].scaling, self._blocks(sums)
+        width = len(scaling.centre)
+        rows = counts[:, None].repeat(width, axis=1).astype(np.float64)
+        rows[:, scaling.gap_columns] -= first[:, width:] / np.minimum(scaling.gap_marks / REACH, 1)
+        return rows.clip(0), first[:, :width], second[:, :width]
+
+    def clues(self, sums: Floats, counts: Floats) -> list[Clues]:
+        cells, pairs = self.setting.cells(), self.features.columns()[-1]
+        if not (self.by_column and len(numbers := cells.columns[cells.spans == 1])):
+            return []
+        own = (each[:, numbers] for each in self.present(sums, counts))
+        chosen = np.flatnonzero(np.isin(pairs, numbers).all(axis=1))
+        places = DEGREES * self._width + chosen
+        products = column_clues.of_products(
+            self.name, pairs[chosen], places, sums, counts, self._width
+        )
+        return [*column_clues.of_powers(numbers, *own), products]
+
 
 @dataclass(frozen=True, eq=False)
 class SteinColumns(_Columns):
@@ -152,6 +179,12 @@ class SteinColumns(_Columns):
         # Were many skewed features each divided by its own spread, their sum would be biased.
         scaled = standardised(self._blocks(sums), 0, runs, paired=False).blocks
         return self._with_views(replace(runs, skewed=True), self._blocks(sums), scaled, how)
+
+    def clues(self, sums: Floats, counts: Floats) -> list[Clues]:
+        if self.features.sizes[0] < self._width or not self._usable(self.offered["one mean"]):
+            return []
+        pairs = self.features.columns()[-1]
+        return column_clues.of_scores(self.setting, self._blocks(sums), pairs, counts)
 
 
 class CrossedColumns(_Columns):
@@ -198,3 +231,13 @@ class CrossedColumns(_Columns):
         runs = self._with_views(runs, [products], [products / spread], how)
         runs.gram[-1] += mending[0]
         return runs
+
+    def clues(self, sums: Floats, counts: Floats) -> list[Clues]:
+        (products, *margins), (pairs,) = self._blocks(sums), self.features.columns()
+        if (pairs < 0).any():
+            return []
+        if margins:
+            products, _ = centred_products(products, [(*margins[:2],), (*margins[2:],)], counts)
+        else:  # a difference between two rows has twice the variance of one
+            products = products * REACH**2 / 2
+        return [column_clues.of_crossed(self.setting, pairs, products, counts)]

@@ -30,10 +30,11 @@ class Witness(NamedTuple):
 
     def __call__(self, rows: Floats) -> Floats:
         scores = np.empty(len(rows))
-        step = max(_NUMBERS_AT_ONCE // max(len(self.weights), rows.shape[1]), 16)
+        step = max(_NUMBERS_AT_ONCE // rows.shape[1], 16)
         for at in range(0, len(rows), step):
-            values = self.features.of(as_items(rows[at : at + step], self.scaling, np.float32))
-            scores[at : at + step] = np.einsum("ij,j->i", values, self.weights) - self.offset
+            some = rows[at : at + step]
+            items = some if self.features.raw else as_items(some, self.scaling, np.float32)
+            scores[at : at + step] = self.features.along(items, self.weights) - self.offset
         return scores
 
 
@@ -48,7 +49,7 @@ def feature_witness(
     space: Space, units: Units, features: Features, sums: Floats, weights: Floats
 ) -> Witness:
     """From the groups' sums. Where the pilot is gone, the groups show how single rows vary."""
-    pilot = space.sample[:SPREAD_ROWS]
+    pilot = space.sample[: 0 if features.raw else SPREAD_ROWS]
     rows = features.of(pilot) if len(pilot) else deviations(sums, units.counts)
     return _gauged(
         space, features, weights, units.means(sums).mean(axis=0) @ weights, rows @ weights

@@ -8,13 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.kernels.compiled import compiled
-from dkt.kernels.hashing import mix
+from dkt.kernels.hashing import MISSING, mix
 
 SPAN = 16
 """The numeric columns that one category takes. Two levels share a code once in 65,536 pairs."""
-
-MISSING = np.uint64(0x9E3779B97F4A7C15)
-"""The hash of a gap."""
 
 
 def hash_levels(values: Any) -> NDArray[np.uint64]:

@@ -128,12 +128,18 @@ class Discrepancy(ABC):
         return list(rows[: self.n_spaces])
 
     def fit(
-        self, pilot: Sequence[Floats], choices: Sequence[KernelChoice], rng: np.random.Generator
+        self,
+        pilot: Sequence[Floats],
+        choices: Sequence[KernelChoice],
+        rng: np.random.Generator,
+        most: int | None = None,
     ) -> Encoding:
         """Each variable is shuffled apart, and two samples together: a test is exact only if the
         fit knows nothing of what is under test."""
         pairs = zip(self.variables(pilot), choices, strict=True)
-        return self.encoding([fit_space(rng.permutation(rows), choice) for rows, choice in pairs])
+        return self.encoding(
+            [fit_space(rng.permutation(rows)[:most], choice) for rows, choice in pairs]
+        )
 
     @abstractmethod
     def encoding(self, spaces: Sequence[Space]) -> Encoding: ...
@@ -150,9 +156,13 @@ class AgainstModel(Discrepancy):
     against_model = True
 
     def fit(
-        self, pilot: Sequence[Floats], choices: Sequence[KernelChoice], rng: np.random.Generator
+        self,
+        pilot: Sequence[Floats],
+        choices: Sequence[KernelChoice],
+        rng: np.random.Generator,
+        most: int | None = None,
     ) -> Encoding:
-        order = rng.permutation(len(pilot[0]))
+        order = rng.permutation(len(pilot[0]))[:most]
         encoding = self.encoding([fit_space(pilot[0][order], choices[0], linear=True)])
         return encoding._replace(sample=encoding.encoder.encode([rows[order] for rows in pilot]))
 

@@ -10,12 +10,14 @@ import numpy as np
 from dkt.channels.base import Pilot, Setting
 from dkt.channels.basis import Basis
 from dkt.channels.routines import Routines
+from dkt.channels.tallies.channel import Tallies, pilot_rows
 from dkt.data.gaps import require_values
 from dkt.designs import FeatureDesign, Hybrid, Incomplete
 from dkt.discrepancies.base import Encoding
 from dkt.engine.checkpoints import Checkpoint, Rules
 from dkt.engine.layout import Layout, generator, seed_from
 from dkt.engine.pilot import ROWS, choose_strips, fetch, pilot_work, rows_in
+from dkt.engine.problem import cells_of
 from dkt.engine.subsample import keeping
 from dkt.execute import execute
 from dkt.execute.work import Work
@@ -49,16 +51,25 @@ class Driver:
     def rng(self, purpose: str) -> np.random.Generator:
         return generator(self.seed, purpose)
 
+    def rows_to_count(self, layout: Layout) -> int:
+        """How large a pilot the tallies want, if they take part."""
+        problem = layout.problem
+        wanted = Tallies.name in self.rules.channels and Tallies.serves(
+            problem.discrepancy, layout.design
+        )
+        return wanted * pilot_rows(len(cells_of(problem.sources[0].variables).spans))
+
     def pilot(self, layout: Layout, rng: np.random.Generator) -> PilotRows:
         problem, design = layout.problem, layout.design
         # A model's close pairs are sought in the pilot alone.
         larger = isinstance(design, Hybrid) and problem.discrepancy.against_model
+        most = max(2 * ROWS if larger else ROWS, self.rows_to_count(layout))
         strips = choose_strips(
             problem.sources,
             rng,
             pooled=problem.discrepancy.n_samples == 2,
             whole=layout.permutes_rows,
-            most=2 * ROWS if larger else ROWS,
+            most=most,
             landmarks=getattr(design, "landmarks", 0),
         )
         work, saved = pilot_work(problem.sources, strips, problem.screens()), self._checkpoint
@@ -73,7 +84,8 @@ class Driver:
         self, layout: Layout, encoding: Encoding, pilot: PilotRows, rng: np.random.Generator
     ) -> Pilot:
         in_groups = partial(_in_groups, layout, encoding, pilot)
-        return Pilot(rng, layout.problem.sizes[0], in_groups, routines=self.routines)
+        rows = layout.problem.discrepancy.variables(pilot.rows)
+        return Pilot(rng, layout.problem.sizes[0], in_groups, routines=self.routines, rows=rows)
 
     def choices(self, layout: Layout) -> list[KernelChoice]:
         return [replace(choice, describe=self.routines.describe) for choice in layout.choices]
@@ -83,11 +95,15 @@ class Driver:
         # Labelled groups are not whitened: the covariance would be fitted to a few clusters, and
         # favour the sample whose clusters are larger.
         whiten = isinstance(design, FeatureDesign) and design.whiten and not problem.inputs.groups
-        setting = Setting(problem.discrepancy, design, encoding, whiten and bool(layout.resampling))
+        cells = tuple(cells_of(source.variables) for source in problem.sources)
+        setting = Setting(
+            problem.discrepancy, design, encoding, whiten and bool(layout.resampling), cells
+        )
         return Basis.fit(setting, pilot, self.rules.channels)
 
     def fit(self, layout: Layout, pilot: PilotRows, rng: np.random.Generator) -> Basis:
-        encoding = layout.problem.discrepancy.fit(pilot.rows, self.choices(layout), rng)
+        most = ROWS if self.rows_to_count(layout) else None
+        encoding = layout.problem.discrepancy.fit(pilot.rows, self.choices(layout), rng, most)
         basis = self.fit_channels(layout, encoding, self.fitting(layout, encoding, pilot, rng))
         further = probes(encoding) if isinstance(layout.design, Incomplete) else {}
         return replace(basis, further=further, key=int(rng.integers(2**61)))

@@ -1,17 +1,19 @@
 """A question about some opened inputs: which discrepancy, and under which kernels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
 
+from dkt.channels.cells import Cells
 from dkt.data.chains import Chains
 from dkt.data.combining import in_order
 from dkt.data.matching import find
 from dkt.data.opening import open_inputs
 from dkt.data.schema import as_names
-from dkt.data.source import Inputs, Source
+from dkt.data.source import Inputs, Source, Variable
 from dkt.discrepancies.base import Discrepancy
 from dkt.discrepancies.items import Lane, Screen, Stream
 from dkt.errors import InputError, listed
@@ -165,6 +167,11 @@ def _for_score(inputs: Inputs, options: Options) -> Inputs:
         each = [v.name + f" ({v.width} columns)" * (v.width > 1) for v in source.variables]
         notes += (f"The score was given, side by side: {listed(each)}.",)
     return inputs._replace(sources=(source,), notes=notes)
+
+
+def cells_of(variables: Sequence[Variable]) -> Cells:
+    spans = [variable.span for variable in variables]
+    return Cells.of_spans(np.repeat(spans, [v.width // v.span for v in variables]))
 
 
 def families_of(names: Any, smooth: bool = False) -> tuple[Family, ...]:

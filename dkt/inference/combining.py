@@ -40,6 +40,8 @@ class Combined(NamedTuple):
     """Each view's own p-value, with no correction."""
     levels: Floats | None = None
     """The level at which each view is tested, where the method sets one."""
+    nulls: tuple[Resampled, ...] = ()
+    """Those from which it was combined."""
 
 
 def _at_least(null: Floats, values: Floats, tolerance: Floats) -> Floats:
@@ -168,7 +170,8 @@ METHODS: dict[str, Callable[[Resampled, Combination], Combined]] = {
 
 def combine(nulls: list[Resampled], how: Combination) -> Combined:
     """Combine the views under each null distribution, and keep the largest p-value."""
-    return max((METHODS[how.method](null, how) for null in nulls), key=lambda c: c.pvalue)
+    each = (METHODS[how.method](null, how) for null in nulls)
+    return max(each, key=lambda combined: combined.pvalue)._replace(nulls=tuple(nulls))
 
 
 WEIGHTINGS: dict[str, Callable[[Floats, int], Floats]] = {

@@ -24,14 +24,14 @@ class Peak(NamedTuple):
     """The most that each observed sum may count for."""
 
 
-def _soft_maximum(scores: Floats) -> Floats:
-    """Of the squares in each row, which it overwrites."""
+def _maxima(scores: Floats) -> Floats:
+    """The soft one and the hard one, of the squares in each row, which it overwrites."""
     np.square(scores, out=scores)
     top = scores.max(axis=1)
     scores -= top[:, None]
     np.maximum(scores, -100, out=scores)  # denormals are slow
     scores *= SHARPNESS
-    return top + np.log(np.exp(scores, out=scores).mean(axis=1)) / SHARPNESS
+    return np.stack([top + np.log(np.exp(scores, out=scores).mean(axis=1)) / SHARPNESS, top])
 
 
 def overstatement(terms: Floats, scores: Floats) -> Floats:
@@ -45,23 +45,28 @@ def overstatement(terms: Floats, scores: Floats) -> Floats:
     return 1 + np.maximum(-skew * scores, skew * scores / 2) / 2
 
 
-def _statistics(peak: Peak, weights: Floats) -> Floats:
+def _statistics(peak: Peak, weights: Floats) -> tuple[Floats, Floats, Floats]:
+    """The soft maxima, the observed scores, and the hard maxima of the resamples."""
     terms, step = peak.terms.astype(np.float32), max(_NUMBERS_AT_ONCE // peak.terms.shape[1], 64)
     parts = (weights[at : at + step].astype(np.float32) for at in range(0, len(weights), step))
-    statistics = np.concatenate([_soft_maximum(part @ terms) for part in parts])
+    statistics, tops = np.hstack([_maxima(part @ terms) for part in parts])
+    scores = np.abs(weights[0] @ peak.terms)
     if peak.skewed or peak.ceiling is not None:
         scores = peak.terms.sum(axis=0)
         scores = np.abs(scores / overstatement(peak.terms, scores) if peak.skewed else scores)
-        statistics[:1] = _soft_maximum(scores.clip(0, peak.ceiling)[None])
-    return statistics
+        statistics[:1] = _maxima((scores := scores.clip(0, peak.ceiling))[None].copy())[0]
+    return statistics, scores, tops[1:]
 
 
 def with_peaks(null: Resampled, peaks: Sequence[Peak], weights: Floats) -> Resampled:
     """Append a view for each peak. Each row of ``weights`` adds up the groups for one resample."""
     if not peaks:
         return null
+    statistics, scores, tops = zip(*(_statistics(peak, weights) for peak in peaks), strict=True)
     return null._replace(
-        statistics=np.vstack([null.statistics, *(_statistics(peak, weights) for peak in peaks)]),
+        statistics=np.vstack([null.statistics, *statistics]),
+        scores=scores,
+        tops=tops,
         tolerance=np.append(null.tolerance, np.full(len(peaks), _TIE)),
         spread=np.append(null.spread, np.ones(len(peaks))),
     )

@@ -22,6 +22,10 @@ class Resampled(NamedTuple):
     n_pairs: float
     sigma: Floats | None = None
     """The spread of the core's row means, computed anew for each resample."""
+    scores: tuple[Floats, ...] = ()
+    """For each view that is a peak, the observed standard score of each of its features."""
+    tops: tuple[Floats, ...] = ()
+    """And the largest squared score in each resample."""
 
 
 def require_outcomes(outcomes: float, alpha: float, what: str, remedy: str) -> None:

@@ -4,8 +4,8 @@ Feature designs and the complete design both end here, so what follows is writte
 is one geometry for the points: a kernel, and for whitened features a ridge as well.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -118,6 +118,10 @@ class Runs(Units):
     """The peaks whose first features are the totals of some blocks, each with those blocks."""
     overall: tuple[Floats, ...] = ()
     """Features of whole rows, which a later channel may set beside the totals of its own."""
+    thinned: Mapping[tuple[bool, int], float] = field(default_factory=dict)
+    """For each view that counts fewer of the larger sample's rows than of the smaller's: by what
+    factor the runs of the larger overstate the variance of a difference. A key says whether the
+    view is a peak, and which."""
 
     def with_grams(self, grams: ArrayLike, noise: ArrayLike) -> "Runs":
         gram = np.reshape(grams, (-1, *self.gram.shape[1:]))

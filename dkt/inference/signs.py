@@ -110,9 +110,11 @@ def _own_variation(runs: Runs, gap: int) -> Contrast:
     part, (m, n) = runs.sample(larger), sorted(runs.totals)
     counts = runs.counts[part]
     sums = centred(runs.gram[:, part, part], counts) * (1 + n / m)
-    peaks = (Peak(centred_sums(p[part], counts) / np.sqrt(n)) for p in runs.peaks)
+    terms = [centred_sums(p[part], counts) / np.sqrt(n) for p in runs.peaks]
+    for (peak, index), share in runs.thinned.items():
+        (terms if peak else sums)[index] *= np.sqrt(share) if peak else share
     contrast = contrast_of(sums, np.outer(counts, counts), runs.noise, gap=gap)
-    return contrast._replace(peaks=tuple(peaks))
+    return contrast._replace(peaks=tuple(map(Peak, terms)))
 
 
 def contrasts(runs: Runs, rng: np.random.Generator, *, gap: int, paired: bool) -> list[Contrast]:
@@ -155,7 +157,7 @@ def flip_signs(
         null = with_peaks(null, peaks, e)
         if nulls:
             null.statistics[:, 0] = nulls[0].statistics[:, 0]
-            null = nulls[0]._replace(statistics=null.statistics, sigma=sigmas)
+            null = nulls[0]._replace(statistics=null.statistics, sigma=sigmas, tops=null.tops)
         nulls.append(null)
     return nulls
 

@@ -83,6 +83,7 @@ FAMILIES = {
 
 
 COLUMNS = Family("columns", DOT, POWER)
+COUNTS = Family("counts", DOT, POWER)
 """How a result lists the features of single columns. It cannot be chosen as a kernel."""
 
 

@@ -7,6 +7,9 @@ from numpy.typing import NDArray
 
 from dkt.kernels.compiled import compiled, inlined
 
+MISSING = np.uint64(0x9E3779B97F4A7C15)
+"""The hash of a gap among a category's levels."""
+
 
 @inlined
 def mix(key: int, index: int) -> np.uint64:

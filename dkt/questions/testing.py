@@ -43,7 +43,9 @@ from dkt.kernels.space import as_items
 from dkt.options import DataOptions, Options
 from dkt.questions.chains import result_for_chains
 from dkt.questions.defaults import choose_design, lay_out_test
+from dkt.questions.findings import findings_of
 from dkt.questions.incomplete import pair_contrast, refuse_ordered
+from dkt.questions.naming import Naming, later_rows
 from dkt.questions.procedure import procedure_for
 from dkt.questions.reasons import Circumstances
 from dkt.questions.verdict import Outcome
@@ -256,4 +258,10 @@ def run_test(discrepancy: Discrepancy, x: Any, other: Any, options: Options) -> 
         drift=drift,
         scorer=scorer,
     )
+    if runs and basis.channels:
+        sides = [source.variables for source in problem.sources[: discrepancy.n_spaces]]
+        names = Naming(sides, problem.sources, inputs=outcome.inputs if len(sides) == 2 else ())
+        later = partial(later_rows, problem.sources[-1], rng)
+        seek = partial(findings_of, basis, runs, summary, procedure, rng, names, later)
+        outcome = outcome._replace(findings=seek)
     return result_for_chains(outcome, problem, kept[0], keep[0])

@@ -1,11 +1,14 @@
 """The verdict on what a test found, with or without a tolerance, and why it may be withheld."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from dkt.channels.basis import Views
 from dkt.engine.scoring import Scorer
+from dkt.execute.blas import serial_blas
 from dkt.inference.decision import Decision, Procedure
 from dkt.inference.drift import Drift
 from dkt.inference.effect import Effect
@@ -13,6 +16,7 @@ from dkt.kernels.catalogue import named
 from dkt.kernels.distances import Floats
 from dkt.questions.reasons import Circumstances
 from dkt.report.fields import KernelResult
+from dkt.report.findings import Finding
 from dkt.report.result import Result
 
 
@@ -38,6 +42,8 @@ class Outcome(NamedTuple):
     notes: tuple[str, ...] = ()
     drift: tuple[Drift, ...] = ()
     scorer: Scorer | None = None
+    findings: Callable[[], tuple[Finding, ...]] = tuple
+    """They are sought only if the test rejects."""
 
 
 class Judgement(NamedTuple):
@@ -113,6 +119,16 @@ def _dated_drift(outcome: Outcome) -> tuple[Drift, ...]:
     pairs = zip(outcome.drift, dates, strict=False)
     return tuple(drift._replace(dates=tuple(own.values())) for drift, own in pairs)
 
+def _findings(outcome: Outcome, judged: Judgement) -> tuple[Finding, ...]:
+    """A finding that rests on the test as a whole has its p-value."""
+    if judged.verdict != "difference":
+        return ()
+    with serial_blas():
+        found = outcome.findings()
+    text = "It shows in whole rows, and was not traced to any one column"
+    found = found or (Finding("joint", (), {}, 0.0, outcome.effect.estimate, np.nan, text),)
+    return tuple(replace(f, pvalue=judged.pvalue) if np.isnan(f.pvalue) else f for f in found)
+
 
 def result_of(outcome: Outcome) -> Result:
     procedure, decision, judged = outcome.procedure, outcome.decision, judge(outcome)
@@ -142,5 +158,7 @@ def result_of(outcome: Outcome) -> Result:
         null_distribution=judged.null,
         # Dates may cost a read of their own, which is spared when there is nothing to place.
         drift=outcome.drift if judged.verdict == "no difference" else _dated_drift(outcome),
+
+        findings=_findings(outcome, judged),
         _scorer=outcome.scorer,
     )

@@ -1,11 +1,13 @@
 """A result in plain words. The text, the HTML and the plots all take their sentences from here."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from dkt.errors import listed
 from dkt.inference.effect import Effect
 from dkt.report.fields import ResultFields
+from dkt.report.findings import Finding
 
 
 class Wording(NamedTuple):
@@ -30,6 +32,7 @@ WORDING = {
     "one-sample mmd": Wording("One-sample MMD", *_MISFIT, True),
 }
 _LARGEST_FAMILIAR_SHIFT = 1.5
+_MOST_LINES = 8
 
 
 def printable(name: object) -> str:
@@ -92,8 +95,7 @@ def effect_sentence(result: ResultFields) -> str:
         return f"{stated} (95% interval up to {size(high)})."
     if not result.reject:
         return f"{stated}. The 95% interval rules out any above {bound}."
-    rows = f"{sum(result.effect.n_rows):,} rows"
-    return f"{stated}, too uncertain on {rows} to tell from 0. It is at most {bound}."
+    return f"Over whole rows this is a small effect, of size at most {bound}."
 
 
 def interval_phrase(result: ResultFields) -> str:
@@ -119,11 +121,23 @@ def remarks(set_aside: Iterable[tuple[str, str]], notes: Iterable[str]) -> list[
     return [printable(remark) for remark in (*aside, *notes)]
 
 
+def finding_lines(findings: Sequence[Finding]) -> list[str]:
+    lines = []
+    for finding in findings[:_MOST_LINES]:
+        echoes = f" It also shows in {listed(finding.echoes)}." if finding.echoes else ""
+        chance = f"p = {finding.pvalue:.2g}" if finding.pvalue >= 1e-6 else "p < 1e-06"
+        lines.append(printable(f"- {finding} ({chance}).{echoes}"))
+    if more := len(findings[_MOST_LINES:]):
+        lines.append(f"- And {more} more, in findings.")
+    return lines
+
+
 def describe(result: ResultFields) -> str:
     floor = f", the floor for {result.n_resamples:,} resamples" if is_at_floor(result) else ""
     kernels = f"{len(result.kernels)} kernel{'s' * (len(result.kernels) > 1)}"
     lines = [
         f"{title(result)} (p = {result.pvalue:.3g}{floor}; alpha = {result.alpha:g}).",
+        *finding_lines(result.findings),
         effect_sentence(result),
         f"{WORDING[result.test].name} test on {rows_phrase(result)}; {kernels}; "
         f"seed {result.seed}.",

@@ -9,6 +9,8 @@ import numpy as np
 
 from dkt.channels.column_features import Powers
 from dkt.channels.feature_maps import FeatureMap
+from dkt.channels.tallies.codebook import Codebook
+from dkt.channels.tallies.loops import Counts
 from dkt.channels.witness import Witness
 from dkt.discrepancies.cores import KernelCore
 from dkt.inference.effect import Effect, Noise
@@ -107,6 +109,8 @@ def witness_tree(witness: Witness) -> Tree:
         {"scaling": witness.scaling._asdict(), "offset": witness.offset},
     )
     tree["weights"] = witness.weights
+    if isinstance(features, Counts):
+        return tree | {"features": "tallies", "tallies": features.book.stored()}
     if not isinstance(features, FeatureMap):
         return tree | {"features": "powers"}
     table = features.core.table
@@ -126,6 +130,9 @@ def witness_tree(witness: Witness) -> Tree:
 
 def witness_from(tree: Tree) -> Witness:
     scaling, weights = Scaling(**tree["scaling"]), tree["weights"]
+    if tree["features"] == "tallies":
+        book = Codebook.restored(tree["tallies"], len(scaling.centre))
+        return Witness(scaling, Counts(book), weights.reshape(book.places.end), tree["offset"])
     if tree["features"] == "powers":
         return Witness(scaling, Powers(scaling.width), weights, tree["offset"])
     # Compiled code trusts the sizes of its arrays.

@@ -1,21 +1,22 @@
 """All that the pilot decides about what is counted, and where each count lies among the sums.
 
-A **cell** is one number of a row, or one category. A **series** is a cell, or a residual.
+A series is a cell of the row, or the residual of one.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from dkt.channels.cells import Cells
 from dkt.channels.column_features import REACH
 from dkt.channels.tallies import relations
 from dkt.channels.tallies.bins import MOST_CUTS, ROUNDING, Bins, Sample, Tolerance, fit_bins
 from dkt.channels.tallies.relations import RATIOS, Codings, Pairs, Residuals
 from dkt.kernels.distances import Floats
-from dkt.kernels.scaling import LARGEST, Scaling
+from dkt.kernels.scaling import Scaling
 from dkt.summaries.grouping import Indices
 
 SUMS = 2**14
@@ -29,47 +30,20 @@ _ALL_PAIRS, _MOST_CODINGS = 24, 96
 _KIN = 16
 
 
-class Cells(NamedTuple):
-    columns: Indices
-    """Where each starts in a row."""
-    spans: Indices
-
-    @classmethod
-    def among(cls, width: int, categories: Sequence[tuple[int, int]]) -> "Cells":
-        spans = np.ones(width, np.int64)
-        for first, span in categories:
-            spans[first], spans[first + 1 : first + span] = span, 0
-        return cls(np.flatnonzero(spans), spans[spans > 0])
-
-    def of(self, rows: Floats) -> Floats:
-        """Cells x rows. A category's signs become the one number that they spell."""
-        cells = np.ascontiguousarray(rows.T[self.columns], np.float64)
-        for cell in np.flatnonzero(self.spans > 1):
-            signs = rows[:, self.columns[cell] :][:, : self.spans[cell]]
-            cells[cell] = (signs > 0) @ 2.0 ** np.arange(self.spans[cell]) + 0 * cells[cell]
-        if not np.abs(cells).max(initial=0) <= LARGEST:
-            cells[~(np.abs(cells) <= LARGEST)] = np.nan
-        return cells
-
-
 class Places(NamedTuple):
     """Where each part of a group's sums starts. The slots of the series come before them all."""
 
     buckets: int
     digits: int
     ratios: int
-    spare: int
-    """What nothing reads. After it come the rows, and then how many of them were counted."""
+    rows: int
+    """And next, how many of them were counted."""
     segments: int
     stride: int
     """A segment has its rows; each cell's rows, scores and values; and each residual's scores."""
     tails: int
     """For each cell, the rows beyond its reach, and what those add to its sum and its squares."""
     end: int
-
-    @property
-    def rows(self) -> int:
-        return self.spare + 1
 
 
 class Codebook(NamedTuple):
@@ -100,7 +74,7 @@ class Codebook(NamedTuple):
         stride = 1 + 3 * n_cells + len(self.residuals.terms)
         sizes = (
             *(self.bins.starts[-1], self.buckets[-1], self.units.size),
-            *(len(self.pairs.cells) * (len(RATIOS) + 1), 3, len(self.segments) * stride),
+            *(len(self.pairs.cells) * (len(RATIOS) + 1), 2, len(self.segments) * stride),
             3 * n_cells,
         )
         *starts, tails, end = np.cumsum(sizes).tolist()
@@ -242,7 +216,9 @@ def fit_codebook(
 
     # A category's code is no quantity, so regression sees it as a constant.
     plain = cells if numbers.all() else np.where(numbers[:, None], cells, 0)
-    of_plain = sample if numbers.all() else Sample(sample.ordered * numbers[:, None], sample.present)
+    of_plain = (
+        sample if numbers.all() else Sample(sample.ordered * numbers[:, None], sample.present)
+    )
     related = relations.correlations(plain, of_plain)
     terms = 6 if len(cells) <= 64 else 2
     residuals = relations.fit_residuals(plain, of_plain, related, most // 64, terms)

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.channels.base import Adder, Features
+from dkt.channels.cells import GAP_CODE
 from dkt.channels.tallies.bins import ROUNDING, Bins
 from dkt.channels.tallies.codebook import Codebook, Places
 from dkt.channels.tallies.relations import RATIOS
-from dkt.kernels.compiled import compiled, inlined, inner
+from dkt.kernels.compiled import compiled, inlined, inner, polymorphic
 from dkt.kernels.distances import Floats
 from dkt.kernels.hashing import mix
 from dkt.kernels.scaling import LARGEST
@@ -34,9 +35,40 @@ class _Room(NamedTuple):
     """The cells that have segments."""
 
 
+class _Sums(NamedTuple):
+    """Of one group."""
+
+    sums: Floats
+
+
+class _Scores(NamedTuple):
+    """Of each row of a tile: its features, times their weights."""
+
+    weights: Floats
+    scores: Floats
+
+
+@polymorphic
+def _put(out: Any, row: int, place: Any, amount: float) -> None:
+    """Note one feature of a row."""
+
+
+@_put.register(_Sums)
+def _put_in_sums(out: _Sums, row: int, place: Any, amount: float) -> None:
+    out.sums[np.uintp(place)] += amount
+
+
+@_put.register(_Scores)
+def _put_in_scores(out: _Scores, row: int, place: Any, amount: float) -> None:
+    out.scores[row] += amount * out.weights[place]
+
+
 @inlined
 def bucket_of(value: float, count: int) -> int:
-    return int((mix(np.int64(value), 1) >> np.uint64(32)) * np.uint64(count) >> np.uint64(32))
+    return int(
+        (mix(np.int64(min(max(value, -9e18), 9e18)), 1) >> np.uint64(32)) * np.uint64(count)
+        >> np.uint64(32)
+    )
 
 
 @inner
@@ -50,7 +82,7 @@ def _gather(book: Codebook, rows: Floats, values: Floats) -> None:
             code = 0
             for bit in range(spans[cell]):
                 code |= (rows[i, first + np.uintp(bit)] > 0) << bit
-            out[i] = code + 0 * out[i]
+            out[i] = np.nan if code == GAP_CODE else code + 0 * out[i]
     terms, slopes, intercepts = book.residuals
     for residual in range(len(terms)):
         out = values[len(columns) + residual]
@@ -84,9 +116,7 @@ def _is_multiple(value: float, unit: float, margin: float) -> bool:
 
 
 @inner
-def _add_cell(
-    book: Codebook, places: Places, cell: int, count: int, room: _Room, sums: Floats
-) -> None:
+def _add_cell(book: Codebook, places: Places, cell: int, count: int, room: _Room, out: Any) -> None:
     """Its digits, its hashed values, and its tails."""
     values, slots, units = room.values[cell], room.slots[cell], book.units[cell]
     least, most = book.tolerance.least[cell], book.tolerance.most[cell]
@@ -102,19 +132,19 @@ def _add_cell(
             coarsest = 0
             for k in range(n_units - 1):
                 coarsest += not _is_multiple(value, units[k], margin)
-            sums[digits + coarsest] += 1
+            _put(out, i, digits + coarsest, 1.0)
         whole = np.rint(value)
         if n_buckets and abs(value - whole) <= margin and np.isnan(book.bins.values[slots[i]]):
-            sums[places.buckets + buckets + bucket_of(min(max(whole, -9e18), 9e18), n_buckets)] += 1
+            _put(out, i, places.buckets + buckets + bucket_of(whole, n_buckets), 1.0)
         if abs(value - centre) > reach:
             tails, far = places.tails + 3 * cell, value - centre
-            sums[tails] += 1
-            sums[tails + 1] += far - np.copysign(reach, far)
-            sums[tails + 2] += far * far - reach * reach
+            _put(out, i, tails, 1.0)
+            _put(out, i, tails + 1, far - np.copysign(reach, far))
+            _put(out, i, tails + 2, far * far - reach * reach)
 
 
 @inner
-def _add_pairs(book: Codebook, first: int, count: int, room: _Room, sums: Floats) -> None:
+def _add_pairs(book: Codebook, first: int, count: int, room: _Room, out: Any) -> None:
     (cells, fine, widths, offsets, tables), bins = book.pairs, book.bins
     for pair in range(len(cells)):
         a, b = cells[pair, 0], cells[pair, 1]
@@ -123,49 +153,62 @@ def _add_pairs(book: Codebook, first: int, count: int, room: _Room, sums: Floats
             down = one - bins.starts[a] if fine[pair, 0] else bins.ranges[one]
             across = other - bins.starts[b] if fine[pair, 1] else bins.ranges[other]
             ratio = tables[np.uintp(offsets[pair] + down * widths[pair] + across)]
-            sums[np.uintp(first + pair * _N_RATIOS + ratio)] += 1
+            _put(out, i, first + pair * _N_RATIOS + ratio, 1.0)
 
 
 @inner
-def _add_segments(book: Codebook, count: int, room: _Room, sums: Floats) -> None:
+def _add_segments(book: Codebook, count: int, room: _Room, out: Any) -> None:
     n_cells, vector = len(book.centres), room.vector
     for i in range(count):
         for cell in range(n_cells):
             value, score = room.values[cell, i], book.scores[room.slots[cell, i]]
-            size = value - book.centres[cell] if book.cells.spans[cell] == 1 else score > 0
+            size = value - book.centres[cell] if book.cells.spans[cell] == 1 else (score + 1) / 2
             vector[1 + cell], vector[1 + n_cells + cell] = value == value, score
             vector[1 + 2 * n_cells + cell] = size if value == value else 0.0
         for series in range(n_cells, len(room.slots)):
             vector[1 + 2 * n_cells + series] = book.scores[room.slots[series, i]]
         for cell in room.segmenters:
-            if first := room.segment_at[room.slots[cell, i]]:
-                own = sums[first : first + len(vector)]
-                for k in range(len(vector)):
-                    own[k] += vector[k]
+            first = room.segment_at[room.slots[cell, i]]
+            for k in range(len(vector) if first else 0):
+                _put(out, i, first + k, vector[k])
+
+
+@inner
+def _add_tile(book: Codebook, places: Places, rows: Floats, room: _Room, out: Any) -> None:
+    count = len(rows)
+    _gather(book, rows, room.values)
+    _find_slots(book.bins, count, room)
+    for series in range(len(room.slots)):
+        for i in range(count):
+            _put(out, i, room.slots[series, i], 1.0)
+    for cell in range(len(book.centres)):
+        _add_cell(book, places, cell, count, room, out)
+    _add_pairs(book, places.ratios, count, room, out)
+    _add_segments(book, count if len(room.segmenters) else 0, room, out)
+    for i in range(count):
+        _put(out, i, places.rows, 1.0)
 
 
 @compiled
 def _tally(book: Codebook, places: Places, batch: Batch, room: _Room, sums: Floats) -> None:
     for part, group in enumerate(batch.groups):
-        own, stop = sums[group], batch.bounds[part + 1]
+        stop = batch.bounds[part + 1]
         for start in range(batch.bounds[part], stop, _TILE):
-            count = min(stop - start, _TILE)
-            _gather(book, batch.items[start : start + count], room.values)
-            _find_slots(book.bins, count, room)
-            for slots in room.slots:
-                for i in range(count):
-                    own[slots[i]] += 1
-            for cell in range(len(book.centres)):
-                _add_cell(book, places, cell, count, room, own)
-            _add_pairs(book, places.ratios, count, room, own)
-            _add_segments(book, count if len(room.segmenters) else 0, room, own)
-            own[places.spare + 1] += count
+            rows = batch.items[start : min(start + _TILE, stop)]
+            _add_tile(book, places, rows, room, _Sums(sums[group]))
+
+
+@compiled
+def _score(book: Codebook, places: Places, rows: Floats, room: _Room, out: _Scores) -> None:
+    for start in range(0, len(rows), _TILE):
+        tile = _Scores(out.weights, out.scores[start:])
+        _add_tile(book, places, rows[start : start + _TILE], room, tile)
 
 
 @compiled
 def _hash(values: Floats, count: int, out: Indices) -> None:
     for i in range(len(values)):
-        out[i] = bucket_of(min(max(values[i], -9e18), 9e18), count)
+        out[i] = bucket_of(values[i], count)
 
 
 def buckets_of(values: Floats, count: int) -> Indices:
@@ -193,21 +236,27 @@ class Counts(Features):
     def places(self) -> Places:
         return self.book.places
 
-    def adders(self) -> list[Adder]:
+    def _room(self) -> _Room:
         book, places = self.book, self.places
-        shape = len(book.bins.starts) - 1, _TILE
-        segment_at = np.zeros(len(book.scores), np.int64)
+        shape, segment_at = (len(book.bins.starts) - 1, _TILE), np.zeros(len(book.scores), np.int64)
         segment_at[book.segments] = places.segments + places.stride * np.arange(len(book.segments))
+        series = np.zeros(shape), np.zeros(shape, np.uint32)
         segmenters = np.unique(book.series_of(book.segments))
-        room = _Room(
-            np.zeros(shape), np.zeros(shape, np.uint32), np.ones(places.stride), segment_at, segmenters
-        )
+        return _Room(*series, np.ones(places.stride), segment_at, segmenters)
+
+    def adders(self) -> list[Adder]:
+        room = self._room()
 
         def add(batch: Batch, sums: Floats) -> None:
-            rows: Any = np.require(batch.items, np.float64, "CW")
-            _tally(book, places, batch._replace(items=rows), room, sums)
+            rows = np.require(batch.items, np.float64, "CW")
+            _tally(self.book, self.places, batch._replace(items=rows), room, sums)
 
-        return [Adder(places.end, add)]
+        return [Adder(self.places.end, add)]
+
+    def along(self, items: Floats, weights: Floats) -> Floats:
+        out = _Scores(np.array(weights), np.zeros(len(items)))
+        _score(self.book, self.places, np.require(items, np.float64, "CW"), self._room(), out)
+        return out.scores
 
     def tidy(self, *sums: Floats) -> Floats:
         (own,), rows = sums, self.places.rows

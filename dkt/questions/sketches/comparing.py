@@ -2,7 +2,10 @@
 
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from dkt.channels.base import Resampling
 from dkt.channels.basis import Basis, Views
@@ -20,7 +23,10 @@ from dkt.inference.decision import Procedure, decide
 from dkt.inference.drift import drift_of
 from dkt.inference.effect import Effect, effect_of
 from dkt.inference.runs import Runs, Units, centred_sums, inner_products, run_starts
+from dkt.kernels.distances import Floats
 from dkt.options import Options
+from dkt.questions.findings import findings_of
+from dkt.questions.naming import Naming, later_rows
 from dkt.questions.procedure import procedure_for
 from dkt.questions.reasons import Circumstances
 from dkt.questions.sketches.building import FIXED_BY_THE_PILOT, lay_out, problem_of, summed
@@ -210,4 +216,11 @@ class Comparison:
                 options.missing,
             ),
         )
-        return result_of(outcome)
+        naming = Naming([schema.variables], opened.sources, like.levels)
+
+        def later() -> Floats:
+            fresh = "y" not in self._sketches
+            return later_rows(opened.sources[0], rng) if fresh else np.zeros((0, schema.width))
+
+        seek = partial(findings_of, basis, runs, summary, procedure, rng, naming, later)
+        return result_of(outcome._replace(findings=seek))

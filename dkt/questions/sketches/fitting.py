@@ -15,7 +15,7 @@ from dkt.designs import FeatureDesign, Fourier, Hybrid
 from dkt.engine.driver import Driver, PilotRows
 from dkt.engine.effect_kernel import columns_of
 from dkt.engine.layout import Layout, groupings_for, pass_for
-from dkt.engine.pilot import choose_strips, fetch
+from dkt.engine.pilot import ROWS, choose_strips, fetch
 from dkt.engine.problem import MOST_COLUMNS, Problem
 from dkt.errors import InputError
 from dkt.execute.blas import serial_blas
@@ -25,6 +25,7 @@ from dkt.kernels.scales import Column, stated_bandwidth
 from dkt.kernels.scaling import fit_scaling
 from dkt.kernels.space import KernelChoice, Space, as_items, fit_space
 from dkt.questions.defaults import choose_design
+from dkt.questions.naming import common_levels
 from dkt.questions.sketches.reference import Reference
 from dkt.questions.sketches.runs import UNKNOWNS
 from dkt.summaries.grouping import BLOCK, Indices
@@ -37,9 +38,9 @@ _FEWEST_FREQUENCIES = 64
 _FREQUENCY_NUMBERS = 2**18
 
 
-def _pilot_strips(source: Source, rng: np.random.Generator) -> list[range]:
+def _pilot_strips(source: Source, rng: np.random.Generator, most: int) -> list[range]:
     """The usual strips, cut down to a small share of the rows."""
-    (strips,) = choose_strips([source], rng, pooled=True)
+    (strips,) = choose_strips([source], rng, pooled=True, most=most)
     wanted = source.n_rows // _PILOT_SHARE
     if len(strips) == 1:  # at a fixed step, it would take one month out of monthly rows
         rows = np.arange(wanted) * _PILOT_SHARE + rng.integers(_PILOT_SHARE, size=wanted)
@@ -134,11 +135,11 @@ def fit_reference(problem: Problem, schema: Schema, driver: Driver) -> tuple[Ref
         columns_of(source.variables),
         problem.options.real_landmarks,
     )
-    strips = _pilot_strips(source, rng)
+    strips = _pilot_strips(source, rng, max(ROWS, driver.rows_to_count(layout)))
     pilot = PilotRows([fetch(source, strips, *problem.screens())], [strips])
     require_values([source], pilot.rows)
     with serial_blas():
-        rows = rng.permutation(pilot.rows[0])
+        rows = rng.permutation(pilot.rows[0])[:ROWS]
         space = _recentred(fit_space(rows, choice), rows)
         encoding = problem.discrepancy.encoding([space])
         fitting = driver.fitting(layout, encoding, pilot, rng)._replace(hide_rows=not real)
@@ -167,5 +168,6 @@ def fit_reference(problem: Problem, schema: Schema, driver: Driver) -> tuple[Ref
         real and not isinstance(layout.design, Fourier),
         driver.seed,
         problem.options.order,
+        levels=common_levels(basis, source),
     )
     return blank, np.concatenate(strips)

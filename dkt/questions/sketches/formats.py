@@ -11,6 +11,7 @@ from dkt.channels.coordinates import Coordinates
 from dkt.data.schema import Schema
 from dkt.designs import DESIGNS
 from dkt.discrepancies.mmd import MMD
+from dkt.engine.problem import cells_of
 from dkt.kernels.catalogue import Kernel, family_named
 from dkt.kernels.scaling import Scaling
 from dkt.kernels.space import Space
@@ -75,6 +76,7 @@ def sketch_record(sketch: Reference, runs: Summary) -> Record:
         "channels": [channel.name for channel in sketch.basis.channels],
         "real_landmarks": sketch.real_landmarks,
         "n_varying": sketch.n_varying,
+        "levels": {name: [*own.items()] for name, own in sketch.levels.items()},
     }
     parts = sketch.basis.stored() | {
         "runs": {name: runs[name] for name in runs.names},
@@ -95,7 +97,9 @@ def sketch_from(record: Record) -> Reference:
     schema, settings = _schema_from(held["schema"], arrays), dict(held["design"])
     space, effect_space = (_space_from(n, record, schema.width) for n in ("space", "effect_space"))
     design = DESIGNS[settings.pop("name")](**settings)
-    setting = Setting(MMD(), design, MMD().encoding([space]), settings["whiten"])
+    setting = Setting(
+        MMD(), design, MMD().encoding([space]), settings["whiten"], (cells_of(schema.variables),)
+    )
     basis = Basis.restored(setting, {name: _under(name, arrays) for name in held["channels"]})
     landmarks: Any = basis.channels[0]
     return Reference(
@@ -111,4 +115,5 @@ def sketch_from(record: Record) -> Reference:
         Summary.of(_under("runs", arrays)),
         arrays["blocks"],
         Bookmark(**held["bookmark"]),
+        {name: dict(pairs) for name, pairs in held.get("levels", {}).items()},
     )

@@ -20,6 +20,7 @@ from dkt.kernels.distances import Floats
 from dkt.kernels.scales import Scales
 from dkt.kernels.space import Space
 from dkt.passes.channels import BLOCKS
+from dkt.questions.naming import Levels
 from dkt.questions.sketches.runs import EFFECT, appended
 from dkt.summaries.grouping import BLOCK
 from dkt.summaries.summary import Summary
@@ -83,6 +84,8 @@ class Reference:
     blocks: Floats = field(default_factory=lambda: np.zeros((0, 0)))
     """Blocks x coordinates: the latest rows, at the grain that a monitor needs."""
     bookmark: Bookmark = field(default_factory=Bookmark)
+    levels: Levels = field(default_factory=dict)
+    """The names of the common ones."""
 
     @property
     def space(self) -> Space:

@@ -10,6 +10,7 @@ from bisect import bisect_left
 import numpy as np
 
 from dkt.channels.basis import Basis
+from dkt.channels.tallies.channel import Tallies
 from dkt.execute.blas import serial_blas
 from dkt.inference.runs import deviations
 from dkt.summaries.grouping import BLOCK, Indices
@@ -74,7 +75,8 @@ def settled(runs: Summary) -> Summary:
 
 def _hiding_rows(runs: Summary, width: int) -> int:
     """The length from which a run's sums are too few to solve for rows of this width."""
-    numbers = sum(runs[name].shape[1] for name in runs.names if runs[name].ndim == 2)
+    names = set(runs.names) - {Tallies.name}  # counts cannot be solved
+    numbers = sum(runs[name].shape[1] for name in names if runs[name].ndim == 2)
     return max(-(-UNKNOWNS * numbers // width), BLOCK)
 
 
@@ -98,6 +100,8 @@ def concealed(runs: Summary, basis: Basis, width: int) -> Summary | None:
     """
     if (merged := lengthened(runs, width)) is None:
         return None
+    pooled = {channel.name: channel.pooled(merged[channel.name]) for channel in basis.channels}
+    merged = Summary.of({name: merged[name] for name in merged.names} | pooled)
     short, counts = merged["counts"] < _hiding_rows(runs, width), runs["counts"]
     fresh = np.where(short, merged["counts"] - merged["noisy_counts"], 0)
     if not fresh.any():

@@ -1,0 +1,159 @@
+"""Pipeline faults are not smooth: a default value, a renamed level, a bad join, one segment.
+
+This channel sees them by counting. docs/method.md lists its features.
+"""
+
+import functools
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkt.channels.base import Arrays, Channel, Features, Pilot, Resampling, Setting, View
+from dkt.channels.clues import Clues, standing, with_clues
+from dkt.channels.tallies.codebook import SUMS, Codebook, fit_codebook
+from dkt.channels.tallies.families import Families, Family
+from dkt.channels.tallies.loops import Counts
+from dkt.channels.weights import Weights
+from dkt.designs import Design, Hybrid
+from dkt.discrepancies.base import Discrepancy
+from dkt.inference.runs import Runs
+from dkt.kernels.catalogue import COUNTS, Kernel
+from dkt.kernels.distances import Floats
+from dkt.summaries.grouping import BLOCK
+
+MOST_CELLS = 4096
+"""Wider rows are fields or images, and go without it."""
+
+PILOT_ROWS = 8192
+_PILOT_CELLS = 2**19
+_NEAR_THE_TOP = 0.8
+
+
+def pilot_rows(n_cells: int) -> int:
+    """Tables of counts need more rows than scales and landmarks do, if the rows are narrow."""
+    return min(max(_PILOT_CELLS // n_cells, 1024), PILOT_ROWS)
+
+
+@dataclass(frozen=True, eq=False)
+class Tallies(Channel):
+    name = "tallies"
+
+    book: Codebook
+
+    @classmethod
+    def serves(cls, discrepancy: Discrepancy, design: Design) -> bool:
+        return discrepancy.n_samples == 2 and isinstance(design, Hybrid)
+
+    @classmethod
+    def takes(cls, setting: Setting) -> bool:
+        return len(setting.cells().spans) <= MOST_CELLS
+
+    @classmethod
+    def most_features(cls, design: Any, widths: list[int], kernels: list[int]) -> int:
+        return min(1024 * widths[0], SUMS)
+
+    @classmethod
+    def fit(cls, setting: Setting, pilot: Pilot) -> Self:
+        rows = pilot.rng.permutation(pilot.rows[0])
+        return cls.fitted(setting, rows, hide_rows=pilot.hide_rows)
+
+    @classmethod
+    def fitted(
+        cls, setting: Setting, rows: Floats, most: int = SUMS, hide_rows: bool = False
+    ) -> Self:
+        """On rows in random order, to have about ``most`` sums for a group."""
+        cells, scaling = setting.cells(), setting.encoding.spaces[0].scaling
+        rows = rows[: pilot_rows(len(cells.spans))]
+        return cls(setting, fit_codebook(rows, cells, scaling, most, hide_rows))
+
+    @functools.cached_property
+    def features(self) -> Counts:
+        return Counts(self.book)
+
+    @functools.cached_property
+    def _families(self) -> list[Family]:
+        return Families(self.book, self.name).listed()
+
+    def kernels(self) -> list[tuple[Kernel, ...]]:
+        return [(Kernel(COUNTS, 0.0),)]
+
+    def views(self, weights: Weights) -> list[View]:
+        alike = Counter(family.name for family in self._families)
+        return [
+            View(0, weights.get(f.name, 1.0) / alike[f.name], not f.together)
+            for f in self._families
+        ]
+
+    def clues(self, sums: Floats, counts: Floats) -> list[Clues]:
+        at = self.features.places.rows
+        steps = np.maximum(sums[:, at] / sums[:, at + 1].clip(1e-300), 1)
+
+        @functools.cache
+        def running() -> Floats:
+            found = np.zeros((len(sums), at + 1))
+            np.cumsum(sums[:, :at], axis=1, out=found[:, 1:])
+            return found
+
+        return [
+            Clues(
+                **f._replace(
+                    sums=f.sums.of(sums, running), rows=f.rows.of(sums, running)
+                )._asdict(),
+                steps=steps if steps.max() > 1 else None,
+            )
+            for f in self._families
+        ]
+
+    def read(self, runs: Runs, sums: Floats, how: Resampling) -> Runs:
+        families = self.clues(sums, runs.counts)
+        return with_clues(runs, [(each, standing(each, runs, how.paired)) for each in families])
+
+    def direction(
+        self, view: int, runs: Runs, sums: Floats, paired: bool
+    ) -> tuple[Features, Floats, Floats]:
+        family, own = (
+            self._families[view],
+            standing(self.clues(sums, runs.counts)[view], runs, paired),
+        )
+        gaps = runs.mean_weights @ own.terms
+        gaps *= family.together | (np.abs(gaps) >= _NEAR_THE_TOP * np.abs(gaps).max(initial=0))
+        rows = family.rows.only(own.kept % len(family.rows.starts))
+        weights = family.sums.only(own.kept).spread(gaps * own.factors, sums.shape[1])
+        weights -= rows.spread(gaps * own.factors * own.means, sums.shape[1])
+        return self.features, sums, weights
+
+    def stored(self) -> Arrays:
+        return self.book.stored()
+
+    @classmethod
+    def restored(cls, setting: Setting, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        width = len(setting.encoding.spaces[0].scaling.centre)
+        return cls(setting, Codebook.restored(arrays, width))
+
+    def pooled(self, sums: Floats) -> Floats:
+        """A segment's sums, or those of a tail, would give a lone row away. So they are carried on
+        from run to run until they cover a block of rows."""
+        places, sums = self.features.places, sums.copy()
+        steps = np.maximum(sums[:, places.rows] / sums[:, places.rows + 1].clip(1e-300), 1)
+        for start, stop, size in (
+            (places.segments, places.tails, places.stride),
+            (places.tails, places.end, 3),
+        ):
+            parts = sums[:, start:stop].reshape(len(sums), -1, size).copy()
+            held, last = np.zeros(parts.shape[1:]), np.full(parts.shape[1], -1)
+            for run, own in enumerate(parts):
+                held += own
+                enough = held[:, 0] >= BLOCK * steps.max()
+                own[:], last[enough] = held * enough[:, None], run
+                held[enough] = 0
+            parts[last[last >= 0], last >= 0] += held[last >= 0]
+            sums[:, start:stop] = parts.reshape(len(sums), -1)
+        return sums
+
+    def noise(self, sums: Floats, counts: Floats, rng: np.random.Generator, count: int) -> Floats:
+        """None. Counts cannot be solved for their rows."""
+        return np.zeros((count, sums.shape[1]))
