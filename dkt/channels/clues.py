@@ -63,6 +63,8 @@ class Statement(NamedTuple):
     before: float
     after: float
     text: str
+    subject: int | None = None
+    """The column that it is about, if the sums decide that."""
 
 
 class Clues(NamedTuple):

@@ -75,7 +75,7 @@ def of_powers(columns: Indices, rows: Floats, first: Floats, second: Floats) -> 
 def of_products(
     channel: str, pairs: Indices, places: Indices, sums: Floats, counts: Floats, width: int
 ) -> Clues:
-    """``pairs`` of numbers have their products at these ``places``, after ``width`` columns' powers."""
+    """``pairs`` of numbers have their products at these ``places``. A row is ``width`` wide."""
 
     def correlations(own: Floats, rows: Floats, at: int) -> Floats:
         means, squares = (own[:, first + pairs[at]] / rows[:, None] for first in (0, width))
@@ -138,7 +138,10 @@ def of_scores(
 
     def spread(at: int, totals: Totals) -> Statement:
         ratio = float(np.sqrt(max(1 - np.sqrt(2) * means[1][at], 0)))
-        text = f"{totals.names.column(at)} spreads about {apart(1, ratio, 2)[1]} times as widely as the model has it"
+        text = (
+            f"{totals.names.column(at)} spreads about {apart(1, ratio, 2)[1]} times as widely as "
+        )
+        text += "the model has it"
         return Statement("spread", 1.0, ratio, text)
 
     def shape(at: int, totals: Totals) -> Statement:
@@ -155,7 +158,8 @@ def of_scores(
 
     def relation(at: int, totals: Totals) -> Statement:
         (a, b), size = map(totals.names.column, pairs[at]), -float(means[-1][at])
-        text = f"{a} and {b} have a {'higher' if size > 0 else 'lower'} correlation than the model gives them"
+        way = "higher" if size > 0 else "lower"
+        text = f"{a} and {b} have a {way} correlation than the model gives them"
         return Statement("relation", 0.0, size, text)
 
     own = Clues(

@@ -117,7 +117,7 @@ class ColumnPowers(_Columns):
         return self.features.sizes[0] == self._width
 
     def present(self, sums: Floats, counts: Floats) -> tuple[Floats, Floats, Floats]:
-        """For each of the input's columns: the rows not marked as gaps, and its first two powers."""
+        """For each of the input's columns: its rows without marked gaps, and two powers."""
         scaling, (first, second, *_) = self.setting.encoding.spaces[0].scaling, self._blocks(sums)
         width = len(scaling.centre)
         rows = counts[:, None].repeat(width, axis=1).astype(np.float64)

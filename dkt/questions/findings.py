@@ -202,10 +202,15 @@ def worded(leads: Sequence[Lead], totals: Totals, basis: Basis) -> tuple[Finding
     assert isinstance(names, Naming)
     for lead, columns, echoes in _causes(leads, basis):
         said, segment = lead.clues.word(lead.feature, totals), {}
+        columns = sorted(columns, key=lambda column: column != said.subject)
         if lead.segment:
             column, value = lead.segment
             (level,) = names.values(column, [value])
-            segment = {names.key(column): int(level) if isinstance(level, float) and level.is_integer() else level}
+            segment = {
+                names.key(column): int(level)
+                if isinstance(level, float) and level.is_integer()
+                else level
+            }
         elif names.variable(columns[0]).gaps_of and len(columns) == 1 and totals.moments:
             before, after = totals.moments.means[:, columns[0]].clip(0, 1).round(4).tolist()
             text = f"{names.column(columns[0])} is missing {in_share(before, after)}"

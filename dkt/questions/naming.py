@@ -65,7 +65,11 @@ class Naming:
     def _is_plain(self, at: int) -> bool:
         """Whether it is an array with no names, and so is known by position."""
         variable = self._variables[at]
-        return self._alone[at] and not variable.dims and variable.coding is None
+        return (
+            self._alone[at]
+            and variable.dims in ((), ("feature",))
+            and not (variable.coding or variable.coords)
+        )
 
     def key(self, column: int) -> str | int:
         """As `Finding.columns` has it."""
@@ -78,10 +82,9 @@ class Naming:
         (at, cell), variable = self._find(column), self.variable(column)
         place = [int(index) for index in np.unravel_index(cell, variable.shape)]
         if self._is_plain(at):
-            name = f"column {cell}" if variable.shape else "the value"
-            if self._inputs:
-                return f"{name} of {self._inputs[at]}" if variable.shape else self._inputs[at]
-            return name
+            if not self._inputs:
+                return f"column {cell}"
+            return f"column {cell} of " * (variable.width > variable.span) + self._inputs[at]
         name, where = variable.gaps_of or variable.name, []
         for axis, index in enumerate(place):
             dim = variable.dims[axis] if variable.dims else None

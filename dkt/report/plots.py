@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dkt.kernels.catalogue import COLUMNS
+from dkt.kernels.catalogue import COLUMNS, COUNTS
 from dkt.report import text
 from dkt.report.drawing import BLUE, GREY, INK, ORANGE, dress, heading, label, legend, sized
 from dkt.report.fields import ResultFields
@@ -67,7 +67,7 @@ def _evidence(axes: "Axes", result: ResultFields) -> None:
     """A line for each family of kernels; for HSIC, for each of y's kernels as well."""
     lines: dict[str, list[tuple[float, float]]] = {}
     for row in result.kernels:
-        if COLUMNS.name in np.atleast_1d(row.kernel):  # its bandwidth is not on the ladder's scale
+        if {COLUMNS.name, COUNTS.name} & {*np.atleast_1d(row.kernel)}:  # they have no bandwidth
             axes.axhline(row.pvalue, color=ORANGE, linestyle=":", linewidth=1.4)
             style: Any = {"transform": axes.get_yaxis_transform(), "size": 8, "color": ORANGE}
             axes.text(0.99, row.pvalue * 1.1, "single columns", ha="right", va="top", **style)

@@ -40,7 +40,7 @@ class Places(NamedTuple):
     """And next, how many of them were counted."""
     segments: int
     stride: int
-    """A segment has its rows; each cell's rows, scores and values; and each residual's scores."""
+    """Of a segment: its rows; then the rows of each series, their scores, and their values."""
     tails: int
     """For each cell, the rows beyond its reach, and what those add to its sum and its squares."""
     end: int
@@ -71,7 +71,7 @@ class Codebook(NamedTuple):
     @property
     def places(self) -> Places:
         n_cells = len(self.centres)
-        stride = 1 + 3 * n_cells + len(self.residuals.terms)
+        stride = 1 + 3 * (n_cells + len(self.residuals.terms))
         sizes = (
             *(self.bins.starts[-1], self.buckets[-1], self.units.size),
             *(len(self.pairs.cells) * (len(RATIOS) + 1), 2, len(self.segments) * stride),
@@ -244,7 +244,7 @@ def fit_codebook(
     others = (sample.present - covered * len(rows)) * (whole | ~numbers)
     buckets = others.clip(_FEWEST_BUCKETS, _MOST_BUCKETS).astype(np.int64).clip(0, each)
     buckets[(others < 1) & numbers & (each < _FEWEST_BUCKETS)] = 0
-    stride = 1 + 3 * len(cells) + len(left)
+    stride = 1 + 3 * (len(cells) + len(left))
     return Codebook(
         layout,
         tolerance,

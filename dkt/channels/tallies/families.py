@@ -131,8 +131,7 @@ class Families:
         named = np.column_stack([book.cells.columns[owners], book.bins.values[book.segments]])
         segments, series = np.nonzero(self._columns[:, 0] != named[:, :1])
         first, plain = places.segments + segments * places.stride, series < n_cells
-        present = first + np.where(plain, 1 + series, 0)
-        scores = first + 1 + series + np.where(plain, n_cells, 2 * n_cells)
+        present, scores = first + 1 + series, first + 1 + len(self._columns) + series
         family = partial(Family, clarity=0.8)
         yield family(
             "gaps in segments",

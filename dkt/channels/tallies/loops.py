@@ -158,15 +158,15 @@ def _add_pairs(book: Codebook, first: int, count: int, room: _Room, out: Any) ->
 
 @inner
 def _add_segments(book: Codebook, count: int, room: _Room, out: Any) -> None:
-    n_cells, vector = len(book.centres), room.vector
+    n_cells, n_series, vector = len(book.centres), len(room.slots), room.vector
     for i in range(count):
-        for cell in range(n_cells):
-            value, score = room.values[cell, i], book.scores[room.slots[cell, i]]
-            size = value - book.centres[cell] if book.cells.spans[cell] == 1 else (score + 1) / 2
-            vector[1 + cell], vector[1 + n_cells + cell] = value == value, score
-            vector[1 + 2 * n_cells + cell] = size if value == value else 0.0
-        for series in range(n_cells, len(room.slots)):
-            vector[1 + 2 * n_cells + series] = book.scores[room.slots[series, i]]
+        for series in range(n_series):
+            value, score = room.values[series, i], book.scores[room.slots[series, i]]
+            vector[1 + series], vector[1 + n_series + series] = value == value, score
+            if series < n_cells:
+                is_number = book.cells.spans[series] == 1
+                value = value - book.centres[series] if is_number else (score + 1) / 2 + 0 * value
+            vector[1 + 2 * n_series + series] = value if value == value else 0.0
         for cell in room.segmenters:
             first = room.segment_at[room.slots[cell, i]]
             for k in range(len(vector) if first else 0):

@@ -16,6 +16,10 @@ def _ratio(sums: Floats, rows: Floats) -> list[float]:
     return (sums / rows.clip(1e-300)).tolist()
 
 
+def _predicted_by(names: list[str]) -> str:
+    return f"what {and_joined(names)} predict{'s' * (len(names) == 1)}"
+
+
 class Words:
     def __init__(self, book: Codebook, channel: str) -> None:
         self._book, self._bins, self._places, self._channel = book, book.bins, book.places, channel
@@ -95,7 +99,7 @@ class Words:
         return Statement("value", before, after, text)
 
     def mix(self, totals: Totals, cell: int) -> Statement:
-        """Its figures are the chances that a later row has a value of the one sample or the other."""
+        """Its figures are the shares of the value, or the hashed values, that moved most."""
         first, last = self._places.buckets + self._book.buckets[cell : cell + 2]
         own, name = self._bins.slots(cell), self._name(totals, cell)
         common = self._shares(totals, cell, own)[:, ~np.isnan(self._bins.values[own])]
@@ -139,21 +143,19 @@ class Words:
         text = f"{self._name(totals, cell)} is {side} {self._cut(totals, cell, slot)} "
         return Statement("quantile", *shares.tolist(), text + in_share(*shares))
 
-    def _predictors(self, totals: Totals, series: int) -> tuple[int, str, bool]:
-        """A residual's cell, the names of its predictors, and whether those are several."""
-        cell, *others = self._book.residuals.terms[series - len(self._book.centres)].tolist()
-        names = [self._name(totals, other) for other in others if other >= 0]
-        return cell, and_joined(names), len(names) > 1
-
     def residual(self, totals: Totals, slot: int) -> Statement:
         series, below = self._below(totals, slot)
-        (cell, others, several), cut = self._predictors(totals, series), self._bins.cuts[slot]
+        cell, *terms = self._book.residuals.terms[series - len(self._book.centres)].tolist()
+        others, cut = (
+            [self._name(totals, term) for term in terms if term >= 0],
+            self._bins.cuts[slot],
+        )
         if exact := abs(cut) < 1e-5 * self._book.reaches[cell]:
             side, shares = ("above", 1 - below) if below.mean() > 0.5 else ("below", below)
         else:
             side, shares = ("above", 1 - below) if cut > 0 else ("below", below)
         text = f"{self._name(totals, cell)} is {'' if exact else f'over {number(abs(cut), 2)} '}"
-        text += f"{side} what {others} predict{'' if several else 's'} {in_share(*shares)}"
+        text += f"{side} {_predicted_by(others)} {in_share(*shares)}"
         return Statement("relation", *shares.tolist(), text)
 
     def pair(self, totals: Totals, pair: int, rank: int) -> Statement:
@@ -169,7 +171,8 @@ class Words:
         """Which rows it has, and its sums."""
         slot, first = self._book.segments[segment], self._places.segments
         cell, first = self._book.series_of(slot), first + segment * self._places.stride
-        where = f"where {self._name(totals, cell)} is {self._spelt(totals, cell, self._bins.values[slot])}"
+        level = self._spelt(totals, cell, self._bins.values[slot])
+        where = f"where {self._name(totals, cell)} is {level}"
         return where, totals.sums[self._channel][:, first : first + self._places.stride]
 
     def gaps_in(self, totals: Totals, segment: int, cell: int) -> Statement:
@@ -181,27 +184,34 @@ class Words:
         return Statement("gaps", before, after, text)
 
     def mean_in(self, totals: Totals, segment: int, series: int) -> Statement:
-        (where, sums), n_cells = self._segment(totals, segment), len(self._book.centres)
-        cell, others, several = (
-            (series, "", False) if series < n_cells else self._predictors(totals, series)
-        )
-        means, name = (
-            np.array(_ratio(sums[:, 1 + 2 * n_cells + cell], sums[:, 1 + cell])),
-            self._name(totals, cell),
-        )
-        if self._book.cells.spans[cell] > 1:
-            own = self._bins.slots(cell)
-            level = self._spelt(
-                totals, cell, self._bins.values[own][self._book.scores[own].argmax()]
-            )
-            text = f"{name} is {level} {in_share(*means, f'the rows {where}')}"
-            return Statement("value", *means.tolist(), text)
-        column = int(self._book.cells.columns[cell])
-        before, after = map(float, totals.names.values(column, means + self._book.centres[cell]))
+        where, sums = self._segment(totals, segment)
+        rows, _, values = np.split(sums[:, 1:], 3, axis=1)
+        means = values / rows.clip(1e-300)
+        if series >= len(self._book.centres):
+            return self._residual_in(totals, where, series, means)
+        name, means = self._name(totals, series), means[:, series]
+        if self._book.cells.spans[series] > 1:
+            own = self._bins.slots(series)
+            commonest = self._bins.values[own][self._book.scores[own].argmax()]
+            text = f"{name} is {self._spelt(totals, series, commonest)} "
+            return Statement("value", *means.tolist(), text + in_share(*means, f"the rows {where}"))
+        column = int(self._book.cells.columns[series])
+        before, after = map(float, totals.names.values(column, means + self._book.centres[series]))
         was, now = apart(before, after)
         text = f"{name} averages {now} {where}, against {was} before"
-        text += f", which {others} {'do' if several else 'does'} not explain" if others else ""
         return Statement("mean", before, after, text)
+
+    def _residual_in(self, totals: Totals, where: str, series: int, means: Floats) -> Statement:
+        """It is put down to the term whose own mean did most to move it."""
+        terms, slopes, _ = (each[series - len(self._book.centres)] for each in self._book.residuals)
+        terms, slopes, moves = terms[terms >= 0], slopes[terms >= 0], means[1] - means[0]
+        cell = terms[best := (slopes * moves[terms] * moves[series]).argmax()]
+        before, after = (means[:, series] / slopes[best]).tolist()
+        was, now = (f"{number(abs(v), 2)} {'above' if v > 0 else 'below'}" for v in (before, after))
+        others = [self._name(totals, other) for other in terms if other != cell]
+        text = f"{self._name(totals, cell)} averages {now} {_predicted_by(others)} {where}, "
+        column = int(self._book.cells.columns[cell])
+        return Statement("relation", before, after, f"{text}against {was} before", column)
 
     def profile(self, totals: Totals, cell: int) -> tuple[list[str], Floats]:
         """A few levels or ranges of a cell, and each sample's share of its rows in them."""
