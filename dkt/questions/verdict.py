@@ -119,6 +119,7 @@ def _dated_drift(outcome: Outcome) -> tuple[Drift, ...]:
     pairs = zip(outcome.drift, dates, strict=False)
     return tuple(drift._replace(dates=tuple(own.values())) for drift, own in pairs)
 
+
 def _findings(outcome: Outcome, judged: Judgement) -> tuple[Finding, ...]:
     """A finding that rests on the test as a whole has its p-value."""
     if judged.verdict != "difference":
@@ -158,7 +159,6 @@ def result_of(outcome: Outcome) -> Result:
         null_distribution=judged.null,
         # Dates may cost a read of their own, which is spared when there is nothing to place.
         drift=outcome.drift if judged.verdict == "no difference" else _dated_drift(outcome),
-
         findings=_findings(outcome, judged),
         _scorer=outcome.scorer,
     )

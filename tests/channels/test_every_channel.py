@@ -216,7 +216,10 @@ def test_it_appends_the_views_that_it_declares(case, name):
     assert all(view.weight > 0 for view in views)
     assert len(after.noise) == len(after.gram)
     assert after.surrogate is None or len(after.surrogate) == len(after.gram)
-    assert all(np.isfinite(view).all() and view.any() for view in views_of(after))
+    assert all(np.isfinite(view).all() for view in views_of(after))
+    # A view of counts is blank where the rows have nothing of its kind, such as gaps.
+    blank = [view for view in views_of(after) if not view.any()]
+    assert len(blank) < len(views) if channel.features and channel.features.raw else not blank
     assert_array_equal(after.gram[: len(before.gram)], before.gram)
     for kept, peak in zip(after.peaks, before.peaks, strict=False):
         assert_array_equal(kept, peak)

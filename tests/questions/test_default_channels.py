@@ -57,12 +57,12 @@ def test_a_sketch_with_real_landmarks_or_chosen_kernels_has_landmarks_alone(opti
 def test_the_users_way_of_combining_takes_a_default_sketchs_kernels(saved, options):
     usual, chosen = (dkt.mmd_test(saved, 1.05 * SAME, rng=0, **own) for own in ({}, options))
     assert chosen.reject and chosen.combine == options.get("combine", "aggregate")
-    assert [k.bandwidth for k in chosen.kernels] == [k.bandwidth for k in usual.kernels[:-1]]
+    assert [k.bandwidth for k in chosen.kernels] == [k.bandwidth for k in usual.kernels[:-2]]
     assert not dkt.mmd_test(saved, SAME, rng=0, **options).reject
 
 
 def test_a_default_sketch_takes_a_weight_for_each_kernel(saved):
-    weights = np.arange(1.0, len(dkt.mmd_test(saved, SAME[:300], rng=0).kernels))
+    weights = np.arange(1.0, len(dkt.mmd_test(saved, SAME[:300], rng=0).kernels) - 1)
     kernels = dkt.mmd_test(saved, SAME[:300], weights=weights, rng=0).kernels
     assert [kernel.weight for kernel in kernels] == pytest.approx(weights / weights.sum())
     with pytest.raises(dkt.InputError, match=f"there are {len(weights)} kernels"):
@@ -78,7 +78,8 @@ def test_saved_sums_of_powers_are_too_few_to_solve_or_else_noisy(rows, width, no
         made.save(tmp_path / name)
     a, b = saved_arrays(tmp_path / "a"), saved_arrays(tmp_path / "b")
     assert a["runs.powers"].shape[1] == 4 * width + (width <= 32) * width * (width - 1) // 2
-    numbers = sum(v.shape[1] for name, v in a.items() if name.startswith("runs.") and v.ndim == 2)
+    summed = [v for name, v in a.items() if name.startswith("runs.") and name != "runs.tallies"]
+    numbers = sum(v.shape[1] for v in summed if v.ndim == 2)
     solvable = a["runs.counts"] * width < 2 * numbers
     assert solvable.any() == noisy
     assert (a["runs.noisy_counts"] == solvable * a["runs.counts"]).all()

@@ -136,9 +136,10 @@ class Tallies(Channel):
 
     def pooled(self, sums: Floats) -> Floats:
         """A segment's sums, or those of a tail, would give a lone row away. So they are carried on
-        from run to run until they cover a block of rows."""
+        from run to run until they cover a block of rows, and two for each of a row's segments."""
         places, sums = self.features.places, sums.copy()
         steps = np.maximum(sums[:, places.rows] / sums[:, places.rows + 1].clip(1e-300), 1)
+        fewest = max(BLOCK, 2 * len(np.unique(self.book.series_of(self.book.segments))))
         for start, stop, size in (
             (places.segments, places.tails, places.stride),
             (places.tails, places.end, 3),
@@ -147,7 +148,7 @@ class Tallies(Channel):
             held, last = np.zeros(parts.shape[1:]), np.full(parts.shape[1], -1)
             for run, own in enumerate(parts):
                 held += own
-                enough = held[:, 0] >= BLOCK * steps.max()
+                enough = held[:, 0] >= fewest * steps.max()
                 own[:], last[enough] = held * enough[:, None], run
                 held[enough] = 0
             parts[last[last >= 0], last >= 0] += held[last >= 0]
