@@ -30,6 +30,7 @@ def moments_of(basis: Basis, sums: Mapping[str, Floats], counts: Floats) -> Mome
     beyond[:, :, columns] = own[:, book.places.tails :].reshape(len(own), -1, 3).transpose(2, 0, 1)
     gaps = np.zeros_like(rows)  # those that no mark shows, and that the powers took for a value
     gaps[:, columns] = own[:, book.bins.starts[1 : len(columns) + 1] - 1]
+    gaps *= (counts / own[:, book.places.rows].clip(1e-300))[:, None]  # not every row is counted
     gaps[:, scaling.gap_columns] = 0
     taken = np.minimum(scaling.gap_value / REACH, 1)
     first, second = (first - gaps * taken) * reach, (second - gaps * taken**2) * reach**2

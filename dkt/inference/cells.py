@@ -14,6 +14,7 @@ from dkt.inference.dependence import Series, Spectrum, n_bands
 from dkt.inference.pairing import Pairing
 from dkt.kernels.distances import Floats
 from dkt.kernels.series import ORDERS, gaussian_weights, spread_of, straight_line
+from dkt.summaries.summary import Summary
 
 RUNS = 64
 """Of each sample, unless the user gives groups."""
@@ -58,6 +59,8 @@ class Evidence:
     pairing: Pairing | None = None
     shifts: tuple[NDArray[np.void], ...] = ()
     """What `dkt.inference.shifts.measure` gives, for the cells that hold numbers."""
+    kept: Summary = field(default_factory=Summary)
+    """Any sums that the calling process is to read for itself."""
 
     def __add__(self, other: "Evidence") -> "Evidence":
         return Evidence(
@@ -66,6 +69,7 @@ class Evidence:
             self.grams + other.grams,
             self.pairing or other.pairing,
             self.shifts + other.shifts,
+            self.kept + other.kept,
         )
 
 

@@ -14,13 +14,16 @@ import numpy as np
 
 from dkt.channels.base import Features, Setting
 from dkt.channels.basis import Basis
+from dkt.channels.cells import Cells
 from dkt.channels.harmonics import GAP, GAPS, REACH, Harmonics
 from dkt.channels.levels import Buckets, Levels
 from dkt.channels.routines import Routines
+from dkt.channels.tallies.channel import Tallies
+from dkt.channels.tallies.codebook import Codebook, fit_codebook
 from dkt.channels.totals import Totals
 from dkt.data.bands import bands, cell_starts
 from dkt.data.scanning import stretches
-from dkt.data.source import Source
+from dkt.data.source import Inputs, Source, Variable
 from dkt.designs import Design
 from dkt.discrepancies.items import Lane, Stream
 from dkt.engine.driver import Driver
@@ -42,6 +45,7 @@ from dkt.kernels.scaling import FAR, Scaling, fit_scaling, fixed_scaling
 from dkt.kernels.space import Space
 from dkt.passes.channels import ChannelPass
 from dkt.questions.defaults import permutes_groups
+from dkt.questions.naming import Naming, later_rows
 from dkt.summaries.grouping import Indices
 from dkt.summaries.summary import Summary
 
@@ -51,9 +55,16 @@ BAND_COLUMNS = 2**17
 MOST_SAVED_COLUMNS = 2**16
 """A checkpoint gathers the sums of every band in one process."""
 
+MOST_COUNTED = 512
+"""Cells. Wider rows are fields, for which the budget of sums would leave too few counts a cell."""
+
 _MOST_PIECES = 128  # that a strip's task takes without adding them up first
 _LIGHT = 2**22  # numbers
-_SUMS = {"numbers": ("numbers", Totals.name), "categories": ("categories",)}  # of a kind of cell
+_SUMS = {
+    "numbers": ("numbers", Totals.name),
+    "categories": ("categories",),
+    Tallies.name: (Tallies.name,),
+}  # of a kind of cell
 
 
 class _Band(NamedTuple):
@@ -67,7 +78,7 @@ class _Band(NamedTuple):
         return (self.spans.cumsum() - 1)[self.spans == 1]
 
 
-class _Signs(NamedTuple):
+class Signs(NamedTuple):
     """What every strip needs to draw the same pairing and the same signs."""
 
     seed: int
@@ -79,6 +90,43 @@ class _Signs(NamedTuple):
     ordered: bool
     paired: bool
     memory: int | None
+
+
+class Counted(NamedTuple):
+    """The tallies of two samples, and what it takes to word them."""
+
+    basis: Basis
+    units: Units
+    sums: dict[str, Floats]
+    """Of each channel that has words, by group."""
+    names: Naming
+    later: Callable[[], Floats]
+
+
+class Searched(NamedTuple):
+    """What a search saw, whether in rows or in a sketch."""
+
+    inputs: Inputs
+    variables: Sequence[Variable]
+    names: tuple[str, ...]
+    driver: Driver
+    evidence: Evidence
+    centres: Floats
+    """For each cell. A category has NaN, here and among the scales."""
+    scales: Floats
+    grain: float
+    """To what share of its scale a value was rounded, as it was summed."""
+    counted: Counted | None
+
+    @property
+    def pairing(self) -> Pairing:
+        assert self.evidence.pairing is not None
+        return self.evidence.pairing
+
+
+def scales_of(factors: Floats) -> Floats:
+    """0 where the pilot saw one value."""
+    return np.where(factors < 1e149, 1 / factors, 0)
 
 
 def _reach(scaling: Scaling, sample: Floats, numbers: Indices) -> None:
@@ -93,9 +141,17 @@ def _reach(scaling: Scaling, sample: Floats, numbers: Indices) -> None:
     scaling.factor[wild[beyond]] = REACH / 2 / nearest[beyond]
 
 
+class _Fitting(NamedTuple):
+    key: int
+    routines: Routines
+    widen: bool
+    counts: bool
+    """Whether the band has tallies too."""
+
+
 def _fit(
-    spans: Indices, numbers: Indices, key: int, routines: Routines, widen: bool, *picked: Summary
-) -> list[tuple[Totals, Buckets]]:
+    spans: Indices, numbers: Indices, how: _Fitting, *picked: Summary
+) -> list[tuple[Totals, Buckets, Codebook | None]]:
     """From pilot rows pooled over both samples. The signs of a category stay as they are."""
     samples, ends = rows_in(add(*picked)), spans.cumsum()
     rows = np.concatenate(samples)
@@ -107,9 +163,9 @@ def _fit(
             np.ones(len(numbers)),
             standardize=True,
             linear=False,
-            describe=routines.describe,
+            describe=how.routines.describe,
         )
-        for sample in samples if widen else ():
+        for sample in samples if how.widen else ():
             _reach(own, sample, numbers)
         scaling.centre[numbers], scaling.factor[numbers], scaling.gap_value[numbers] = (
             own.centre,
@@ -120,9 +176,18 @@ def _fit(
         scaling = scaling._replace(constant_columns=numbers[constant])
         unscaled = numbers[own.limit < FAR]
     categories = (
-        Levels.fit(rows, slice(ends[i] - spans[i], ends[i]), key) for i in np.flatnonzero(spans > 1)
+        Levels.fit(rows, slice(ends[i] - spans[i], ends[i]), how.key)
+        for i in np.flatnonzero(spans > 1)
     )
-    return [(Totals(numbers, scaling, unscaled), Buckets(tuple(categories)))]
+    book = None
+    if how.counts:
+        book = fit_codebook(
+            generator(how.key, "tallies").permutation(rows),
+            Cells.of_spans(spans),
+            scaling,
+            relate=False,
+        )
+    return [(Totals(numbers, scaling, unscaled), Buckets(tuple(categories)), book)]
 
 
 def _in_band(band: int, function: Callable[..., Summary], job: Any, blocks: Any) -> Summary:
@@ -141,7 +206,8 @@ def _cut(band: int, kind: str, cells: slice, summary: Summary) -> Summary:
     return cut
 
 
-def _test_strip(how: _Signs, kind: str, cells: Indices, *pieces: Summary) -> Evidence:
+def evidence_in(how: Signs, kind: str, cells: Indices, *pieces: Summary) -> Evidence:
+    """Test some cells of one kind."""
     summary, rng = add(*pieces), generator(how.seed, "signs")
     units = Units.of(summary["counts"], how.slots, labelled=how.labelled)
     pairing = how.kind.of(units, rng, ordered=how.ordered, paired=how.paired, memory=how.memory)
@@ -152,6 +218,10 @@ def _test_strip(how: _Signs, kind: str, cells: Indices, *pieces: Summary) -> Evi
         return found
     present = units.counts[:, None] - sums[:, GAPS]
     return replace(found, shifts=(measure(pairing, cells, summary.filled(Totals.name), present),))
+
+
+def _kept(*pieces: Summary) -> Evidence:
+    return Evidence(kept=add(*pieces))
 
 
 def _at_cuts(sources: Sequence[Source], stream: Stream, *_: int) -> list[int]:
@@ -212,7 +282,9 @@ class Search:
             choose_strips(self._problem.sources, rng, pooled=True),
             int(rng.integers(2**32)),
         )
-        widen = not self._driver.rules.older
+        rules, (first, *others) = self._driver.rules, self._bands
+        counts = Tallies.name in rules.channels and not others and len(first.cells) <= MOST_COUNTED
+        how = _Fitting(key, self._driver.routines, not rules.older, counts)
         calls = [
             [
                 call
@@ -227,7 +299,7 @@ class Search:
             return [
                 steps.step(
                     "scale",
-                    partial(_fit, band.spans, band.numbers, key, self._driver.routines, widen),
+                    partial(_fit, band.spans, band.numbers, how),
                     *islice(left, len(own)),
                 )
                 for band, own in zip(self._bands, calls, strict=True)
@@ -238,7 +310,7 @@ class Search:
             max(grouping.longest for grouping in self._groupings),
             Kernel(FAMILIES["gaussian"], 2**0.5),
         )
-        for band, (totals, buckets) in zip(
+        for band, (totals, buckets, book) in zip(
             self._bands, execute(work, light=self._light), strict=True
         ):
             no_items = np.zeros((0, totals.scaling.width + 1), np.float32)
@@ -250,7 +322,8 @@ class Search:
                     features[Totals.name] = totals
                     slots = encoding.encoder.slots + totals.slots()
                     encoding = encoding._replace(encoder=replace(encoding.encoder, slots=slots))
-            bases.append(Basis(Setting(discrepancy, Design(), encoding), (), features))
+            setting = Setting(discrepancy, Design(), encoding)
+            bases.append(Basis(setting, (Tallies(setting, book),) if book else (), features))
         return bases
 
     def _number_scalings(self) -> list[tuple[Floats, Floats]]:
@@ -258,18 +331,15 @@ class Search:
         pairs = zip(self._bands, scalings, strict=True)
         return [(own.centre[band.numbers], own.factor[band.numbers]) for band, own in pairs]
 
-    def scales(self) -> tuple[Floats, Floats]:
-        """The pilot's centre and scale for each cell.
-
-        The scale is 0 where it saw one value. A category has NaN for both.
-        """
+    def _scales(self) -> tuple[Floats, Floats]:
+        """The pilot's centre and scale for each cell."""
         centres, scales = np.full((2, sum(len(band.cells) for band in self._bands)), np.nan)
         for band, (centre, factor) in zip(self._bands, self._number_scalings(), strict=True):
             numbers = band.cells[band.spans == 1]
-            centres[numbers], scales[numbers] = centre, np.where(factor < 1e149, 1 / factor, 0)
+            centres[numbers], scales[numbers] = centre, scales_of(factor)
         return centres, scales
 
-    def _test_band(self, steps: Steps, how: _Signs, index: int, sums: list[Any]) -> list[Any]:
+    def _test_band(self, steps: Steps, how: Signs, index: int, sums: list[Any]) -> list[Any]:
         band, tests = self._bands[index], []
         for kind, step in (("numbers", STRIP_CELLS), ("categories", STRIP_CELLS // 16)):
             cells = band.cells[(band.spans == 1) == (kind == "numbers")]
@@ -278,12 +348,45 @@ class Search:
                 tests.append(
                     steps.step(
                         "resample",
-                        partial(_test_strip, how, kind, cells[strip]),
+                        partial(evidence_in, how, kind, cells[strip]),
                         *pieces,
                         counted=True,
                     )
                 )
+        if self._bases[index].channels:
+            cut = (
+                steps.step("cut", partial(_cut, index, Tallies.name, slice(None)), s) for s in sums
+            )
+            tests.append(steps.step("gather", _kept, *cut))
         return tests
+
+    def _counted(self, kept: Summary) -> Counted:
+        sources, grouping = self._problem.sources, self._groupings[0]
+        units = Units.of(
+            kept["counts"], self._bands[0].layout.way.slots, labelled=grouping.labelled
+        )
+        later = partial(later_rows, sources[1], self._driver.rng("rows"))
+        sums, names = (
+            {Tallies.name: kept.filled(Tallies.name)},
+            Naming([sources[0].variables], sources),
+        )
+        return Counted(self._bases[0], units, sums, names, later)
+
+    def searched(self, draws: int) -> Searched:
+        evidence, inputs = self.evidence(draws), self._problem.inputs
+        if Totals.name not in self._driver.rules.channels:
+            note = "An earlier release began this checkpoint, so it has no shifts."
+            inputs = inputs._replace(notes=(*inputs.notes, note))
+        return Searched(
+            inputs,
+            inputs.sources[0].variables,
+            tuple(source.name for source in inputs.sources),
+            self._driver,
+            evidence,
+            *self._scales(),
+            REACH * float(np.finfo(np.float32).eps),
+            self._counted(evidence.kept) if evidence.kept.names else None,
+        )
 
     def evidence(self, draws: int) -> Evidence:
         """Read both samples, and test every cell with so many resamples."""
@@ -293,7 +396,7 @@ class Search:
             function = partial(_in_band, index, own[0].function)
             calls.append([call._replace(function=function) for call in own])
         labelled = self._groupings[0].labelled
-        how = _Signs(
+        how = Signs(
             self._driver.seed,
             draws,
             options.alpha,
@@ -316,6 +419,7 @@ class Search:
 
         work = Work("locate", [call for own in calls for call in own], self._sources, finish)
         fingerprint = [values for pair in self._number_scalings() for values in pair]
+        fingerprint += [a for channel in self._bases[0].channels for a in channel.features.fitted()]
         found: Evidence = self._driver.run(
             work, first, self._bases[0], fingerprint, light=self._light
         )

@@ -39,10 +39,13 @@ def origins_of(variables: Sequence[Variable]) -> Floats:
     return np.concatenate([v.origin or np.zeros(prod(v.shape)) for v in variables])
 
 
-def rounding_of(variables: Sequence[Variable], centres: Floats, reach: Floats) -> Floats:
-    """How far rounding can move each mean: as values are stored, and as items in float32."""
+def rounding_of(variables: Sequence[Variable], centres: Floats, tolerances: Floats) -> Floats:
+    """How far the storing of its values can move each cell's mean.
+
+    A tolerance is met in float32, like any shift.
+    """
     steps = [np.finfo(f"f{v.precision.itemsize}").eps for v in variables]
-    return by_cell(variables, steps) * np.abs(centres) + np.finfo(np.float32).eps * reach
+    return by_cell(variables, steps) * np.abs(centres) + np.finfo(np.float32).eps * tolerances
 
 
 def beyond(found: Decisions, shifts: Shifts, tolerances: Floats, options: Options) -> Decisions:

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from dkt.channels.totals import Totals
 from dkt.data.gaps import require_values
 from dkt.discrepancies.mmd import MMD
 from dkt.engine.driver import Driver
@@ -13,15 +12,28 @@ from dkt.engine.problem import Problem
 from dkt.execute.blas import serial_blas
 from dkt.inference.multiplicity import decide_cells
 from dkt.inference.shifts import judge_shifts
-from dkt.kernels.series import REACH
 from dkt.options import Options, takes
+from dkt.questions.cell_counts import with_counts
 from dkt.questions.cell_map import cell_map
-from dkt.questions.cell_search import Search
+from dkt.questions.cell_search import Search, Searched
 from dkt.questions.cell_shifts import beyond, origins_of, rounding_of, tolerances_of
 from dkt.questions.procedure import resamples_for
-from dkt.questions.sketches.api import require_rows
+from dkt.questions.sketches.api import reference_or_rows
+from dkt.questions.sketches.cells import search_sketch
+from dkt.questions.sketches.reference import Reference
 from dkt.report import locations
 from dkt.version import __version__
+
+
+def _search(x: Any, y: Any, options: Options, draws: int) -> Searched:
+    if sketches := [data for data in (x, y) if isinstance(data, Reference)]:
+        tolerances_of(sketches[0].schema.variables, options.tolerance)
+        return search_sketch(x, y, options, draws)
+    driver = Driver(options, x, y)
+    problem = Problem.pose(MMD(), x, y, options, driver.rules.older)
+    require_values(problem.sources)
+    tolerances_of(problem.sources[0].variables, options.tolerance)  # refuses before the pass
+    return Search(problem, driver).searched(draws)
 
 
 @takes("locate")
@@ -36,6 +48,7 @@ def locate(x: Any, y: Any, **options: Any) -> xr.Dataset:
     ----------
     x, y : array, table, xarray object, or the path or URL of one
         Rows lie along ``dim`` (by default draws, time or the first axis). Sizes may differ.
+        A `Sketch` may stand for either, or for both.
     correction : {"max_t", "fdr"}
         What ``alpha`` bounds: the chance of any false alarm, or their expected share of all alarms.
     order, groups, paired
@@ -71,26 +84,23 @@ def locate(x: Any, y: Any, **options: Any) -> xr.Dataset:
     >>> dkt.locate(x, x + [0, 0.5, 0, 2, 0], tolerance=1, rng=0).reject.values
     array([False, False, False,  True, False])
     """
-    require_rows(x=x, y=y)
     parsed = Options.of("locate", options)
-    draws, driver = resamples_for(parsed), Driver(parsed, x, y)
-    problem = Problem.pose(MMD(), x, y, parsed, driver.rules.older)
-    require_values((inputs := problem.inputs).sources)
-    variables = inputs.sources[0].variables
-    tolerances = tolerances_of(variables, parsed.tolerance)
+    draws = resamples_for(parsed)
     with serial_blas():
-        evidence = (search := Search(problem, driver)).evidence(draws)
-        found = decide_cells(evidence, draws, parsed.correction, parsed.alpha)
-        (centres, scales), at = search.scales(), found.cells
-        rounding = rounding_of(variables, centres, REACH * scales + tolerances)
-        shifts = judge_shifts(evidence, found, parsed.alpha, tolerances[at], rounding[at])
+        seen = _search(reference_or_rows(x), reference_or_rows(y), parsed, draws)
+        inputs, variables, pairing = seen.inputs, seen.variables, seen.pairing
+        found = decide_cells(seen.evidence, draws, parsed.correction, parsed.alpha)
+        at, tolerances = found.cells, tolerances_of(variables, parsed.tolerance)
+        rounding = rounding_of(variables, seen.centres, tolerances) + seen.grain * seen.scales
+        shifts = judge_shifts(seen.evidence, found, parsed.alpha, tolerances[at], rounding[at])
+        found, said = with_counts(found, shifts, seen, parsed, draws)
     found = beyond(found, shifts, tolerances[at], parsed)
     values = found._asdict() | {
         "shift": shifts.shift,
         "shift_low": shifts.shift - shifts.margin,
         "shift_high": shifts.shift + shifts.margin,
-        "baseline": (origins_of(variables) + centres)[at] + shifts.baseline,
-        "bandwidth": np.sqrt(2) * found.spread * scales[at],
+        "baseline": (origins_of(variables) + seen.centres)[at] + shifts.baseline,
+        "bandwidth": np.sqrt(2) * found.spread * seen.scales[at],
     }
     if tolerances.any():
         values["tolerance"] = np.where(np.isnan(shifts.shift), 0, tolerances[at])
@@ -100,27 +110,28 @@ def locate(x: Any, y: Any, **options: Any) -> xr.Dataset:
         "n_tests": len(found.cells),
         "n_rejected": int(found.reject.sum()),
         "n_inconclusive": int(found.inconclusive.sum()),
-        "names": [source.name for source in inputs.sources],
-        "n_used": [source.n_rows for source in inputs.sources],
+        "names": list(seen.names),
+        "n_used": [int(total) for total in pairing.totals],
         "alpha": float(parsed.alpha),
         "correction": parsed.correction,
         "n_resamples": draws,
         "order": "groups" if inputs.groups else parsed.order,
-        **({} if problem.memory is None else {"memory": problem.memory}),
+        **({} if pairing.memory is None else {"memory": pairing.memory}),
         "paired": int(parsed.paired),  # NetCDF has no booleans
-        "seed": driver.seed,
+        "seed": seen.driver.seed,
         "set_aside": [name for name, _ in inputs.set_aside],
         "set_aside_reasons": [reason for _, reason in inputs.set_aside],
         "notes": list(inputs.notes),
         "version": __version__,
     }
     cells = cell_map(variables, at, values, attrs)
-    if Totals.name not in driver.rules.channels:
-        cells.attrs["notes"] += ["An earlier release began this checkpoint, so it has no shifts."]
+    said = {cell: text for cell, text in said.items() if cells["reject"].values.flat[cell]}
+    cells.attrs["findings"] = list(said.values())
+    cells.attrs["findings_in"] = locations.names_at(locations.checked(cells), list(said))
     if found.inconclusive.any():
         shown = locations.checked(cells)
         changed = np.isin(np.arange(shown.reject.size), found.cells[found.changed])
-        stated = problem.memory is not None
+        stated = pairing.memory is not None
         cells.attrs["notes"] += [
             locations.doubt_note(shown, changed.reshape(shown.reject.shape), memory=stated)
         ]

@@ -68,17 +68,30 @@ def ranked(found: "xr.Dataset", count: int) -> list[dict[str, Any]]:
     first = (sizes + 8 * found.reject + 4 * found.inconclusive).values  # no size exceeds 2
     order = np.argsort(-first, axis=None, kind="stable")[: min(count, int(sizes.count()))]
     places = np.unravel_index(order, sizes.shape)
-    labels = [found[dim].values[at] for dim, at in zip(sizes.dims, places, strict=True)]
+    said = dict(zip(*(_listed(found, name) for name in ("findings_in", "findings")), strict=True))
     values = {
         name: found[name].transpose(*sizes.dims).values[places]
         for name in (*FIELDS, *SHIFTS, "inconclusive", "bandwidth")
         if name in found
     }
     return [
-        {"name": _name(sizes.dims, [axis[i] for axis in labels])}
+        {"name": cell, "finding": said.get(cell)}
         | {name: column[i].item() for name, column in values.items()}
-        for i in range(len(order))
+        for i, cell in enumerate(names_at(found, order.tolist()))
     ]
+
+
+def names_at(found: "xr.Dataset", cells: list[int]) -> list[str]:
+    """Of cells that are numbered in C order."""
+    dims, shape = found.effect_size.dims, found.effect_size.shape
+    places = np.unravel_index(np.array(cells, np.int64), shape)
+    labels = [found[dim].values[at] for dim, at in zip(dims, places, strict=True)]
+    return [_name(dims, list(place)) for place in zip(*labels, strict=True)]
+
+
+def _listed(found: "xr.Dataset", name: str) -> list[str]:
+    """A file gives an attribute that is a list of one as its entry."""
+    return np.atleast_1d(found.attrs.get(name, [])).tolist()
 
 
 def figures(cell: Mapping[str, Any]) -> dict[str, str]:
@@ -102,13 +115,15 @@ def figures(cell: Mapping[str, Any]) -> dict[str, str]:
 
 def change(cell: Mapping[str, Any], units: str = "") -> str:
     """What happened in a cell that differs."""
-    shown = figures(cell)
-    if not shown["shift"]:
-        return "its values differ"
+    shown, said = figures(cell), cell["finding"]
+    for subject in (f"{cell['name']} ", f"column {cell['name']} "):
+        said = f"it {said.removeprefix(subject)}" if said and said.startswith(subject) else said
     moved = f"{shown['shift']}{units} ({shown['interval']})"
-    if cell["shift_low"] <= 0 <= cell["shift_high"]:
-        return f"its values differ, with no clear shift of the mean: {moved}"
-    return f"the mean moved by {moved}, from {shown['before']} to {shown['after']}"
+    if cell["shift_low"] > 0 or cell["shift_high"] < 0:
+        moved = f"the mean moved by {moved}, from {shown['before']} to {shown['after']}"
+        return f"{moved}; {said}" if said else moved
+    steady = f"; no clear shift of the mean: {moved}" * bool(shown["shift"])
+    return f"{said or 'its values differ'}{steady}"
 
 
 def overview(found: "xr.Dataset") -> str:
@@ -162,10 +177,8 @@ def doubt_note(found: "xr.Dataset", changed: NDArray[np.bool_], *, memory: bool)
 
 
 def remarks_on(found: "xr.Dataset") -> list[str]:
-    aside, reasons, notes = (
-        np.atleast_1d(found.attrs.get(name, [])).tolist()  # a file gives a list of one as its entry
-        for name in ("set_aside", "set_aside_reasons", "notes")
-    )
+    aside, reasons = _listed(found, "set_aside"), _listed(found, "set_aside_reasons")
+    notes = _listed(found, "notes")
     return remarks(zip(aside, reasons, strict=False), notes)
 
 

@@ -203,9 +203,17 @@ def _kin(related: Floats, codings: Codings, gains: Floats) -> tuple[Indices, Flo
 
 
 def fit_codebook(
-    rows: Floats, layout: Cells, scaling: Scaling, most: int = SUMS, hide_rows: bool = False
+    rows: Floats,
+    layout: Cells,
+    scaling: Scaling,
+    most: int = SUMS,
+    hide_rows: bool = False,
+    relate: bool = True,
 ) -> Codebook:
-    """From pilot rows in random order, with about ``most`` sums for a group."""
+    """From pilot rows in random order, with about ``most`` sums for a group.
+
+    Unless it is to ``relate`` the cells, it has no residuals, pairs or segments.
+    """
     cells, numbers = layout.of(rows), layout.spans == 1
     sample, each = Sample.of(cells), max(most // (4 * len(cells)), 2)
     spreads, middles = sample.spreads() * numbers, sample.quantiles((0.5,))[:, 0]
@@ -219,7 +227,7 @@ def fit_codebook(
     of_plain = (
         sample if numbers.all() else Sample(sample.ordered * numbers[:, None], sample.present)
     )
-    related = relations.correlations(plain, of_plain)
+    related = relations.correlations(plain, of_plain) if relate else np.zeros((len(cells),) * 2)
     terms = 6 if len(cells) <= 64 else 2
     residuals = relations.fit_residuals(plain, of_plain, related, most // 64, terms)
     left = residuals.of(plain)
@@ -239,7 +247,7 @@ def fit_codebook(
     shares = counts / len(rows)
     covered = np.add.reduceat(shares * ~np.isnan(bins.values), bins.starts[:-1])[: len(cells)]
     codings = _codings(bins, slots, covered * len(rows) / sample.present.clip(1), numbers)
-    gains = codings.gains()
+    gains = codings.gains() if relate else np.zeros((len(codings.cells),) * 2)
 
     others = (sample.present - covered * len(rows)) * (whole | ~numbers)
     buckets = others.clip(_FEWEST_BUCKETS, _MOST_BUCKETS).astype(np.int64).clip(0, each)
@@ -256,6 +264,6 @@ def fit_codebook(
         _units(spreads, tolerance, middles, min(max(each // 2, 1), len(_UNITS))),
         residuals,
         relations.fit_pairs(codings, gains, most // 128, hide_rows),
-        _segments(bins, shares, numbers, most // (2 * stride)),
+        _segments(bins, shares, numbers, relate * most // (2 * stride)),
         *_kin(related, codings, gains),
     )

@@ -136,9 +136,8 @@ def require_rows(**inputs: Any) -> None:
     for name, data in inputs.items():
         if isinstance(reference_or_rows(data), Reference):
             raise InputError(
-                f"{name} is a sketch, which holds no rows and stands for them only in mmd_test "
-                "against rows or another sketch, whose result has an effect_size. Here, give the "
-                "rows themselves."
+                f"{name} is a sketch, which holds no rows and stands for them only in locate "
+                "and in mmd_test, whose result has an effect_size. Here, give the rows themselves."
             )
 
 

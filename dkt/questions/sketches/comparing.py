@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,6 +54,18 @@ def _effect(like: Reference, summary: Summary, runs: Runs) -> Effect:
     return replace(effect, n_rows=tuple(map(int, used)))
 
 
+class Sides(NamedTuple):
+    """The runs of x, and then those of y."""
+
+    driver: Driver
+    opened: Inputs
+    names: tuple[str, ...]
+    n_rows: tuple[int, ...]
+    summary: Summary
+    slots: list[int]
+    """How many runs each has."""
+
+
 class Comparison:
     """At least one of the two inputs is a `Reference`."""
 
@@ -68,13 +80,13 @@ class Comparison:
         self._sketches = {
             n: data for n, data in self._inputs.items() if isinstance(data, Reference)
         }
-        self._like: Reference = next(iter(self._sketches.values()))
-        self._options = self._like.schema.completed(options)
+        self.like: Reference = next(iter(self._sketches.values()))
+        self._options = self.like.schema.completed(options)
         if len(self._sketches) == 2:
             options.refuse(["checkpoint"], "two sketches, whose test reads nothing")
             x.require_kin(y)
-        self._basis, self._views = self._read_as(self._like.basis)
-        self._procedure([self._like.bookmark.n_rows])  # refuses before anything is read
+        self._basis, self._views = self._read_as(self.like.basis)
+        self._procedure([self.like.bookmark.n_rows])  # refuses before anything is read
 
     def _read_as(self, basis: Basis) -> tuple[Basis, Views]:
         """As in a test of rows, the user's own way of combining takes the kernels alone."""
@@ -92,10 +104,10 @@ class Comparison:
     def _open(self, seed: int) -> tuple[Inputs, Layout | None]:
         """Whichever input is not a sketch. It is never saved, so its runs may be single rows."""
         for name in self._inputs.keys() - self._sketches:
-            opened = open_like(self._like.schema, name, self._inputs[name], self._options)
-            n_runs = min(max(len(self._like.runs["counts"]), 16), RUNS)
+            opened = open_like(self.like.schema, name, self._inputs[name], self._options)
+            n_runs = min(max(len(self.like.runs["counts"]), 16), RUNS)
             return opened, lay_out(
-                problem_of(opened.sources[0], self._options), self._like, seed, n_runs
+                problem_of(opened.sources[0], self._options), self.like, seed, n_runs
             )
         if isinstance(memory := self._options.memory, timedelta):
             raise InputError(
@@ -118,7 +130,7 @@ class Comparison:
 
     def plan(self) -> Plan:
         """A sketch is in memory already, so it counts for no bytes."""
-        (opened, layout), like = self._open(0), self._like
+        (opened, layout), like = self._open(0), self.like
         names, rows = self._sides(opened)
         used = {name: int(sketch.runs["counts"].sum()) for name, sketch in self._sketches.items()}
         n_used = tuple(used.get(name, count) for name, count in zip("xy", rows, strict=True))
@@ -165,19 +177,28 @@ class Comparison:
             "nothing, sketch all of its rows in one call. Otherwise, give more rows."
         )
 
-    def result(self) -> Result:
-        like, basis, options = self._like, self._basis, self._options
-        driver = Driver(options, *(d for n, d in self._inputs.items() if n not in self._sketches))
+    def summed(self, most_runs: int) -> Sides:
+        """Read whichever input is not a sketch."""
+        rows = (data for name, data in self._inputs.items() if name not in self._sketches)
+        driver = Driver(self._options, *rows)
         opened, layout = self._open(driver.seed)
         names, n_rows = self._sides(opened)
-        own = [summed(layout, like, driver).runs] if layout else []
+        own = [summed(layout, self.like, driver).runs] if layout else []
         sides = [settled(self._sketches[n].runs) if n in self._sketches else own[0] for n in "xy"]
-        x, y = sides = [side.merged(run_starts(len(side["counts"]), RUNS)) for side in sides]
-        summary, n_used = x.followed_by(y), [int(side["counts"].sum()) for side in sides]
-        units, rng = (
-            Units.of(summary["counts"], [len(side["counts"]) for side in sides]),
-            driver.rng("test"),
-        )
+        x, y = sides = [side.merged(run_starts(len(side["counts"]), most_runs)) for side in sides]
+        slots = [len(side["counts"]) for side in sides]
+        return Sides(driver, opened, names, n_rows, x.followed_by(y), slots)
+
+    def later_rows(self, opened: Inputs, rng: np.random.Generator) -> Floats:
+        if "y" in self._sketches:
+            return np.zeros((0, self.like.schema.width))
+        return later_rows(opened.sources[0], rng)
+
+    def result(self) -> Result:
+        like, basis, options = self.like, self._basis, self._options
+        driver, opened, names, n_rows, summary, slots = self.summed(RUNS)
+        units, rng = Units.of(summary["counts"], slots), driver.rng("test")
+        n_used = [int(total) for total in units.totals]
         procedure = self._procedure(n_used, opened.memory)
         with serial_blas():
             runs = basis.runs(units, summary, Resampling(rng, ordered=True, paired=False))
@@ -217,10 +238,6 @@ class Comparison:
             ),
         )
         naming = Naming([schema.variables], opened.sources, like.levels)
-
-        def later() -> Floats:
-            fresh = "y" not in self._sketches
-            return later_rows(opened.sources[0], rng) if fresh else np.zeros((0, schema.width))
-
+        later = partial(self.later_rows, opened, rng)
         seek = partial(findings_of, basis, runs, summary, procedure, rng, naming, later)
         return result_of(outcome._replace(findings=seek))
