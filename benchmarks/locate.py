@@ -1,6 +1,6 @@
 """The error rates, power and speed of ``dkt.locate``.
 
-python -m benchmarks.locate {level,shifts,power,effects,climate,flights,speed,million} [--trials N]
+python -m benchmarks.locate {level,shifts,power,tables,effects,climate,flights,speed,million} [--trials N]
 """
 
 import argparse
@@ -18,6 +18,7 @@ from scipy import ndimage, signal, stats
 
 import dkt
 from benchmarks.common import header, machine, row
+from benchmarks.faults import FAULTS, TABLES, untouched
 from benchmarks.real_data import flights_table
 from dkt.discrepancies.mmd import MMD
 from dkt.engine.driver import Driver
@@ -183,6 +184,26 @@ def power(arguments):
         row(name, *(f"{rate:.2f}" for rate in np.mean(rates, axis=0)))
 
 
+def tables(arguments):
+    """Rows drawn at random from real tables: 8,000 earlier ones, and 2,000 later."""
+    trials, by_name = arguments.trials or 40, {f.name: f for f in FAULTS["held out"]}
+    cases = {f"{name}, untouched": (partial(untouched, name), ()) for name in TABLES}
+    for name, fault in by_name.items():
+        if not fault.where and "another row" not in name:  # else it lies between columns
+            cases[name] = fault.draw, fault.edit.columns
+    header("Table", *(f"{x}: {what}" for x in ("Rows", "Sketch") for what in ("found", "false")))
+    for name, (draw, columns) in cases.items():
+        if arguments.only in name:
+            rates = []
+            for seed in range(trials):
+                x, y = draw(np.random.default_rng(seed), 8000)
+                for earlier in (x, dkt.sketch(x, rng=seed)):
+                    reject = dkt.locate(earlier, y[:2000], rng=seed)["reject"]
+                    right = reject["feature"].isin(columns)
+                    rates += [reject[right].any(), reject[~right].any()]
+            row(name, *(f"{rate:.2f}" for rate in np.reshape(rates, (-1, 4)).mean(axis=0)))
+
+
 def effects(_):
     rng = np.random.default_rng(0)
     x, y = rng.standard_normal((2, 2_000_000))
@@ -293,7 +314,7 @@ def million(_):
 if __name__ == "__main__":
     parts = {
         part.__name__: part
-        for part in (level, shifts, power, effects, climate, flights, speed, million)
+        for part in (level, shifts, power, tables, effects, climate, flights, speed, million)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)

@@ -27,6 +27,8 @@ SHARE = 0.2
 """Of alpha. The kernel test has the rest."""
 
 _PLAINLY = 2.0  # margins
+_FEWEST_GROUPS = 16  # independent ones, below which a cell is slow
+_ANYWHERE = ("gaps", "digits")
 
 Mask = NDArray[np.bool_]
 
@@ -41,27 +43,28 @@ class _Features(NamedTuple):
     standing: Standing
 
 
-def _features(counted: Counted, paired: bool) -> _Features:
+def _features(counted: Counted, slow: Indices) -> _Features:
+    """A ``slow`` cell may stay on one side of a cut for a whole sample, so that the runs of that
+    count show no sign of its wander. It keeps only the counts that do not say where it is."""
     tallies, units = counted.basis.channel(Tallies), counted.units
     assert tallies is not None
-    families = [
-        clues
-        for clues in tallies.clues(counted.sums[tallies.name], units.counts)
-        if not clues.together and clues.segments is None and (clues.columns[:, 1:] < 0).all()
-    ]
-    own = [standing(clues, units, paired) for clues in families]
-    columns = [clues.columns[each.kept, 0] for clues, each in zip(families, own, strict=True)]
-    clarity = [
-        np.broadcast_to(c.clarity, len(c.columns))[each.kept]
-        for c, each in zip(families, own, strict=True)
-    ]
-    kept, means, factors, terms = (np.hstack([each[part] for each in own]) for part in range(4))
+    families, parts, cells, clarity = [], [], [], []
+    for clues in tallies.clues(counted.sums[tallies.name], units.counts):
+        if not clues.together and clues.segments is None and (clues.columns[:, 1:] < 0).all():
+            own = standing(clues, units, paired=False)
+            owners = tallies.book.cells.columns.searchsorted(clues.columns[own.kept, 0])
+            usable = np.flatnonzero(~np.isin(owners, slow) | (clues.name in _ANYWHERE))
+            families.append(clues)
+            parts.append(own := own.only(usable))
+            cells.append(owners[usable])
+            clarity.append(np.broadcast_to(clues.clarity, len(clues.columns))[own.kept])
+    kept, means, factors, terms = (np.hstack([own[at] for own in parts]) for at in range(4))
     return _Features(
         families,
-        np.arange(len(own)).repeat([len(each.kept) for each in own]),
+        np.arange(len(parts)).repeat(list(map(len, cells))),
         np.concatenate(clarity),
-        tallies.book.cells.columns.searchsorted(np.concatenate(columns)),
-        Standing(kept, means, factors, terms, own[0].share),
+        np.concatenate(cells),
+        Standing(kept, means, factors, terms, parts[0].share),
     )
 
 
@@ -77,9 +80,15 @@ class _Peaks(NamedTuple):
 
 
 def _peaks(
-    counted: Counted, pairing: Pairing, draws: int, alpha: float, rng: np.random.Generator
+    counted: Counted,
+    found: Decisions,
+    pairing: Pairing,
+    draws: int,
+    alpha: float,
+    rng: np.random.Generator,
 ) -> _Peaks | None:
-    own = _features(counted, pairing.paired)
+    slow = found.dependent & (found.n_groups < _FEWEST_GROUPS) & (pairing.memory is None)
+    own = _features(counted, found.cells[slow])
     if not len(cells := np.unique(own.cell)):
         return None
     members, like = [np.flatnonzero(own.cell == cell) for cell in cells], own.families[0]
@@ -87,7 +96,7 @@ def _peaks(
     # Dependence between rows is judged on a view of them all.
     views.insert(0, (like._replace(together=True), own.standing))
     how = Combination("aggregate", np.full(len(views), 1 / len(views)), alpha)
-    procedure = Procedure(how, "wild", draws, pairing.ordered, pairing.paired, RUNS, pairing.memory)
+    procedure = Procedure(how, "wild", draws, pairing.ordered, False, RUNS, pairing.memory)
     nulls = decide(with_clues(counted.units.without_views(), views), procedure, rng).combined.nulls
     tops, squares = np.array([null.tops for null in nulls]), [s**2 for s in nulls[0].scores]
     pvalue, features = np.empty(len(cells)), []
@@ -124,7 +133,7 @@ def with_counts(
     alpha, counted, pairing = float(options.alpha), seen.counted, seen.pairing
     if not counted or pairing.is_permuted or min(pairing.outcomes, draws + 1) * SHARE * alpha < 1:
         return found, {}
-    if (peaks := _peaks(counted, pairing, draws, alpha, seen.driver.rng("counts"))) is None:
+    if (peaks := _peaks(counted, found, pairing, draws, alpha, seen.driver.rng("counts"))) is None:
         return found, {}
     at = found.cells.searchsorted(peaks.cells)
     pvalue, adjusted = np.minimum([found.pvalue, found.pvalue_adjusted], 1 - SHARE) / (1 - SHARE)

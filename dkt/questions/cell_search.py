@@ -284,6 +284,7 @@ class Search:
         )
         rules, (first, *others) = self._driver.rules, self._bands
         counts = Tallies.name in rules.channels and not others and len(first.cells) <= MOST_COUNTED
+        counts &= not self._problem.options.paired  # a rounded copy is the same run of a model
         how = _Fitting(key, self._driver.routines, not rules.older, counts)
         calls = [
             [

@@ -96,6 +96,7 @@ def locate(x: Any, y: Any, **options: Any) -> xr.Dataset:
         found, said = with_counts(found, shifts, seen, parsed, draws)
     found = beyond(found, shifts, tolerances[at], parsed)
     values = found._asdict() | {
+        "effect_size": np.minimum(found.effect_size, MMD.largest),  # a sketch's can overshoot
         "shift": shifts.shift,
         "shift_low": shifts.shift - shifts.margin,
         "shift_high": shifts.shift + shifts.margin,
