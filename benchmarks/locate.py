@@ -1,6 +1,7 @@
 """The error rates, power and speed of ``dkt.locate``.
 
-python -m benchmarks.locate {level,shifts,power,tables,effects,climate,flights,speed,million} [--trials N]
+python -m benchmarks.locate {level,shifts,power,tables,effects,climate,flights,speed,million}
+    [--trials N]
 """
 
 import argparse
