@@ -16,6 +16,8 @@ _MODULES = {
     "questions.bounded.api": ("dpmmd", "dphsic", "dcmmd", "dchsic"),
     "questions.locating": ("locate",),
     "questions.sketches.api": ("sketch", "Sketch"),
+    "questions.periods.checking": ("check",),
+    "questions.periods.scanning": ("scan",),
     "questions.monitoring": ("Monitor",),
     "loading": ("load",),
     "designs": tuple(kind.__name__ for kind in DESIGNS.values()),

@@ -5,12 +5,13 @@ from typing import Any
 
 from dkt.engine.scoring import Scorer
 from dkt.inference.drift import Drift
-from dkt.questions.monitoring import Monitor
-from dkt.questions.sketches.api import Sketch
+from dkt.questions.monitoring import READERS, Monitor
+from dkt.questions.periods.formats import PERIODS, history_from
+from dkt.questions.sketches.api import PeriodSketch, Sketch
 from dkt.questions.sketches.formats import SKETCH, sketch_from
-from dkt.questions.watcher import MONITOR, monitor_from
 from dkt.report.fields import KernelResult
 from dkt.report.findings import Finding
+from dkt.report.periods import Check
 from dkt.report.result import PooledKernel, PrivateResult, Remote, Result, RobustResult, Status
 from dkt.store import results
 from dkt.store.container import Place, Record
@@ -32,7 +33,9 @@ def _result(record: Record) -> Any:
     tree["effect"], witness = results.effect_from(tree["effect"]), tree.pop("witness")
     tree["drift"] = tuple(Drift(**drift) for drift in tree["drift"])
     tree["findings"] = tuple(map(Finding.from_tree, tree.get("findings", ())))
-    return Result(**tree, _scorer=witness and Scorer.from_tree(witness))
+    return (Check if tree["test"] == "check" else Result)(
+        **tree, _scorer=witness and Scorer.from_tree(witness)
+    )
 
 
 def load(path: str | os.PathLike[str], *, storage_options: Remote = None) -> Any:
@@ -51,6 +54,7 @@ def load(path: str | os.PathLike[str], *, storage_options: Remote = None) -> Any
         {
             results.RESULT: _result,
             SKETCH: lambda record: Sketch(sketch_from(record)),
-            MONITOR: lambda record: Monitor._of(monitor_from(record), place),
+            PERIODS: lambda record: PeriodSketch(history_from(record)),
+            **dict.fromkeys(READERS, lambda r: Monitor._of(READERS[r.kind](r), place)),
         }
     )

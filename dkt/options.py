@@ -25,7 +25,8 @@ _JOINT = ("test", *BOUNDED)
 _DECIDING = (*_JOINT, "locate")
 _SAVING = (*_DECIDING, "sketch")
 _WITH_KERNELS = (*_JOINT, "estimate", "sketch")
-QUESTIONS = (*_SAVING, "estimate", "monitor")
+_BY_PERIOD = ("check", "scan")
+QUESTIONS = (*_SAVING, "estimate", "monitor", *_BY_PERIOD)
 
 POOLINGS = ("fuse", "max", "mean")
 WEIGHTINGS = ("uniform", "increasing", "decreasing", "centred")
@@ -283,6 +284,7 @@ class DataOptions:
             "estimate": ((None,), "an estimate, on which it has no effect"),
             "sketch": ((None,), "a sketch, which holds runs of consecutive rows"),
             "monitor": ((None,), "a monitor, which takes rows in their order"),
+            **dict.fromkeys(_BY_PERIOD, ((None,), "periods, which are the units themselves")),
         },
     )
     by: Any = _reading(
@@ -290,7 +292,7 @@ class DataOptions:
         Values("period", _by),
         "what cuts the rows into periods: a column or coordinate, a part of a date such as "
         "time.year, a length such as 1D, file, or a number of rows",
-        (),
+        ("sketch", "scan"),
     )
     memory: int | timedelta | None = _reading(
         None,
@@ -376,7 +378,9 @@ class Options(DataOptions):
     estimator: str = _method(
         "u", _one_of("u", "v", "paired_u", "paired_v"), "which statistic", ("estimate",)
     )
-    alpha: float = _method(0.05, _above(0, 1), "the rate of false alarms to allow", _DECIDING)
+    alpha: float = _method(
+        0.05, _above(0, 1), "the rate of false alarms to allow", (*_DECIDING, *_BY_PERIOD)
+    )
     order: str = _method(
         "auto",
         _one_of("auto", "independent"),
@@ -432,8 +436,9 @@ class Options(DataOptions):
     tolerance: Any = _method(
         None,
         Values("columns", _tolerance),
-        "test whether the effect size exceeds this; for locate, the shift of each mean",
-        ("test", "locate"),
+        "test whether the effect size exceeds this; for locate, the shift of each mean; for check, "
+        "the ratio",
+        ("test", "locate", "check"),
     )
     scales: Any = _method(None, Values("scales"), "pin the effect size's scales", ("test",))
     correction: str = _method(
@@ -449,7 +454,7 @@ class Options(DataOptions):
         None,
         Values("whole", _seed),
         "the seed of all draws; by default a fresh one, which the result records",
-        (*_SAVING, "estimate"),
+        (*_SAVING, "estimate", *_BY_PERIOD),
         estimate=0,
     )
 
@@ -468,7 +473,7 @@ class Options(DataOptions):
     )
 
     checkpoint: Any = _running(
-        None, Values("path"), "save progress here, and go on from it", _SAVING
+        None, Values("path"), "save progress here, and go on from it", (*_SAVING, *_BY_PERIOD)
     )
     progress: bool = _running(False, _one_of(True, False, spelling="toggle"), "show a progress bar")
 

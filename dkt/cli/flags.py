@@ -58,7 +58,10 @@ SECTIONS["method"]["like"] = _flag("path", "use this sketch's features, so that 
 SECTIONS["running"] |= {
     "scheduler": _flag("name", "a Dask scheduler's address or file", metavar="ADDRESS"),
     "allow_rows": _flag("switch", "save a sketch even if its sums could be solved for its rows"),
-    "append": _flag("switch", "add to OUT only the rows appended to X since it was saved"),
+    "append": _flag(
+        "switch", "add to OUT only the rows appended to X since it was saved, or its new periods"
+    ),
+    "last": _flag("whole", "keep only so many of the latest periods"),
     "state": _flag("path", "keep the monitor here between calls", required=True),
     "batch": _flag("switch", "X is a new batch, and not a store that grows"),
     "watch": _flag("number", "look again after so many seconds, until there is an alarm"),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
-from dkt.cli import commands, streams
+from dkt.cli import commands, periods, streams
 from dkt.cli.demo import demo
 from dkt.cli.flags import SECTIONS, spelt
 from dkt.cli.locate import locate
@@ -74,10 +74,22 @@ COMMANDS = {
         _flags("locate", "out", "report"),
     ),
     "sketch": Command(
-        "save a small summary of X, which mmd and monitor take in its place",
+        "save a small summary of X, which mmd, check and monitor take in its place",
         streams.sketch,
         {"x": _INPUT, "out": "the path or URL of the sketch"},
-        _flags("sketch", "like", "allow_rows", "append"),
+        _flags("sketch", "like", "allow_rows", "append", "last"),
+    ),
+    "check": Command(
+        "is X unusual among the periods of a sketch?",
+        periods.check,
+        {"reference": "a sketch that was made with --by", "x": _INPUT},
+        _flags("check", "report"),
+    ),
+    "scan": Command(
+        "which periods of X are odd, and when did it change?",
+        periods.scan,
+        {"x": f"{_INPUT}; or a sketch that was made with --by"},
+        _flags("scan", "report"),
     ),
     "monitor": Command(
         "have the new rows of X drifted from a sketch?",

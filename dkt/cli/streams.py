@@ -7,6 +7,7 @@ from contextlib import nullcontext
 import dkt
 from dkt.cli.commands import Given, running, show
 from dkt.errors import InputError
+from dkt.options import check_number
 
 
 def sketch(given: Given) -> int:
@@ -15,6 +16,10 @@ def sketch(given: Given) -> int:
     x, out = given.pop("x"), given.pop("out")
     as_json, append = given.pop("json", False), given.pop("append", False)
     allow_rows, remote = given.pop("allow_rows", False), given.get("storage_options")
+    if (last := given.pop("last", None)) is not None:
+        check_number("--last", last, 0, whole=True)
+        if not (append or given.keys() & {"by", "like"}):
+            raise InputError("--last keeps the latest periods, and so needs --by.")
     with running(given), Place(out, remote).locked() if append else nullcontext():
         if append:
             earlier = dkt.load(out, storage_options=remote)
@@ -23,6 +28,7 @@ def sketch(given: Given) -> int:
             made = earlier.extended(x, **given)
         else:
             made = dkt.sketch(x, **given)
+        made = made if last is None else made.last(last)
         made.save(out, allow_rows=allow_rows, storage_options=remote)
     show(made, as_json)
     return 0

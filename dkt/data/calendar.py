@@ -100,7 +100,7 @@ class Stepwise(Source):
 def _repeated(values: NDArray[Any], ends: NDArray[np.int64]) -> Iterator[NDArray[Any]]:
     for start in range(0, ends[-1], step := BLOCK_BYTES // 8):
         counts = np.diff(np.clip(ends, start, start + step), prepend=start)
-        yield np.repeat(values, counts)[:, None]
+        yield np.repeat(values, counts.astype(np.int64))[:, None]
 
 
 def by_files(names: Sequence[str], sizes: Sequence[int]) -> Labelling:

@@ -33,7 +33,7 @@ class Spacing(NamedTuple):
         return periods[:, : self.length].sum(axis=1)
 
 
-def _correlations(blocks: Floats) -> Floats:
+def correlations_of(blocks: Floats) -> Floats:
     """Of each coordinate's ranks, between neighbouring blocks."""
     ranks = np.empty(blocks.shape[::-1])
     np.put_along_axis(ranks, blocks.T.argsort(axis=1), np.linspace(-1, 1, len(blocks)), axis=1)
@@ -52,7 +52,7 @@ def choose_spacing(blocks: Floats) -> Spacing:
     chosen = Spacing()
     for length in (2**power for power in range(longest.bit_length())):
         sums = Spacing(length).of(blocks)
-        correlations = _correlations(sums)
+        correlations = correlations_of(sums)
         correlation = correlations.max()
         # Neighbours that alternate are half a cycle long. A sum must span it, an alarm takes many.
         alternate = -correlations.min() * np.sqrt(len(sums)) > _SIGNIFICANT
@@ -77,5 +77,5 @@ def choose_spacing(blocks: Floats) -> Spacing:
 
 def leftover_inflation(sums: Floats) -> float:
     """By how much any correlation that remains could inflate the variance of a sum of ranks."""
-    correlation = min(max(_correlations(sums).max() - 1.5 / np.sqrt(len(sums)), 0.0), 0.9)
+    correlation = min(max(correlations_of(sums).max() - 1.5 / np.sqrt(len(sums)), 0.0), 0.9)
     return float((1 + correlation) / (1 - correlation))

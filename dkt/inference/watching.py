@@ -18,16 +18,21 @@ from dkt.inference.spacing import leftover_inflation
 from dkt.kernels.distances import Floats
 
 _LEVELS = 40
+_ARRAYS = ("totals", "snapshots", "witnesses", "witnessed")
 _STEPS = 4  # a window moves on by a quarter of its length
 _SHORTEST_LEARNT = 32
 _MARKS = 3  # after a snapshot's rank sums: the number, the first row and the batch of its block
 
 
-def window_cost(level: int, index: Any) -> Any:
-    """Minus the log of a window's share. Both factors telescope, to 1 over all that there are."""
+def time_cost(index: Any) -> Any:
+    """Minus the log of one look's share. The shares telescope, to 1 over all time."""
     at = index + 16.0
-    along = math.log(16) * np.log1p(1 / at) / (np.log(at) * np.log(at + 1))
-    return -np.log(along * 4 / ((level + 4) * (level + 5)))
+    return -np.log(math.log(16) * np.log1p(1 / at) / (np.log(at) * np.log(at + 1)))
+
+
+def window_cost(level: int, index: Any) -> Any:
+    """The same of a window, as the levels' shares telescope too."""
+    return time_cost(index) - math.log(4 / ((level + 4) * (level + 5)))
 
 
 class Alarm(NamedTuple):
@@ -68,6 +73,20 @@ class WatchState:
     def empty(cls, width: int) -> "WatchState":
         snapshots = np.zeros((_LEVELS, _STEPS, width + 1 + _MARKS))
         return cls(np.zeros(width + 1), snapshots, np.zeros((_LEVELS, 2, width)), np.zeros(_LEVELS))
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, Floats]]:
+        alarm = self.alarm and self.alarm._asdict()
+        plain = {"n_spaced": self.n_blocks, "evidence": self.evidence, "alarm": alarm}
+        return plain, {f"monitor_{name}": getattr(self, name) for name in _ARRAYS}
+
+    @classmethod
+    def restored(cls, held: dict[str, Any], arrays: dict[str, Floats]) -> "WatchState":
+        return cls(
+            **{name: arrays[f"monitor_{name}"] for name in _ARRAYS},
+            n_blocks=held["n_spaced"],
+            evidence=held["evidence"],
+            alarm=held["alarm"] and Alarm(**held["alarm"]),
+        )
 
 
 def _scores(blocks: Floats) -> Floats:

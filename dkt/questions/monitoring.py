@@ -5,11 +5,20 @@ from typing import Any
 
 from dkt.errors import InputError
 from dkt.options import Options, check_number
-from dkt.questions.sketches.api import Path, Sketch, reference_of
+from dkt.questions.periods.history import History
+from dkt.questions.periods.watching import (
+    PERIOD_MONITOR,
+    PeriodWatcher,
+    period_monitor_from,
+    period_monitor_record,
+)
+from dkt.questions.sketches.api import Path, Sketch, as_sketch, contents_of
 from dkt.questions.sketches.building import is_empty
 from dkt.questions.watcher import MONITOR, Watcher, monitor_from, monitor_record
 from dkt.report.result import Remote, Status
 from dkt.store.container import Place
+
+READERS: dict[str, Any] = {MONITOR: monitor_from, PERIOD_MONITOR: period_monitor_from}
 
 
 class Monitor:
@@ -22,7 +31,8 @@ class Monitor:
     Parameters
     ----------
     reference : Sketch or path
-        New rows are compared with its latest 70,000 or so.
+        New rows are compared with its latest 70,000 or so. If it is by periods, then new
+        periods are compared with its periods, and each batch must hold whole ones.
     alpha : float
 
     Examples
@@ -38,12 +48,17 @@ class Monitor:
 
     def __init__(self, reference: Sketch | Path, *, alpha: float = 0.01) -> None:
         check_number("alpha", alpha, 0, 1)
-        self._watcher = Watcher(reference_of(reference), float(alpha))
+        known = contents_of(reference)
+        self._watcher: Watcher | PeriodWatcher = (
+            PeriodWatcher(known, float(alpha))
+            if isinstance(known, History)
+            else Watcher(known, float(alpha))
+        )
         self._saves: dict[str, str | None] = {}
         """For each address that it was read from or saved at, the save that it follows on."""
 
     @classmethod
-    def _of(cls, watcher: Watcher, place: Place) -> "Monitor":
+    def _of(cls, watcher: Watcher | PeriodWatcher, place: Place) -> "Monitor":
         monitor = cls.__new__(cls)
         monitor._watcher, monitor._saves = watcher, {place.address: place.generation}
         return monitor
@@ -61,11 +76,11 @@ class Monitor:
 
         A saved monitor keeps the reference as it was at its start, even if that has since grown.
         """
-        place, known = Place(state, storage_options), reference_of(reference, storage_options)
+        place, known = Place(state, storage_options), contents_of(reference, storage_options)
         if place.is_vacant():
-            new = cls(Sketch(known), **({} if alpha is None else {"alpha": alpha}))
+            new = cls(as_sketch(known), **({} if alpha is None else {"alpha": alpha}))
             return cls._of(new._watcher, place)
-        watcher = place.read({MONITOR: monitor_from})
+        watcher: Any = place.read(READERS)
         if watcher.reference.identity != known.identity:
             cause = "another reference"
         elif alpha is not None and alpha != watcher.alpha:
@@ -113,7 +128,9 @@ class Monitor:
         """
         place = Place(path, storage_options)
         known, place.generation = place.address in self._saves, self._saves.get(place.address)
-        place.write(monitor_record(self._watcher), private=True, update=known)
+        own = self._watcher
+        record = monitor_record(own) if isinstance(own, Watcher) else period_monitor_record(own)
+        place.write(record, private=True, update=known)
         self._saves[place.address] = place.generation
 
     def __repr__(self) -> str:

@@ -13,7 +13,7 @@ from dkt.engine.layout import generator
 from dkt.engine.pilot import fetch
 from dkt.errors import InputError
 from dkt.inference.spacing import Spacing, choose_spacing
-from dkt.inference.watching import Alarm, Watch, WatchState
+from dkt.inference.watching import Watch, WatchState
 from dkt.kernels.distances import Floats
 from dkt.options import Options
 from dkt.questions.sketches.blocks import items_of, next_starts
@@ -30,7 +30,6 @@ MONITOR = "monitor"
 _JITTER = 0.15  # a twentieth of a block's spread: it breaks ties, and drowns rounding
 _ROWS_AT_ONCE = 2**20
 _LONGEST_WAIT = 4096  # rows, for an alarm at a change that every block shows
-_WATCHED = ("totals", "snapshots", "witnesses", "witnessed")
 
 
 @dataclass(eq=False)
@@ -169,7 +168,7 @@ class Watcher:
 def monitor_record(watcher: Watcher) -> Record:
     """Its reference, without the runs, and its own state. docs/formats.md describes it."""
     _, attributes, arrays, _ = sketch_record(watcher.reference, Summary())
-    feed, state = watcher.feed, watcher.watch.state
+    feed, (plain, watched) = watcher.feed, watcher.watch.state.stored()
     attributes["monitor"] = {
         "alpha": watcher.alpha,
         "spacing": watcher.spacing._asdict(),
@@ -178,11 +177,8 @@ def monitor_record(watcher: Watcher) -> Record:
         "n_blocks": feed.n_blocks,
         "partial_start": feed.partial_start,
         "bookmark": feed.bookmark._asdict(),
-        "n_spaced": state.n_blocks,
-        "evidence": state.evidence,
-        "alarm": state.alarm and state.alarm._asdict(),
+        **plain,
     }
-    watched = {f"monitor_{name}": getattr(state, name) for name in _WATCHED}
     fed = {"monitor_partial": feed.partial, "monitor_waiting": feed.waiting}
     return Record(MONITOR, attributes, arrays | watched | fed)
 
@@ -198,10 +194,5 @@ def monitor_from(record: Record) -> Watcher:
         held["n_blocks"],
         Bookmark(**held["bookmark"]),
     )
-    state = WatchState(
-        **{name: arrays[f"monitor_{name}"] for name in _WATCHED},
-        n_blocks=held["n_spaced"],
-        evidence=held["evidence"],
-        alarm=held["alarm"] and Alarm(**held["alarm"]),
-    )
+    state = WatchState.restored(held, arrays)
     return Watcher(sketch_from(record), held["alpha"], (Spacing(**held["spacing"]), feed, state))

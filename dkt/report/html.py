@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dkt.errors import InputError
-from dkt.report import locations, text
+from dkt.report import locations, text, timeline
 from dkt.report.drawing import can_draw
 from dkt.report.fields import ResultFields
 from dkt.report.plots import column_name, plot_drift, plot_evidence, plot_locations
@@ -39,6 +39,7 @@ def _templates() -> "jinja2.Environment":
     environment.filters |= {"size": text.size, "printable": text.printable}
     environment.globals |= {
         "text": text,
+        "timeline": timeline,
         "locations": locations,
         "column_name": column_name,
         "version": __version__,
@@ -58,11 +59,12 @@ def _picture(draw: Callable[..., Any], found: Any) -> str | None:
 
 
 def card(result: ResultFields) -> str:
-    return _templates().get_template("card.html").render(result=result, drift=None, charts=1)
+    name = "check.html" if result.test == "check" else "card.html"
+    return _templates().get_template(name).render(result=result, drift=None, charts=1)
 
 
 def page(found: "ResultFields | xr.Dataset") -> str:
-    """A whole document about a test's result, or about what `dkt.locate` found."""
+    """A whole document about a test's result, or about what `dkt.locate` or `dkt.scan` found."""
     if isinstance(found, ResultFields):
         placed = found.drift and found.verdict != "no difference"
         return (
@@ -71,10 +73,16 @@ def page(found: "ResultFields | xr.Dataset") -> str:
             .render(
                 result=found,
                 drift=_picture(plot_drift, found) if placed else None,
-                picture=_picture(plot_evidence, found),
+                picture=_picture(
+                    timeline.plot_check if found.test == "check" else plot_evidence, found
+                ),
                 charts=_OPEN_CHARTS,
             )
         )
+    if timeline.is_scan(found):
+        remarks, picture = locations.remarks_on(found), _picture(timeline.plot_scan, found)
+        template = _templates().get_template("scan.html")
+        return template.render(found=found, remarks=remarks, picture=picture)
     cells = locations.checked(found)
     template = _templates().get_template("locations.html")
     return template.render(
@@ -92,7 +100,7 @@ def write_report(found: "ResultFields | xr.Dataset", path: str | os.PathLike[str
 
     Parameters
     ----------
-    found : Result, or the Dataset that `dkt.locate` returns
+    found : Result, or the Dataset that `dkt.locate` or `dkt.scan` returns
     path : path
         Ending in ``.html`` or ``.htm``.
 

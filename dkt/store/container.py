@@ -27,6 +27,7 @@ from dkt.data.locations import is_url
 from dkt.errors import InputError
 
 VERSIONS = {"sketch": 2, "monitor": 2, "checkpoint": 3, "result": 1}
+VERSIONS |= {"sketch by periods": 1, "monitor by periods": 1}
 """What is written. Every earlier version is read."""
 
 T = TypeVar("T")

@@ -24,7 +24,7 @@ from tests.cluster_tools import DKT, ROOT, output, started
 X, Y = np.random.default_rng(0).standard_normal((2, 3000, 3), np.float32)
 SHIFTED = Y + np.float32([0, 0.5, 0])
 OWN = {"scheduler", "json", "dry_run", "report", "out", "append", "state", "batch", "watch"}
-OWN |= {"allow_rows"}
+OWN |= {"allow_rows", "last"}
 
 
 @pytest.fixture
@@ -54,6 +54,8 @@ def test_help_imports_nothing_heavy():
 def test_flags_are_the_options_of_the_function(name):
     if name == "sketch":
         options = {"like", *taken_by("sketch")}
+    elif name == "scan":
+        options = {*taken_by("scan")}
     elif name == "monitor":
         options = {"alpha", *taken_by("monitor")}
     else:

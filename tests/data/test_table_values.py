@@ -14,7 +14,7 @@ from dkt.data.opening import open_inputs, open_like
 from dkt.data.schema import Schema
 from dkt.errors import InputError
 from dkt.options import DataOptions
-from dkt.questions.sketches.formats import _schema_entries, _schema_from
+from dkt.questions.sketches.formats import schema_entries, schema_from
 from tests.data.table_tools import encode_levels, names_of, numbers, opened, orders, rows_of
 
 pa = pytest.importorskip("pyarrow")
@@ -26,8 +26,8 @@ BIG = 1_700_000_000_000_000_000
 
 def saved_schema(table):
     inputs = open_inputs({"x": table}, DataOptions(), match="features", lasting=True)
-    entries, arrays = _schema_entries(Schema.of(inputs, DataOptions()))
-    return _schema_from(json.loads(json.dumps(entries)), arrays)
+    entries, arrays = schema_entries(Schema.of(inputs, DataOptions()))
+    return schema_from(json.loads(json.dumps(entries)), arrays)
 
 
 def later_rows(schema, table, **options):

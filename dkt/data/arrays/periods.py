@@ -32,7 +32,7 @@ def undecided_cells(field: Field) -> Cells:
 
 
 def _decoder(field: Field) -> Any:
-    return field.dates or (field.packing and field.packing.decode) or None
+    return field.dates or (field.packing.decode if field.packing else None)
 
 
 def period_cells(field: Field, by: By) -> Cells:

@@ -1,17 +1,26 @@
 """Saved references: what users call."""
 
 import os
+from collections.abc import Iterator
 from typing import Any
 
+from numpy.typing import NDArray
+
+from dkt.data.tables import is_table
 from dkt.errors import InputError, listed
 from dkt.kernels.scales import Scales
-from dkt.options import Options, check_choice, takes
+from dkt.options import Options, check_choice, check_number, takes
+from dkt.questions.periods import building
+from dkt.questions.periods import formats as periods
+from dkt.questions.periods.history import History
+from dkt.questions.periods.wording import outgrown
 from dkt.questions.sketches import formats
-from dkt.questions.sketches.building import build, extend
+from dkt.questions.sketches.building import FIXED_BY_THE_PILOT, build, extend
 from dkt.questions.sketches.reference import Reference
 from dkt.questions.sketches.runs import concealed, lengthened, settled
 from dkt.report.fields import to_json
 from dkt.report.result import Remote
+from dkt.report.text import printable, remarks
 from dkt.store.container import Place, holds_record
 
 Path = str | os.PathLike[str]
@@ -58,7 +67,13 @@ class Sketch:
         >>> dkt.sketch(history[:2000], rng=0).extended(history).n_rows
         3000
         """
-        return Sketch(extend(self._reference, data, Options.of("sketch", options)))
+        parsed = Options.of("sketch", options)
+        parsed.refuse(["by"], "a sketch that was made without it")
+        return Sketch(extend(self._reference, data, parsed))
+
+    def last(self, count: int) -> "Sketch":
+        """Keep only the latest periods of a sketch that was made with ``by``."""
+        raise InputError("This sketch has no periods to drop. Make it with by, such as by='date'.")
 
     def save(self, path: Path, *, allow_rows: bool = False, storage_options: Remote = None) -> None:
         """Write it as Zarr, atomically. It replaces an earlier sketch there, and nothing else.
@@ -121,6 +136,96 @@ class Sketch:
         )
 
 
+class PeriodSketch(Sketch):
+    """A sketch with sums for each period, which `check`, `scan` and `Monitor` take."""
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+
+    @property
+    def _reference(self) -> Reference:  # type: ignore[override]
+        raise InputError(
+            "This is a sketch by periods, which check, scan and Monitor take. To test against its "
+            "rows as one sample, or to add it to such a sketch, make it without by."
+        )
+
+    @property
+    def n_rows(self) -> int:
+        return int(self._history.counts.sum())
+
+    @property
+    def periods(self) -> NDArray[Any]:
+        """Their labels, in order: dates, numbers or text."""
+        return self._history.coordinate()
+
+    def __add__(self, other: Sketch) -> "PeriodSketch":
+        """With the other's periods too. It was made ``like`` this one, and shares none with it."""
+        if not isinstance(other, PeriodSketch):
+            raise InputError("Only a sketch by periods adds. Add dkt.sketch(rows, like=first).")
+        return PeriodSketch(self._history + other._history)
+
+    def last(self, count: int) -> "PeriodSketch":
+        """Keep only the latest periods."""
+        count = check_number("count", count, 0, whole=True)
+        return PeriodSketch(self._history.take(slice(-count, None)))
+
+    def extended(self, data: Any, **options: Any) -> "PeriodSketch":
+        """Add the periods of an input that it lacks, and sum again any that have grown."""
+        return PeriodSketch(building.extended(self._history, data, _later(options)))
+
+    def save(self, path: Path, *, allow_rows: bool = False, storage_options: Remote = None) -> None:
+        """Write it as Zarr, atomically. It replaces an earlier sketch by periods, and nothing else.
+
+        Periods of under 8 rows give those rows away, so a sketch of them takes ``allow_rows``. On
+        a local disk only its owner can then read it.
+        """
+        check_choice("allow_rows", allow_rows, (True, False))
+        record = periods.history_record(
+            self._history if allow_rows else periods.concealed(self._history)
+        )
+        Place(path, storage_options).write(record, private=allow_rows)
+
+    def _facts(self) -> dict[str, Any]:
+        own, schema = self._history, self._history.schema
+        return {
+            "n_rows": self.n_rows,
+            "by": own.by,
+            "n_periods": len(own),
+            "first": own.name(0),
+            "last": own.name(-1),
+            "width": schema.width,
+            "columns": [] if schema.container == "array" else schema.columns,
+            "set_aside": dict(schema.ignored),
+            "too_small_to_hide_rows": periods.is_too_short_to_hide(own),
+            "notes": outgrown(own),
+            "basis": own.identity,
+            "seed": own.seed,
+        }
+
+    def __repr__(self) -> str:
+        facts, own = self._facts(), self._history
+        columns = listed(facts["columns"]) or f"{facts['width']:,} numeric columns"
+        short = ["Its periods are so short that saving it takes allow_rows=True."]
+        lines = [
+            f"Sketch of {self.n_rows:,} rows in {len(own):,} period{'s' * (len(own) > 1)}, "
+            f"{own.span()}: {columns}.",
+            *remarks(
+                facts["set_aside"].items(), facts["notes"] + short * facts["too_small_to_hide_rows"]
+            ),
+        ]
+        return "\n".join(map(printable, lines))
+
+
+def _later(options: dict[str, Any]) -> Options:
+    parsed = Options.of("sketch", options)
+    parsed.refuse((*FIXED_BY_THE_PILOT, "order"), "a sketch by periods, which has no kernel")
+    return parsed
+
+
+def as_sketch(contents: Reference | History) -> Sketch:
+    return PeriodSketch(contents) if isinstance(contents, History) else Sketch(contents)
+
+
 def _is_saved(data: Any) -> bool:
     return holds_record(data.removeprefix("file://") if isinstance(data, str) else data)
 
@@ -134,7 +239,7 @@ def reference_or_rows(data: Any) -> Any:
 
 def require_rows(**inputs: Any) -> None:
     for name, data in inputs.items():
-        if isinstance(reference_or_rows(data), Reference):
+        if isinstance(data, Sketch) or (_is_saved(data) and contents_of(data)):
             raise InputError(
                 f"{name} is a sketch, which holds no rows and stands for them only in locate "
                 "and in mmd_test, whose result has an effect_size. Here, give the rows themselves."
@@ -142,13 +247,33 @@ def require_rows(**inputs: Any) -> None:
 
 
 def reference_of(reference: Any, storage_options: Remote = None) -> Reference:
+    return as_sketch(contents_of(reference, storage_options))._reference
+
+
+def history_of(reference: Any, storage_options: Remote = None) -> History:
+    if not isinstance(contents := contents_of(reference, storage_options), History):
+        raise InputError(
+            "This sketch has no periods. Make it with by, as in dkt.sketch(history, by='date'); "
+            "or use mmd_test, to ask whether the rows differ from it at all."
+        )
+    return contents
+
+
+def history_or_rows(data: Any, storage_options: Remote = None) -> Any:
+    """The contents of a sketch, or of one saved at a local path. Any other input is as it was."""
+    is_sketch = isinstance(data, Sketch) or _is_saved(data)
+    return history_of(data, storage_options) if is_sketch else data
+
+
+def contents_of(reference: Any, storage_options: Remote = None) -> Reference | History:
     if isinstance(reference, Sketch):
-        return reference._reference
+        return reference._history if isinstance(reference, PeriodSketch) else reference._reference
     if not isinstance(reference, str | os.PathLike):
         raise InputError(
             f"A sketch is needed here, not a {type(reference).__name__}. Make one with dkt.sketch."
         )
-    return Place(reference, storage_options).read({formats.SKETCH: formats.sketch_from})
+    readers: Any = {formats.SKETCH: formats.sketch_from, periods.PERIODS: periods.history_from}
+    return Place(reference, storage_options).read(readers)
 
 
 @takes("sketch")
@@ -159,6 +284,9 @@ def sketch(data: Any, *, like: Sketch | Path | None = None, **options: Any) -> S
     ----------
     data : any input of `mmd_test`, or an iterator of them
         An iterator, such as a generator, may be of any length. Its first rows fix the scales.
+    by : str or int, optional
+        Keep sums for each period, for `check` and `scan`. It is a column or coordinate, a part of
+        a date such as "time.year", a length of time such as "1D", "file", or a number of rows.
     like : Sketch or path, optional
         An earlier sketch whose scales and landmarks to use, so that the two add and compare.
     real_landmarks : bool
@@ -181,5 +309,15 @@ def sketch(data: Any, *, like: Sketch | Path | None = None, **options: Any) -> S
     parsed = Options.of("sketch", options)
     if isinstance(data, Sketch) or _is_saved(data):
         raise InputError("That is one of dkt's own files, and holds no rows. Use dkt.load.")
-    earlier = None if like is None else reference_of(like, parsed.storage_options)
+    earlier = None if like is None else contents_of(like, parsed.storage_options)
+    if isinstance(earlier, History) or parsed.by is not None:
+        if isinstance(data, Iterator) and not is_table(data):
+            raise InputError(
+                "by does not go with an iterator. Sketch a first stretch of periods, and add each "
+                "later one with dkt.sketch(rows, like=first)."
+            )
+        if like is None:
+            return PeriodSketch(building.first_history(data, _later(options)).history)
+        earlier = history_of(like if earlier is None else as_sketch(earlier))
+        return PeriodSketch(building.later_history(data, earlier, _later(options)))
     return Sketch(build(data, earlier, parsed))

@@ -27,15 +27,15 @@ SKETCH = "sketch"
 _READING = ("dim", "variables", "nan_policy", "absent_chunks", "missing")
 
 
-def _prefixed(prefix: str, arrays: Arrays) -> Arrays:
+def prefixed(prefix: str, arrays: Arrays) -> Arrays:
     return {f"{prefix}.{name}": values for name, values in arrays.items()}
 
 
-def _under(prefix: str, arrays: Arrays) -> Arrays:
+def under(prefix: str, arrays: Arrays) -> Arrays:
     return {k.partition(".")[2]: v for k, v in arrays.items() if k.startswith(f"{prefix}.")}
 
 
-def _schema_entries(schema: Schema) -> tuple[dict[str, Any], Arrays]:
+def schema_entries(schema: Schema) -> tuple[dict[str, Any], Arrays]:
     entries, arrays = variables_entries(schema.variables)
     if schema.constants is not None:
         arrays["constants"] = schema.constants
@@ -44,7 +44,7 @@ def _schema_entries(schema: Schema) -> tuple[dict[str, Any], Arrays]:
     return entries | {"options": reading, "row_dims": schema.row_dims}, arrays
 
 
-def _schema_from(held: dict[str, Any], arrays: Arrays) -> Schema:
+def schema_from(held: dict[str, Any], arrays: Arrays) -> Schema:
     variables = variables_from(held, arrays)
     ignored = tuple((name, reason) for name, reason in held["ignored"])
     options, row_dims = DataOptions(**held["options"]), held["row_dims"]
@@ -57,7 +57,7 @@ def _space_entry(space: Space) -> dict[str, Any]:
 
 
 def _space_from(name: str, record: Record, width: int) -> Space:
-    scaling, held = Scaling(**_under(name, record.arrays)), record.attributes[name]
+    scaling, held = Scaling(**under(name, record.arrays)), record.attributes[name]
     # Compiled code trusts the sizes of its arrays.
     if {values.shape for values in scaling[:4]} != {(width,)}:
         raise ValueError(f"its {name} is not for {width} columns")
@@ -66,7 +66,7 @@ def _space_from(name: str, record: Record, width: int) -> Space:
 
 
 def sketch_record(sketch: Reference, runs: Summary) -> Record:
-    (schema, arrays), design = _schema_entries(sketch.schema), sketch.basis.setting.design
+    (schema, arrays), design = schema_entries(sketch.schema), sketch.basis.setting.design
     attributes = {
         "schema": schema,
         "bookmark": sketch.bookmark._asdict(),
@@ -85,7 +85,7 @@ def sketch_record(sketch: Reference, runs: Summary) -> Record:
     for name, space in {"space": sketch.space, "effect_space": sketch.effect_space}.items():
         attributes[name], parts[name] = _space_entry(space), space.scaling._asdict()
     for prefix, own in parts.items():
-        arrays |= _prefixed(prefix, own)
+        arrays |= prefixed(prefix, own)
     return Record(
         SKETCH, attributes, arrays | {"frequencies": sketch.frequencies, "blocks": sketch.blocks}
     )
@@ -94,25 +94,25 @@ def sketch_record(sketch: Reference, runs: Summary) -> Record:
 def sketch_from(record: Record) -> Reference:
     record = migrations.sketch(record)
     held, arrays = record.attributes, record.arrays
-    schema, settings = _schema_from(held["schema"], arrays), dict(held["design"])
+    schema, settings = schema_from(held["schema"], arrays), dict(held["design"])
     space, effect_space = (_space_from(n, record, schema.width) for n in ("space", "effect_space"))
     design = DESIGNS[settings.pop("name")](**settings)
     setting = Setting(
         MMD(), design, MMD().encoding([space]), settings["whiten"], (cells_of(schema.variables),)
     )
-    basis = Basis.restored(setting, {name: _under(name, arrays) for name in held["channels"]})
+    basis = Basis.restored(setting, {name: under(name, arrays) for name in held["channels"]})
     landmarks: Any = basis.channels[0]
     return Reference(
         schema,
         basis,
-        Coordinates(landmarks.map, **_under("coordinates", arrays)),
+        Coordinates(landmarks.map, **under("coordinates", arrays)),
         effect_space,
         arrays["frequencies"].reshape(-1, space.width + 1),
         held["n_varying"],
         held["real_landmarks"],
         held["seed"],
         held["order"],
-        Summary.of(_under("runs", arrays)),
+        Summary.of(under("runs", arrays)),
         arrays["blocks"],
         Bookmark(**held["bookmark"]),
         {name: dict(pairs) for name, pairs in held.get("levels", {}).items()},

@@ -1,0 +1,180 @@
+"""Find lasting changes in series that may also vary slowly.
+
+A series is white noise plus an AR(1) part, of a strength and a memory that are not known. Its
+cosine transform then has nearly independent terms, so the likelihood of every such spectrum, with
+a step at every place, takes a few transforms. The evidence for a step is the ratio of the average
+likelihood with one to the average without. A jump that slow variation could have made counts for
+little, since that spectrum explains it too.
+"""
+
+import functools
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from scipy import fft, ndimage, special
+
+from dkt.inference.periods import Series, deviations
+from dkt.kernels.distances import Floats
+from dkt.summaries.grouping import Indices
+
+SHORTEST = 3
+"""The periods that a change must last, and that must come before it."""
+
+_WHITE = 0.2  # the prior chance that periods are independent
+_STRENGTHS = np.array([1, 4, 16, 64, 256, 2e3, 1e5])  # over the white part, at the first cosine
+_MEMORIES = 6
+_MARGIN = 2  # the likelihood ratio holds the level over the prior, and this for each spectrum
+_BESIDE = 16  # periods
+_NUMBERS = 2**13  # of the features that get the full reckoning, for each way to choose them
+
+
+class _Spectra(NamedTuple):
+    inverse: Floats
+    """Spectra x cosines."""
+    weight: Floats
+    """The log of each one's prior, and of its likelihood's constant."""
+    lengths: Floats
+    """Spectra x places: the squared length of a step, once whitened."""
+
+
+def _against_steps(cosines: Floats) -> Floats:
+    """The product of each series with a step at each place from 1 on."""
+    return np.asarray(fft.idct(cosines, norm="ortho")).cumsum(axis=-1)[..., :-1]
+
+
+@functools.lru_cache(maxsize=4)
+def _spectra(n: int) -> _Spectra:
+    sines = 4 * np.sin(np.pi * np.arange(1, n) / (2 * n)) ** 2
+    decay = np.geomspace(0.7, 0.5 / n, _MEMORIES)[:, None]
+    slow = 1 / (decay**2 + (1 - decay) * sines)
+    spectra = 1 + (_STRENGTHS[:, None, None] * (slow / slow[:, :1])).reshape(-1, n - 1)
+    prior = np.append(_WHITE, np.full(len(spectra), (1 - _WHITE) / len(spectra)))
+    inverse = 1 / np.vstack([np.ones(n - 1), spectra])
+    # A step at c has the cosines sin(pi k c / n) / sin(pi k / 2n) / sqrt(2n), whose squares are a
+    # constant less a cosine of twice the frequency.
+    terms = np.pad(inverse / sines / n, ((0, 0), (1, 0)))
+    lengths = terms.sum(axis=1, keepdims=True) - fft.fft(terms).real[:, 1:]
+    weight = np.log(prior) + np.log(inverse).sum(axis=1) / 2
+    return _Spectra(np.pad(inverse, ((0, 0), (1, 0))), weight, lengths)
+
+
+def evidence(series: Floats) -> tuple[Floats, Floats]:
+    """For each series, which is a row: the log p-value of a step, and the log chance of its place.
+
+    Place ``c`` is that of a step which begins at period ``c + SHORTEST``.
+    """
+    n = series.shape[1]
+    spectra, cosines, places = (
+        _spectra(n),
+        fft.dct(series, norm="ortho"),
+        slice(SHORTEST - 1, n - SHORTEST),
+    )
+    squares = np.maximum(cosines**2 @ spectra.inverse.T, 1e-300)
+    without = spectra.weight - (n - 1) / 2 * np.log(squares)
+    without -= special.logsumexp(without, axis=1, keepdims=True)
+    ratios = np.full((len(series), n - 2 * SHORTEST + 1), -np.inf)
+    for at, (inverse, lengths) in enumerate(zip(spectra.inverse, spectra.lengths, strict=True)):
+        share = _against_steps(cosines * inverse)[:, places] ** 2 / lengths[places]
+        left = np.maximum(1 - share / squares[:, at, None], 1e-12)
+        ratios = np.logaddexp(ratios, without[:, at, None] - (n - 2) / 2 * np.log(left))
+    total = special.logsumexp(ratios, axis=1)
+    return np.minimum(np.log(_MARGIN * ratios.shape[1]) - total, 0), ratios - total[:, None]
+
+
+class Change(NamedTuple):
+    start: int
+    """The first period after it."""
+    pvalue: float
+    """Corrected for every feature and place, and for its stretch's share of the periods."""
+    features: list[tuple[int, int, float, float]]
+    """Of those that change there: the family, the feature, its p-value, and its step's t."""
+    trace: Floats
+    """The standard score of the first of them, over all periods."""
+
+
+def levelled(series: Series, edges: Sequence[int]) -> Series:
+    """With each stretch about its own usual value."""
+    parts = [deviations(series.among(slice(*ends))).values for ends in pairwise(edges)]
+    return series._replace(values=np.vstack(parts))
+
+
+def _without_spikes(series: Floats) -> Floats:
+    """A running median follows a step, and passes over one or two odd periods."""
+    around = ndimage.median_filter(series, (1, 2 * SHORTEST - 1), mode="mirror")
+    steps = np.abs(np.diff(series))
+    usual = np.minimum(steps, np.quantile(steps, 0.9, axis=1, keepdims=True))
+    reach = 3 * np.sqrt(np.mean(usual**2, axis=1, keepdims=True))
+    return np.asarray(np.where(np.abs(series - around) > reach, around, series))
+
+
+def _promise(series: Floats) -> tuple[Floats, Floats]:
+    """Quick guesses at the evidence: the t of the best step under white noise, and the sharpest
+    jump. Slow series all have the first, and a step among them only the second."""
+    n, centred = series.shape[1], series - series.mean(axis=1, keepdims=True)
+    running, sizes = centred.cumsum(axis=1), np.arange(SHORTEST, n - SHORTEST + 1)
+    shares = running[:, sizes - 1] ** 2 * (n / (sizes * (n - sizes)))
+    share = shares.max(axis=1) / np.maximum((centred**2).sum(axis=1), 1e-300)
+    running = np.pad(running, ((0, 0), (1, 0)))
+    jumps = running[:, sizes + SHORTEST] - 2 * running[:, sizes] + running[:, sizes - SHORTEST]
+    sharpest = np.abs(jumps).max(axis=1) / np.maximum(np.abs(jumps).mean(axis=1), 1e-300)
+    return np.sqrt(n * share / np.maximum(1 - share, 1e-12)), sharpest
+
+
+def _unrest(series: Floats, starts: Indices) -> Floats:
+    """How much more each series varies beside its step than elsewhere, beyond what chance gives.
+
+    A share that rests at 0 and then swells, or a sum that swings more as it grows, would otherwise
+    be judged by its quiet stretches.
+    """
+    squares = np.diff(series) ** 2
+    away = np.arange(1, series.shape[1]) - starts[:, None]
+    sides = [away != 0, (away >= -_BESIDE) & (away < 0), (away > 0) & (away <= _BESIDE)]
+    usual, *near = ((squares * side).sum(axis=1) / side.sum(axis=1) for side in sides)
+    return np.asarray(np.maximum(np.maximum(*near) / np.maximum(usual, 1e-300) / 1.5, 1))
+
+
+def _best(scores: Floats, costs: Floats, alpha: float) -> tuple[int, Indices, Floats, Floats]:
+    """In one stretch: the place; and the features that change there, with log p-values and t."""
+    n, (t, sharpest) = scores.shape[1], _promise(scores)
+    most = max(_NUMBERS // n, 8)
+    tried = np.unique([np.argsort(key)[:most] for key in (costs - t**2 / 2, -sharpest, costs)])
+    logs, places = evidence(series := _without_spikes(scores[tried]))
+    logs = logs / _unrest(series, places.argmax(axis=1) + SHORTEST) + costs[tried]
+    first = int(logs.argmin())
+    here = np.abs(places.argmax(axis=1) - places[first].argmax()) <= SHORTEST
+    kept = np.flatnonzero(here & (logs <= max(np.log(alpha), logs[first])))
+    kept = kept[logs[kept].argsort(kind="stable")]
+    return int(places[first].argmax()) + SHORTEST, tried[kept], logs[kept], t[tried[kept]]
+
+
+def changes(families: Sequence[Series], alpha: float, rng: np.random.Generator) -> list[Change]:
+    """By binary segmentation, in order. With them comes the best candidate of each stretch that is
+    left whole. The first family has half of alpha, and the others share the rest."""
+    parts, costs, owners = [], [], []
+    for number, family in enumerate(families):
+        values, noise, _ = deviations(family)
+        steady = np.median(np.diff(values, axis=0) ** 2, axis=0)
+        # What is steadier than sampling allows, as the share of a rare value is, gets that noise.
+        lacking = (np.minimum(noise, np.median(noise, axis=0)) - steady).clip(0)
+        lacking = np.where(family.precision.any(axis=0), np.minimum(lacking, 1e100), 1)
+        parts.append(values + np.sqrt(lacking) * rng.standard_normal(values.shape))
+        count = values.shape[1]
+        costs += [np.log(2 * max(count, 1) * (len(families) - 1 if number else 1))] * count
+        owners += [(number, feature) for feature in range(count)]
+    scores = np.hstack(parts).T
+    scores = np.ascontiguousarray(scores / np.maximum(scores.std(axis=1, keepdims=True), 1e-300))
+    found, stretches = list[Change](), [(0, scores.shape[1])]
+    while stretches:
+        start, stop = stretches.pop()
+        if stop - start < 2 * SHORTEST + 2:
+            continue
+        own = np.array(costs) + np.log(scores.shape[1] / (stop - start))
+        place, features, logs, t = _best(scores[:, start:stop], own, alpha)
+        pvalues = np.exp(logs.clip(-690, 0)).tolist()
+        each = [(*owners[f], *rest) for f, *rest in zip(features, pvalues, t.tolist(), strict=True)]
+        found.append(Change(start + place, pvalues[0], each, scores[features[0]]))  # type: ignore[arg-type]
+        if pvalues[0] <= alpha:
+            stretches += [(start, start + place), (start + place, stop)]
+    return sorted(found, key=lambda change: change.start)

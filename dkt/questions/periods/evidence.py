@@ -1,0 +1,177 @@
+"""Read a sketch's periods as families of features, and put those that stand out into words."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkt.channels.clues import Clues, Statement, Totals, single
+from dkt.channels.period_features import ColumnSums
+from dkt.channels.phrases import apart, in_share, number, percents
+from dkt.channels.tallies.channel import Tallies
+from dkt.inference.periods import Joint, Series, deviations
+from dkt.kernels.distances import Floats
+from dkt.questions.periods.history import MOMENTS, REPEATS, History
+
+_STEADIEST = 200.0  # a count of rows is known to one part in so many, at best
+_ROUNDING = 2.0**-22  # of a value
+_MANY_COLUMNS = 64  # beyond which they share their views, as the cells of a grid should
+
+
+def _moment(which: str, columns: Any, feature: int, totals: Totals) -> Statement:
+    assert totals.moments is not None
+    column = int(columns[feature])
+    name = totals.names.column(column)
+    if which == "gaps":
+        before, after = (1 - totals.moments.rows[:, column] / totals.sums[MOMENTS][:, -1]).tolist()
+        return Statement("gaps", before, after, f"{name} is missing {in_share(before, after)}")
+    if which == "levels":
+        return Statement("value", np.nan, np.nan, f"{name} has another mix of levels")
+    if which == "mean":
+        before, after = map(
+            float, totals.names.values(column, totals.moments.means[:, column].tolist())
+        )
+    else:
+        before, after = totals.moments.deviations[:, column].tolist()
+    was, now = apart(before, after)
+    what = "averages" if which == "mean" else "has a standard deviation of"
+    return Statement(which, before, after, f"{name} {what} {now}, against {was} before")
+
+
+def _volume(_: int, totals: Totals) -> Statement:
+    before, after = (totals.counts / totals.sums["periods"][:, 0]).tolist()
+    each = " a period" * bool(totals.sums["periods"][1, 0] > 1)
+    text = f"There are {number(after)} rows{each}, against {number(before)} on average before"
+    return Statement("volume", before, after, text)
+
+
+def _repeats(_: int, totals: Totals) -> Statement:
+    sums = totals.sums[REPEATS]
+    before, after = (sums[:, 1] / sums[:, 0].clip(1)).tolist()
+    was, now = percents(before, after)
+    text = f"About {now} of the distinct rows are repeated, against {was} before"
+    return Statement("volume", before, after, text)
+
+
+def _of_rows(history: History) -> list[Clues]:
+    sampled, repeated = history.sums[REPEATS][:, :2].T[:, :, None]
+    none, counts = single([-1]), history.counts[:, None].astype(np.float64)
+    found = [Clues("repeats", "volume", repeated, sampled, True, none, _repeats, clarity=2.0)]
+    if not isinstance(history.by, int):
+        steady = np.minimum(counts, _STEADIEST) ** 2
+        found.append(
+            Clues("volume", "volume", np.log(counts) * steady, steady, False, none, _volume)
+        )
+    return found
+
+
+def _of_moments(history: History, tallied: bool) -> list[Clues]:
+    """Each value stands with its precision in place of its rows. The numbers' means come first."""
+    sums, setting = ColumnSums.of(history.sums[MOMENTS]), history.basis.setting
+    cells, scaling = setting.cells(), setting.encoding.spaces[0].scaling
+    owners, is_number = cells.columns.repeat(cells.spans), (cells.spans == 1).repeat(cells.spans)
+    means, variances = sums.means, sums.variances
+    sizes = np.abs(scaling.centre) + np.abs(np.median(means, axis=0))
+    rounding = (_ROUNDING * np.minimum(sizes, 1 / scaling.factor) + 1e-15 * sizes) ** 2 + 1e-200
+    usual = np.median(variances, axis=0) + rounding
+
+    def family(
+        name: str, values: Floats, precision: Floats, kept: Any, shares: bool = False
+    ) -> Clues:
+        word, own = partial(_moment, name, owners[kept]), precision[:, kept]
+        kind = {"levels": "value"}.get(name, name)
+        return Clues(name, kind, values[:, kept] * own, own, shares, single(owners[kept]), word)
+
+    # A mean that one wild row has moved is no surer than that row.
+    precision = sums.present / np.maximum(variances, usual)
+    found = [family("mean", means, precision, is_number)]
+    if (sums.present > 1).any() and not (
+        tallied and len(cells.spans) <= _MANY_COLUMNS
+    ):  # or quantiles tell
+        spreads = np.log(variances + usual / 100) / 2
+        found.append(family("spread", spreads, 2 * (sums.present - 1).clip(0), is_number))
+    if not tallied:
+        rows = np.broadcast_to(sums.rows, means.shape)
+        found.append(family("gaps", 1 - sums.present / rows.clip(1), rows, cells.columns, True))
+        found.append(family("levels", means, sums.present, ~is_number))
+    return found
+
+
+def _unknown(tallies: Tallies, sums: Floats) -> tuple[Floats, Floats]:
+    """For each cell: its values that have no slot of their own, and all of its values."""
+    bins, count = tallies.book.bins, len(tallies.book.centres)
+    slots = sums[:, : bins.starts[count]].copy()
+    slots[:, bins.starts[1 : count + 1] - 1] = 0
+    rare = slots * np.isnan(bins.values[: bins.starts[count]])
+    return tuple(np.add.reduceat(each, bins.starts[:count], axis=1) for each in (rare, slots))  # type: ignore[return-value]
+
+
+def _of_unknown(history: History) -> list[Clues]:
+    """Readings come in steps, such as whole knots. In another unit they are off those steps."""
+    if (tallies := history.basis.channel(Tallies)) is None:
+        return []
+    columns = tallies.book.cells.columns
+
+    def word(cell: int, totals: Totals) -> Statement:
+        rare, values = _unknown(tallies, totals.sums[Tallies.name])
+        before, after = (rare[:, cell] / values[:, cell].clip(1e-300)).tolist()
+        name = totals.names.column(int(columns[cell]))
+        return Statement(
+            "value", before, after, f"{name} has a rare or new value {in_share(before, after)}"
+        )
+
+    rare, values = _unknown(tallies, history.sums[Tallies.name])
+    return [
+        Clues("unknown values", "value", rare, values, True, single(columns), word, clarity=0.3)
+    ]
+
+
+class Evidence:
+    """``unread`` marks the columns that some period lacks. What concerns them is left out."""
+
+    def __init__(self, history: History, unread: NDArray[np.bool_] | None = None) -> None:
+        channels = history.basis.channels
+        own = [*_of_moments(history, bool(channels)), *_of_rows(history), *_of_unknown(history)]
+        self.clues = own + [
+            clues for c in channels for clues in c.clues(history.sums[c.name], history.counts)
+        ]
+        wide = len(history.basis.setting.cells().spans) > _MANY_COLUMNS
+        self.series: list[Series] = []
+        for clues in self.clues:
+            rows = clues.rows
+            if unread is not None and unread.any():
+                gone = np.append(unread, False)
+                rows = rows * ~gone[clues.columns].any(axis=1) * (clues.name != "repeats")
+                rows = (
+                    rows
+                    if clues.segments is None
+                    else rows * ~gone[clues.segments[:, 0].astype(int)]
+                )
+            views = clues.columns[:, 0] * (not wide)
+            series = Series.of(clues.sums, rows, clues.shares, views, clues.together)
+            if (
+                clues.segments is not None
+            ):  # what moves all of a period's segments is told elsewhere
+                kin = np.column_stack([clues.columns, clues.segments[:, 0]])
+                series = series.within(np.unique(kin, axis=0, return_inverse=True)[1].ravel())
+            self.series.append(series)
+        if wide:  # a change that many cells share, each by a little
+            self.clues.append(self.clues[0]._replace(together=True))
+            self.series.append(self.series[0]._replace(together=True))
+
+
+def joint_of(families: Sequence[Series], counts: Floats) -> Joint:
+    """Of the numbers' means. A short period's count for less."""
+    weights = np.sqrt(np.minimum(counts / np.median(counts), 1))
+    values, _, noise = deviations(families[0])
+    return Joint.of(values * weights[:, None], noise)
+
+
+def rare_shares(history: History) -> Floats:
+    """For each cell, the share of a typical period's values that the tallies know by no slot."""
+    if (tallies := history.basis.channel(Tallies)) is None:
+        return np.zeros(0)
+    rare, values = _unknown(tallies, history.sums[Tallies.name])
+    return np.asarray(np.median(rare / values.clip(1e-300), axis=0))

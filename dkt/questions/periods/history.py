@@ -1,0 +1,134 @@
+"""The contents of a sketch by periods, and how two of them add."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkt.channels.basis import Basis
+from dkt.data.periods import order_of
+from dkt.data.schema import Schema
+from dkt.errors import InputError, listed
+from dkt.questions.naming import Levels
+from dkt.summaries.grouping import BLOCK, Indices
+from dkt.summaries.summary import Summary
+
+MOMENTS, REPEATS = "moments", "repeats"
+
+Label = float | str | None
+"""Dates are in seconds since 1970. Rows that did not say which period they are have None."""
+
+
+def as_dates(seconds: Any) -> NDArray[np.datetime64]:
+    return np.round(np.array(seconds, np.float64) * 1e6).astype("M8[us]")
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    schema: Schema
+    basis: Basis
+    by: int | str
+    kind: str
+    """Of its labels: "date", "number" or "text"."""
+    seed: int
+    levels: Levels
+    """The names of the common ones."""
+    rare: tuple[float, ...] = ()
+    """For each cell, the share of its values that had no slot when the sketch was first made."""
+    labels: tuple[Label, ...] = ()
+    sums: Summary = field(default_factory=Summary)
+    """By period: ``counts``, `MOMENTS`, `REPEATS` as it is condensed, and each channel's."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def counts(self) -> Indices:
+        return self.sums["counts"]
+
+    @cached_property
+    def identity(self) -> str:
+        """Of what the pilot fixed for good. Sketches add only if they share it."""
+        digest = hashlib.sha256(repr((self.by, self.seed, self.schema.columns)).encode())
+        for values in self.basis.encoding.spaces[0].scaling:
+            digest.update(values.tobytes())
+        for _, arrays in sorted(self.basis.stored().items()):
+            digest.update(b"".join(arrays[name].tobytes() for name in sorted(arrays)))
+        return digest.hexdigest()[:12]
+
+    def name(self, period: int) -> str:
+        label = self.labels[period]
+        if label is None or isinstance(label, str):
+            return label or "a period with no label"
+        if self.kind == "date":
+            return str(np.datetime_as_string(as_dates(label), "auto"))
+        return f"{'the rows from' if isinstance(self.by, int) else self.by} {label:.15g}"
+
+    def coordinate(self) -> NDArray[Any]:
+        if None in self.labels or self.kind == "text":
+            return np.array([self.name(at) for at in range(len(self))], object)
+        numbers = np.array(self.labels, np.float64)
+        if self.kind == "date":
+            return as_dates(numbers)
+        whole = (numbers == numbers.round()).all() and abs(numbers).max() < 2**62
+        return numbers.astype(np.int64) if whole else numbers
+
+    def span(self) -> str:
+        return self.name(0) if len(self) == 1 else f"{self.name(0)} to {self.name(-1)}"
+
+    def take(self, periods: Any) -> "History":
+        periods = np.arange(len(self))[periods]
+        sums = Summary.of({name: self.sums[name][periods] for name in self.sums.names})
+        return replace(self, labels=tuple(self.labels[at] for at in periods), sums=sums)
+
+    def followed_by(self, later: "History") -> "History":
+        sums = self.sums.followed_by(later.sums) if len(self) else later.sums
+        return replace(self, labels=self.labels + later.labels, sums=sums)
+
+    def digests(self) -> list[tuple[float, ...]]:
+        return list(map(tuple, np.c_[self.counts, self.sums[REPEATS][:, 2:]].tolist()))
+
+    def twins(self, later: "History") -> dict[int, int]:
+        """Which of its own periods each later one repeats, row for row.
+
+        That tells nothing if they are very short, or if some of its own are alike already.
+        """
+        own = {digest: at for at, digest in enumerate(self.digests())}
+        if len(own) < len(self):
+            return {}
+        found = enumerate(later.digests())
+        return {at: own[digest] for at, digest in found if digest[0] >= BLOCK and digest in own}
+
+    def __add__(self, other: "History") -> "History":
+        if self.identity != other.identity:
+            raise InputError(
+                "The two sketches do not belong together, as their features were fitted apart. "
+                "Make the second with dkt.sketch(data, like=first)."
+            )
+        counted = isinstance(self.by, int)
+        if counted:
+            end = float(self.labels[-1] or 0) + int(self.counts[-1])
+            other = replace(
+                other, labels=tuple((end + other.counts.cumsum() - other.counts).tolist())
+            )
+        known = {*self.labels} - {None}
+        twice = [other.name(at) for at, label in enumerate(other.labels) if label in known]
+        twice = twice or [
+            self.name(own)
+            for at, own in self.twins(other).items()
+            if counted or None in (self.labels[own], other.labels[at]) or self.by == "file"
+        ]
+        if twice:
+            raise InputError(
+                f"Both sketches hold {listed(twice)}, which would count twice. Add each period "
+                "once, whole; or use extended, which replaces a period that has grown."
+            )
+        return self.followed_by(other).in_order()
+
+    def in_order(self) -> "History":
+        if None in self.labels:
+            return self
+        return self.take(order_of(np.array(self.labels, object if self.kind == "text" else float)))

@@ -1,0 +1,143 @@
+"""Say how some periods differ from others, and when the data have outgrown a sketch's features."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dkt.channels.clues import Moments, Totals
+from dkt.channels.period_features import ColumnSums
+from dkt.channels.phrases import and_joined
+from dkt.data.combining import select_rows
+from dkt.data.source import Source
+from dkt.errors import listed
+from dkt.inference.change_points import Change
+from dkt.inference.periods import Pool
+from dkt.kernels.distances import Floats
+from dkt.questions.findings import Lead, worded
+from dkt.questions.naming import Naming, later_rows
+from dkt.questions.periods.evidence import Evidence, rare_shares
+from dkt.questions.periods.history import MOMENTS, History
+from dkt.report.findings import Finding
+from dkt.summaries.grouping import Indices
+
+_MOST_LEADS, _MOST_NAMED = 200, 3
+_LATEST = 5  # periods
+_OUTGROWN = 0.02  # of the rows
+_FAULTS = {"new": "is a new column", "lost": "is no longer a column", "retyped": "has another type"}
+
+
+def of_schema(faults: Mapping[str, str], pvalue: float) -> list[Finding]:
+    return [
+        Finding(
+            "schema",
+            (name,),
+            {},
+            np.nan,
+            np.nan,
+            pvalue,
+            f"{name} {_FAULTS[fault]}, and was not checked",
+        )
+        for name, fault in faults.items()
+    ]
+
+
+def outgrown(history: History) -> list[str]:
+    """A note, if the latest periods mostly lie where the pilot had no rows to tell them apart."""
+    if not history.basis.channels:
+        return []
+    latest, setting = history.take(slice(-_LATEST, None)), history.basis.setting
+    cells, factor = setting.cells(), setting.encoding.spaces[0].scaling.factor
+    far = np.median(np.abs(ColumnSums.of(latest.sums[MOMENTS]).means), axis=0) * factor > 3
+    new = rare_shares(latest) > 1.5 * np.array(history.rare) + _OUTGROWN
+    names = Naming([history.schema.variables])
+    if not (
+        found := [
+            *map(names.column, cells.columns[np.where(cells.spans > 1, new, far[cells.columns])])
+        ]
+    ):
+        return []
+    return [
+        f"The latest periods have levels or ranges of {listed(found)} that the sketch was not "
+        "fitted to, so it sees less in them. Make it afresh from the recent history, without like."
+    ]
+
+
+class Contrast(NamedTuple):
+    """Some periods, set against others."""
+
+    history: History
+    evidence: Evidence
+    before: Indices
+    after: Indices
+    source: Source | None
+    """The rows, if they are at hand."""
+    spans: Indices | None
+    """Where in them the history's last periods lie."""
+
+    def _totals(self) -> Totals:
+        history, sides, source = self.history, (self.before, self.after), self.source
+        sums = {
+            n: np.stack([history.sums[n][own].sum(axis=0) for own in sides])
+            for n in history.sums.names
+        }
+        sums["periods"] = np.array([[len(own)] for own in sides])
+        if source is not None and self.spans is not None:
+            own = self.spans[self.after - len(history)]
+            source = select_rows(source, int(own[:, 0].min()), int(own[:, 1].max()))
+
+        def rows() -> Floats:
+            rng = np.random.default_rng(0)
+            return (
+                np.zeros((0, history.schema.width)) if source is None else later_rows(source, rng)
+            )
+
+        names = Naming([history.schema.variables], [source] if source else [], history.levels)
+        centre = history.basis.encoding.spaces[0].scaling.centre
+        return Totals(
+            sums["counts"], sums, names, rows, Moments(centre, *ColumnSums.of(sums[MOMENTS])[1:])
+        )
+
+    def _worded(self, leads: Sequence[Lead], related: Floats, pvalue: float) -> list[Finding]:
+        """``related`` scores each number's mean by what the others leave unexplained of it."""
+        totals, found = self._totals(), []
+        for lead in (lead for lead in leads if not lead.columns):
+            said = lead.clues.word(0, totals)
+            found.append(Finding("volume", (), {}, said.before, said.after, lead.pvalue, said.text))
+        found += worded([lead for lead in leads if lead.columns], totals, self.history.basis)
+        if found:
+            return found
+        means, order = self.evidence.clues[0], np.argsort(-related)[:_MOST_NAMED]
+        order = order[related[order] >= related.max() / 2]
+        columns, said = means.columns[order, 0].tolist(), means.word(int(order[0]), totals)
+        assert isinstance(totals.names, Naming)
+        names, keys = (
+            [*map(totals.names.column, columns)],
+            dict.fromkeys(map(totals.names.key, columns)),
+        )
+        text = f"The columns' means do not go together as they did, above all {and_joined(names)}"
+        return [Finding("joint", tuple(keys), {}, said.before, said.after, pvalue, text)]
+
+    def of_pool(
+        self, pool: Pool, pvalues: Callable[[Floats], Floats], alpha: float
+    ) -> list[Finding]:
+        """``pvalues`` gives that of each ratio."""
+        ratios, joint = pool.ratios(self.after)
+        leads = []
+        for clues, own in zip(self.evidence.clues, ratios, strict=True):
+            top = np.argsort(-own)[:_MOST_LEADS]
+            for feature, pvalue in zip(top.tolist(), pvalues(own[top]).tolist(), strict=True):
+                leads += [Lead(clues, feature, pvalue, (4 * own[feature]) ** 2)] * (pvalue <= alpha)
+        related = np.abs(pool.joint.residuals[self.after].sum(axis=0))
+        return self._worded(leads, related, float(pvalues(np.array([joint]))[0]))
+
+    def of_change(self, change: Change, factor: float) -> list[Finding]:
+        """Its p-values are multiplied by ``factor``. A last family may be of relations."""
+        families, leads = self.evidence.clues, []
+        related = np.zeros(len(families[0].columns))
+        for family, feature, pvalue, t in change.features:
+            if family < len(families):
+                leads.append(Lead(families[family], feature, factor * pvalue, t**2))
+            else:
+                related[feature] = t
+        return self._worded(leads, related, factor * change.pvalue)
