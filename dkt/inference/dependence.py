@@ -13,6 +13,7 @@ Whittle's likelihood gives a posterior over the shapes, and so over the variance
 import copy
 import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,7 +39,7 @@ _SHORT = 24.0  # over the number of runs, if that is more
 _FREE_RANGE = 8.0  # of the log of a band's level, beyond the cutoff
 _MISFIT = 400.0  # over its highest cosine: the most degrees of freedom in a band of a view
 _PRIOR_SERIES = 4.0  # what the plain prior is worth, beside the series that share one
-_LOW = 8  # the cosines that show in how many directions a view's mean strays
+LOW = 8  # the cosines that show in how many directions a view's mean strays
 _RARE = 0.005  # the prior of each family that matters only to a map of many series
 _FROZEN = 256.0  # so steep a spectrum may rise as much again at zero, if the series barely moves
 _LASTING = 8.0  # a spectrum this much higher at zero than at the last cutoff has not levelled off
@@ -58,38 +59,74 @@ class Series(NamedTuple):
     apart: slice = slice(0)
     """Runs that have a mean of their own, which is then not taken for dependence."""
 
-    def _centring(self) -> tuple[Floats, Floats]:
-        """For the stretch and the rest: what gives its mean row, and each run's rows in it."""
-        inside = np.zeros(len(self.counts), bool)
-        inside[self.apart] = True
-        parts = np.array([part for part in (inside, ~inside) if part.any()])
-        return parts / (parts @ self.counts)[:, None], parts * self.counts
+    @property
+    def _layout(self) -> "_Layout":
+        return self.counts.astype(np.float64).tobytes(), *self.apart.indices(len(self.counts))[:2]
 
     def cosines(self, count: int) -> Floats:
         """Cosines x runs. On independent rows each coefficient varies as the mean row does."""
-        means, rows = self._centring()
-        basis = _cosines(count, len(self.counts))
-        basis = basis - basis @ rows.T @ means
-        return basis / np.sqrt((basis**2 @ self.counts + _TINY) * self.counts.sum())[:, None]
+        return _cosines(self._layout, count)
 
     def deviations(self) -> Floats:
         """Runs x series: each run's squared distance from its share of the mean."""
-        means, rows = self._centring()
+        means, rows = _centring(self._layout)
         if self.values.ndim == 2:
-            return (self.values - rows.T @ (means @ self.values)) ** 2
+            found = rows.T @ (means @ self.values)
+            return np.square(np.subtract(self.values, found, out=found), out=found)
         along = means @ self.values
         pull = 2 * along - np.einsum("vpg,pg->vp", along, means)[..., None] * rows
         return (np.einsum("vgg->vg", self.values) - (pull * rows).sum(axis=1)).T.clip(0)
 
+    def plain_variance(self) -> Floats:
+        """Of each mean, were the runs independent."""
+        counts, values = self.counts, self.values
+        if values.ndim == 2:  # with no copy of what may be thousands of features
+            means, rows = _centring(self._layout)
+            centres = means @ values
+            pull = 2 * rows @ values - (rows**2).sum(axis=1)[:, None] * centres
+            total = (np.einsum("gf,gf->f", values, values) - (pull * centres).sum(axis=0)).clip(0)
+        else:
+            total = self.deviations().sum(axis=0)
+        return total / max(counts.sum() ** 2 - counts @ counts, 1)
+
+
+_Layout = tuple[bytes, int, int]  # the counts, and the ends of the stretch apart
+
 
 @functools.lru_cache(8)
-def _cosines(count: int, size: int) -> Floats:
+def _centring(layout: _Layout) -> tuple[Floats, Floats]:
+    """For the stretch and the rest: what gives its mean row, and each run's rows in it."""
+    counts = np.frombuffer(layout[0])
+    inside = np.zeros(len(counts), bool)
+    inside[layout[1] : layout[2]] = True
+    parts = np.array([part for part in (inside, ~inside) if part.any()])
+    return parts / (parts @ counts)[:, None], parts * counts
+
+
+@functools.lru_cache(8)
+def _waves(count: int, size: int) -> Floats:
     return np.cos(np.pi * np.arange(1, count + 1)[:, None] * (np.arange(size) + 0.5) / size)
 
 
+@functools.lru_cache(8)
+def _cosines(layout: _Layout, count: int) -> Floats:
+    counts, (means, rows) = np.frombuffer(layout[0]), _centring(layout)
+    basis = _waves(count, len(counts))
+    basis = basis - basis @ rows.T @ means
+    return basis / np.sqrt((basis**2 @ counts + _TINY) * counts.sum())[:, None]
+
+
+@functools.cache
 def _edges(n_runs: int) -> NDArray[np.int64]:
     count = min(max(n_runs - 2, 1), _EDGES[-1])
     return np.append(_EDGES[count > _EDGES], count)
+
+
+@functools.lru_cache(8)
+def _averaging(n_runs: int) -> Floats:
+    """Bands x cosines."""
+    edges = _edges(n_runs)
+    return np.add.reduceat(np.eye(edges[-1]), edges[:-1]) / np.diff(edges)[:, None]
 
 
 def n_bands(n_runs: int) -> int:
@@ -140,10 +177,10 @@ class Spectrum(NamedTuple):
         squares = [np.einsum("vjg,jg->vj", half, basis).clip(0) for half, basis in pairs]
         energy, pooled = _banded(samples, bases, squares, floor)
         # A slow part may lie in fewer directions than the rest.
-        total = np.sum([half[:, : 4 * _LOW] @ basis[: 4 * _LOW].T for half, basis in pairs], axis=0)
+        total = np.sum([half[:, : 4 * LOW] @ basis[: 4 * LOW].T for half, basis in pairs], axis=0)
         overall = _directions(total)
-        low = np.minimum(overall, _directions(total[:, :_LOW, :_LOW]))
-        freedom = np.where(edges[1:] <= _LOW, low[:, None], overall[:, None])
+        low = np.minimum(overall, _directions(total[:, :LOW, :LOW]))
+        freedom = np.where(edges[1:] <= LOW, low[:, None], overall[:, None])
         return cls(energy, freedom, np.maximum(low / pooled, 1), n_runs)
 
     def tempered(self) -> "Spectrum":
@@ -182,9 +219,10 @@ def _banded(
     samples: Sequence[Series], bases: Sequence[Floats], squares: Sequence[Floats], floor: ArrayLike
 ) -> tuple[Floats, Floats]:
     """The samples' squares, added up and averaged by band; and how many samples that is worth."""
-    edges = _edges(min(len(one.counts) for one in samples))
-    average = np.add.reduceat(np.eye(edges[-1]), edges[:-1]) / np.diff(edges)[:, None]
-    energy, totals = np.sum(squares, axis=0) @ average.T, np.sum(squares, axis=2) + _TINY
+    n_runs = min(len(one.counts) for one in samples)
+    edges, average = _edges(n_runs), _averaging(n_runs)
+    energy = sum(own @ average.T for own in squares)
+    totals = np.array([own.sum(axis=1) for own in squares]) + _TINY
     # One wild run at either end would shape the high bands, even if the runs' signs were random.
     each = zip(bases, samples, strict=True)
     by_chance = np.sum([average @ basis**2 @ one.deviations() for basis, one in each], axis=0).T
@@ -217,7 +255,8 @@ def shows_dependence(evidence: Any, n_runs: int) -> Any:
     return (n_runs >= FEWEST_RUNS) & (evidence > np.log(max(_DOUBT, _SHORT / n_runs)))
 
 
-class _Shapes(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Shapes:
     """A hypothesis is a cutoff and a shape. The first is white throughout."""
 
     bands: Floats
@@ -226,6 +265,12 @@ class _Shapes(NamedTuple):
     """Cutoffs x bands."""
     prior: Floats
     lasting: NDArray[np.bool_]
+
+    @functools.cached_property
+    def inverses(self) -> Floats:
+        """Of each band under each hypothesis, or 0 beyond the cutoff; and then their logs."""
+        found = np.hstack([used[:, None] / self.bands.T for used in self.used])
+        return np.stack([found, np.log(found, where=found > 0, out=np.zeros_like(found))])
 
 
 def _slow_parts(count: int) -> tuple[Floats, Floats]:
@@ -293,15 +338,16 @@ def _fit(spectrum: Spectrum, shapes: _Shapes) -> _Fit:
     half = spectrum.freedom * np.diff(_edges(spectrum.n_runs)) / 2
     weighed, used = half * spectrum.energy, shapes.used
     dtype = np.result_type(spectrum.energy, np.float32)
-    inverses = (used[..., None] / shapes.bands.T).astype(dtype).transpose(1, 0, 2)
-    penalties = np.log(inverses, where=inverses > 0, out=np.zeros_like(inverses))
-    scale = np.tensordot(weighed.astype(dtype), inverses, 1)
-    logs, shape = np.tensordot(half.astype(dtype), penalties, 1), (half @ used.T).astype(dtype)
-    logs -= shape[..., None] * np.log(scale)
+    inverses, penalties = shapes.inverses.astype(dtype, copy=False)
+    scale, logs = weighed.astype(dtype) @ inverses, half.astype(dtype) @ penalties
+    shape = half @ used.T
     own = (half * np.log(weighed) - special.gammaln(half) + np.log(_FREE_RANGE)) @ used.T
-    logs += (special.gammaln(shape) + own).astype(dtype)[..., None]
-    size = len(half), len(shapes.prior)
-    return _Fit(logs.reshape(size), scale.reshape(size), shape.repeat(len(shapes.bands), axis=1))
+    shape, own = (
+        each.astype(dtype).repeat(len(shapes.bands), axis=1)
+        for each in (shape, own + special.gammaln(shape))
+    )
+    logs += own - shape * np.log(scale)
+    return _Fit(logs, scale, shape)
 
 
 def _relative(logs: Floats) -> Floats:
@@ -347,12 +393,16 @@ class LongRun:
                 counts = self._prior * (1 / (likelihood @ self._prior) @ likelihood)
                 self._prior = self._own * counts + self._plain * plain
 
+    def of(self, spectrum: Spectrum) -> "LongRun":
+        """Other series of the same kind, under the same prior."""
+        other = copy.copy(self)
+        other._spectrum = spectrum
+        other.__dict__.pop("_summaries", None)
+        return other
+
     def only(self, which: NDArray[np.bool_]) -> "LongRun":
         """Some of the series, under the prior of them all."""
-        some = copy.copy(self)
-        some._spectrum = self._spectrum.only(which)
-        some.__dict__.pop("_summaries", None)
-        return some
+        return self.of(self._spectrum.only(which))
 
     def _posteriors(self) -> Iterator[tuple[slice, Floats, _Fit]]:
         for at, some in self._spectrum.batches():
@@ -418,7 +468,7 @@ class LongRun:
                 variances.append(scale[chosen] / rng.gamma(shape[chosen]))
         drawn, spectrum = np.reshape(variances, (-1, count)), self._spectrum
         # What the spectrum gains towards zero, it gains in the few directions that are slowest.
-        low = spectrum.energy[:, _edges(spectrum.n_runs)[1:] <= _LOW].mean(axis=1, keepdims=True)
+        low = spectrum.energy[:, _edges(spectrum.n_runs)[1:] <= LOW].mean(axis=1, keepdims=True)
         directions = np.maximum(spectrum.directions[:, None] * np.minimum(low / drawn, 1), 1)
         # The skewness lies between that of one direction and that of as many equal ones.
         middle = np.sqrt(directions)

@@ -164,10 +164,8 @@ def order_doubt(seen: Dependence, held_back: bool) -> Doubt | None:
     def blind(model: LongRun, variances: Floats) -> Any:
         return (model.lasting > limit) | (plain & (model.least_variance(limit) > most * variances))
 
-    slow = [
-        (own, blind(model, seen.feature_variances(own.sums))) for own, model in seen.of_summands
-    ]
-    sure = [(own, model.lasting > _SURE) for own, model in seen.of_summands]
+    slow = [(own, blind(its.long_run, its.plain_variances)) for own, its in seen.of_summands]
+    sure = [(own, its.long_run.lasting > _SURE) for own, its in seen.of_summands]
     columns = _columns(sure) or _columns(slow)
     views = blind(seen.of_views, seen.plain_variances().sum(axis=0) + seen.runs.noise)
     lasting = views.any() or any(at.any() for _, at in slow)
@@ -200,7 +198,7 @@ def inflation(seen: Dependence) -> tuple[float, ...]:
     """For each series, how many rows are worth one independent row."""
     steady = Dependence(seen.runs.steadied(), seen.paired, seen.memory)
     runs, series, variances = steady.runs, steady.series, steady.plain_variances()
-    if seen.found:
+    if known := seen.found and (seen.is_plain or seen.memory is not None):
         each = [
             steady.model(Spectrum.of_grams([one], runs.noise).tempered()).variance for one in series
         ]
@@ -209,4 +207,4 @@ def inflation(seen: Dependence) -> tuple[float, ...]:
     totals = np.array(runs.totals[: len(series)])
     ratios = np.max(variances[:, rows > 0] * totals[:, None] / rows[rows > 0], axis=1, initial=1.0)
     # Dependence within a run leaves the spectrum flat, and shows only here, roughly.
-    return tuple(np.where(seen.found | (ratios > _INFLATED), ratios, 1.0).tolist())
+    return tuple(np.where(known | (ratios > _INFLATED), ratios, 1.0).tolist())

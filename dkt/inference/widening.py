@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from dkt.inference.column_views import standardised
 from dkt.inference.dependence import LongRun, Series, Spectrum, pool_evidence, shows_dependence
+from dkt.inference.feature_runs import FeatureRuns
 from dkt.inference.resampling import Resampled
 from dkt.inference.runs import Runs, Summands
 from dkt.inference.signs import Contrast
@@ -18,16 +19,10 @@ from dkt.kernels.distances import Floats
 RARE = 1e-3
 """A chance below which a thing is taken to be no accident."""
 
-_SLOWER = 2.0  # times the usual long-run variance, at which a feature leaves a sum of many
 # A series that has hardly moved has not met its rare large values, so its mean strays further than
 # its spectrum says: by this factor in variance, alone or beside another that lacks them too.
 _UNSEEN = {1: 10.0, 2: 3.0}
 _ROUNDING = 1e-12  # of a feature's mean square
-
-
-def _plain_variance(series: Series) -> Floats:
-    counts = series.counts
-    return series.deviations().sum(axis=0) / max(counts.sum() ** 2 - counts @ counts, 1)
 
 
 class Dependence:
@@ -62,35 +57,26 @@ class Dependence:
     def views(self) -> Spectrum:
         return Spectrum.of_grams(self.series, self.runs.noise)
 
-    def _feature_series(self, sums: Floats) -> tuple[list[Series], Floats]:
-        """From groups x features. With each feature's squared mean that is only rounding."""
+    def features(self, sums: Floats) -> FeatureRuns:
+        """From groups x features."""
         values = [sums[part] for part in self._parts]
         values = [values[0] - sums[self.runs.sample(1)]] if self.paired else values
         squares = np.einsum("gf,gf->f", sums, sums) / self.runs.counts.sum() ** 2
-        return self._series(values), _ROUNDING * (squares + _ROUNDING)
-
-    def spectrum_of(self, sums: Floats) -> Spectrum:
-        return Spectrum.of_features(*self._feature_series(sums))
-
-    def feature_variances(self, sums: Floats) -> Floats:
-        """Of each feature's mean, were the runs independent."""
-        series, floor = self._feature_series(sums)
-        return floor + sum(map(_plain_variance, series))
+        return FeatureRuns(self._series(values), _ROUNDING * (squares + _ROUNDING), self.model)
 
     @cached_property
-    def _peaks(self) -> Spectrum:
-        return self.spectrum_of(np.hstack([np.zeros((len(self.runs.counts), 0)), *self.runs.peaks]))
+    def _peaks(self) -> FeatureRuns:
+        return self.features(np.hstack([np.zeros((len(self.runs.counts), 0)), *self.runs.peaks]))
 
     @cached_property
     def evidence(self) -> tuple[Floats, Floats]:
-        """Of each view, and of each feature of the peaks."""
-        quick = self._peaks._replace(energy=self._peaks.energy.astype(np.float32))
-        return self.views.evidence(), quick.evidence()
+        """Of each view; and of the features of the peaks, to be pooled."""
+        return self.views.evidence(), self._peaks.evidence()
 
     def _shown(self, evidence: Any) -> Any:
         return (self.memory is not None) | shows_dependence(evidence, min(self.runs.sizes))
 
-    @property
+    @cached_property
     def found(self) -> bool:
         """Whether there is any to allow for."""
         # Evidence from the views is not watered down by peaks that show none, nor the reverse.
@@ -111,29 +97,21 @@ class Dependence:
         return self.model(self.views if self.memory else self.views.tempered())
 
     @cached_property
-    def of_summands(self) -> list[tuple[Summands, LongRun]]:
-        each = self.runs.summands
-        return [(own, self.model(self.spectrum_of(own.sums), share=True)) for own in each]
+    def of_summands(self) -> list[tuple[Summands, FeatureRuns]]:
+        return [(own, self.features(own.sums)) for own in self.runs.summands]
 
     def plain_variances(self) -> Floats:
         """Series x views: the variance of each mean, were the runs independent."""
-        return np.array([_plain_variance(one) for one in self.series])
-
-    def _slow(self, sums: Floats, model: LongRun) -> Floats:
-        """Those of these features that are much slower than most."""
-        varies, widening = sums.any(axis=0), model.variance / self.feature_variances(sums)
-        usual = np.median(widening[varies]) if varies.any() else np.inf
-        return sums[:, widening > _SLOWER * usual]
+        return np.array([one.plain_variance() for one in self.series])
 
     def without_slow_features(self) -> "Dependence":
         """A few slow features would silence a view that adds up many, or pass for a change in a
         total that hides their slowness. So sums and totals go without them."""
         runs, gram, peaks = self.runs, self.runs.gram.copy(), list(self.runs.peaks)
-        for (view, sums, _), model in self.of_summands:
-            gram[view] -= (slow := self._slow(sums, model)) @ slow.T
+        for (view, sums, _), own in self.of_summands:
+            gram[view] -= (slow := sums[:, own.slowest()]) @ slow.T
         for peak, blocks in runs.totalled:
-            models = (self.model(self.spectrum_of(sums), share=True) for sums in blocks)
-            each = zip(blocks, map(self._slow, blocks, models), strict=True)
+            each = ((sums, sums[:, self.features(sums).slowest()]) for sums in blocks)
             totals = np.column_stack([sums.sum(axis=1) - slow.sum(axis=1) for sums, slow in each])
             (totals,) = standardised([totals], 0, runs, paired=self.paired).blocks
             peaks[peak] = np.hstack([totals, peaks[peak][:, len(blocks) :]])
@@ -145,13 +123,7 @@ class Dependence:
             return observed
         means = self.runs.mean_weights @ np.hstack(peaks)
         ends = np.cumsum([peak.shape[1] for peak in peaks])[:-1]
-        model = self.model(self._peaks, share=True)
-        # One that shows no dependence of its own is spared the far tail of what it might hide.
-        typical = np.abs(means) / np.sqrt(model.variance)
-        scores = np.split(
-            np.where(self._shown(self.evidence[1]), model.scores(means, self._unseen), typical),
-            ends,
-        )
+        scores = np.split(self._peaks.scores(means, self._shown, self._unseen), ends)
         each = zip(observed.peaks, scores, strict=True)
         return observed._replace(peaks=[peak._replace(ceiling=most) for peak, most in each])
 

@@ -1,11 +1,17 @@
 """The model of the long-run variance, on series whose truth is known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 
 from dkt.inference.dependence import LongRun, Series, Spectrum, pooled_evidence, shows_dependence
+from dkt.inference.peaks import Peak
+from dkt.inference.runs import Units
+from dkt.inference.signs import Contrast
+from dkt.inference.widening import Dependence
 
 RUNS, LENGTH = 128, 4
 ROWS = RUNS * LENGTH
@@ -134,3 +140,33 @@ def test_a_constant_shows_nothing():
     spectrum = Spectrum.of_features([Series(np.outer(COUNTS, [0, 0.1]), COUNTS)], floor=1e-20)
     assert not shows_dependence(pooled_evidence(spectrum), RUNS)
     assert np.isfinite(LongRun(spectrum, share=True).scores(np.array([0, 0.1]))).all()
+
+
+def seen_in(features):
+    runs = Units(COUNTS, (RUNS,)).without_views()
+    return Dependence(replace(runs, peaks=(features,)), paired=False)
+
+
+def test_thousands_of_sparse_counts_are_not_taken_for_dependence(rng):
+    found = [seen_in(rng.poisson(0.06, (RUNS, 4000)) - 0.06).found for _ in range(10)]
+    assert sum(found) <= 2
+
+
+def test_one_slow_feature_among_thousands_is_seen_and_silenced_alone(rng):
+    rows = white(rng, 3000)
+    rows[:, 1234] = walk(rng, 1)[:, 0] / 10
+    rows[:, 77] += 7 / np.sqrt(ROWS)
+    seen = seen_in(run_sums(rows))
+    assert seen.found
+    slowest = seen.features(run_sums(rows)).slowest()
+    assert slowest[1234] and slowest.sum() < 10
+    observed = Contrast(*[None] * 3, peaks=[Peak(None)])
+    (peak,) = seen.with_ceilings(observed).peaks
+    assert peak.ceiling[1234] < 3 and peak.ceiling[77] > 5
+
+
+def test_the_plain_variance_is_that_of_the_deviations(rng):
+    counts = rng.integers(1, 5, RUNS).astype(float)
+    series = Series(rng.normal(size=(RUNS, 3)) + 9 * counts[:, None], counts, slice(5, 40))
+    expected = series.deviations().sum(axis=0) / (counts.sum() ** 2 - counts @ counts)
+    assert_allclose(series.plain_variance(), expected)
