@@ -469,7 +469,8 @@ class LongRun:
         drawn, spectrum = np.reshape(variances, (-1, count)), self._spectrum
         # What the spectrum gains towards zero, it gains in the few directions that are slowest.
         low = spectrum.energy[:, _edges(spectrum.n_runs)[1:] <= LOW].mean(axis=1, keepdims=True)
-        directions = np.maximum(spectrum.directions[:, None] * np.minimum(low / drawn, 1), 1)
+        most = 1 / (1 / spectrum.directions + 1 / _MISFIT)  # no shape fits more closely than that
+        directions = np.maximum(most[:, None] * np.minimum(low / drawn, 1), 1)
         # The skewness lies between that of one direction and that of as many equal ones.
         middle = np.sqrt(directions)
         return drawn * (1 + (rng.chisquare(middle) - middle) / np.sqrt(middle * directions))
