@@ -304,10 +304,13 @@ class DataOptions:
         None,
         Values("names"),
         "test what these leave unexplained: columns, parts of a date such as time.month, or arrays",
-        (),
+        ("test",),
     )
     sample_weight: Any = _reading(
-        None, Values("name"), "each row's weight, or the column or coordinate that holds it", ()
+        None,
+        Values("name"),
+        "each row's weight, or the column or coordinate that holds it",
+        ("test",),
     )
     nan_policy: str = _reading(
         "auto",

@@ -40,6 +40,11 @@ class Features(ABC):
     """The part of a channel that goes to the workers: how items become sums."""
 
     @property
+    def by_level(self) -> bool:
+        """Whether a pass keeps its sums apart for each level of the covariates."""
+        return False
+
+    @property
     def raw(self) -> int:
         """If not 0, its batches hold rows as the input has them, and it reads so many cells."""
         return 0

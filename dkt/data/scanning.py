@@ -20,10 +20,12 @@ STRETCH_BYTES = 64 << 20
 MAX_STRETCHES = 20_000
 
 
-def stretches(source: Source) -> list[tuple[int, int]]:
+def stretches(source: Source, size: int = 0) -> list[tuple[int, int]]:
     """Cut the rows into stretches for one task each, at the source's own cuts."""
     length = max(
-        1, STRETCH_BYTES // (source.width * source.itemsize), source.n_rows // MAX_STRETCHES
+        1,
+        (size or STRETCH_BYTES) // (source.width * source.itemsize),
+        source.n_rows // MAX_STRETCHES,
     )
     return list(pairwise(_edges(source.cuts(), length, source.n_rows)))
 

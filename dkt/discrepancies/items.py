@@ -88,10 +88,12 @@ class Stream(NamedTuple):
     n_items: int
     lanes: tuple[Lane, ...]
     labels: Lane | None = None
+    given: Lane | None = None
+    """The covariates and weights."""
 
     @property
     def all_lanes(self) -> tuple[Lane, ...]:
-        return self.lanes if self.labels is None else (*self.lanes, self.labels)
+        return (*self.lanes, *(lane for lane in (self.given, self.labels) if lane is not None))
 
     def row(self, lane: Lane, item: Any) -> Any:
         """The row of a lane's source for an item, or for an array of items."""
@@ -219,6 +221,7 @@ class ItemReader:
             for lane, lane_blocks in zip(stream.all_lanes, blocks, strict=True)
         ]
         self._buffer: Floats = np.empty((0, encoder.width), encoder.dtype)
+        self._usual: dict[int, tuple[Floats, NDArray[np.int32]]] = {}
 
     def _rows(self, lane: Lane, count: int) -> range | NDArray[np.int64]:
         if lane.n_rows == self._stream.n_items:
@@ -232,6 +235,18 @@ class ItemReader:
         for where, piece in self._cursors[-1].pieces(self._rows(self._stream.labels, count)):
             codes[where] = piece[:, 0]
         return codes
+
+    def covariates(self, count: int) -> Floats:
+        """Those of the next items, and any weights. Call it before reading them."""
+        assert self._stream.given is not None
+        rows = self._rows(self._stream.given, count)
+        return np.concatenate(
+            [p.copy() for _, p in self._cursors[len(self._stream.lanes)].pieces(rows)]
+        )
+
+    def take_off(self, lane: int, usual: Floats, numbers: NDArray[np.int32]) -> None:
+        """From each of a lane's next rows, its row of ``usual``. A tap still gets them whole."""
+        self._usual[lane] = usual, numbers
 
     @property
     def widths(self) -> list[int]:
@@ -252,6 +267,9 @@ class ItemReader:
             own = places[_rotated(self._next, count, lane.window)] if lane.window else places
             for where, block in self._cursors[index].pieces(rows):
                 piece = Piece(block, rows[where], lane.screen)
+                if index in self._usual:
+                    usual, numbers = self._usual[index]
+                    piece = piece._replace(block=block - usual.take(numbers[where], axis=0))
                 self._encoder.write(index, piece, items, own[where])
                 if tap is not None:
                     tap.write(index, block, own[where])

@@ -13,7 +13,7 @@ from dkt.errors import InputError
 from dkt.execute import execute
 from dkt.execute.work import Call, Work
 from dkt.kernels.distances import Floats
-from dkt.options import Options
+from dkt.options import Options, is_name, items_of
 from dkt.store import migrations
 from dkt.store.container import Place, Record
 from dkt.summaries.summary import Summary
@@ -75,6 +75,8 @@ class Checkpoint:
 
     def __init__(self, options: Options, inputs: Sequence[Any]) -> None:
         inputs = (*inputs, None if isinstance(options.groups, str) else options.groups)
+        beside = (*items_of(options.given), *items_of(options.sample_weight))
+        inputs = (*inputs, *(item for item in beside if not is_name(item)))
         self._place = Place(options.checkpoint, options.storage_options)
         files = [storage_stamp(data, options.storage_options, self._place.path) for data in inputs]
         self.vouched = all(is_vouched_for(d) for d in inputs if d is not None and not callable(d))

@@ -1,8 +1,9 @@
 """The one driver. Every question fits its basis and reads its rows through it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from dkt.designs import FeatureDesign, Hybrid, Incomplete
 from dkt.discrepancies.base import Encoding
 from dkt.engine.checkpoints import Checkpoint, Rules
 from dkt.engine.layout import Layout, generator, seed_from
-from dkt.engine.pilot import ROWS, choose_strips, fetch, pilot_work, rows_in
+from dkt.engine.pilot import ROWS, Strips, choose_strips, fetch, pilot_work, rows_in
 from dkt.engine.problem import cells_of
 from dkt.engine.subsample import keeping
 from dkt.execute import execute
@@ -36,6 +37,8 @@ class PilotRows(NamedTuple):
     """Of each input, in stored order."""
     strips: list[list[range]]
     """Where they are."""
+    anomalies: list[Floats] | None = None
+    """The same rows less what any covariates explain, which is what the kernels see."""
 
 
 class Driver:
@@ -59,7 +62,12 @@ class Driver:
         )
         return wanted * pilot_rows(len(cells_of(problem.sources[0].variables).spans))
 
-    def pilot(self, layout: Layout, rng: np.random.Generator) -> PilotRows:
+    def pilot(
+        self,
+        layout: Layout,
+        rng: np.random.Generator,
+        arrange: Callable[[Strips], Strips] | None = None,
+    ) -> PilotRows:
         problem, design = layout.problem, layout.design
         # A model's close pairs are sought in the pilot alone.
         larger = isinstance(design, Hybrid) and problem.discrepancy.against_model
@@ -72,6 +80,7 @@ class Driver:
             most=most,
             landmarks=getattr(design, "landmarks", 0),
         )
+        strips = strips if arrange is None else arrange(strips)
         work, saved = pilot_work(problem.sources, strips, problem.screens()), self._checkpoint
         # Unless the files vouch for the rows, reading these again is what shows a change in them.
         rows = rows_in(
@@ -103,7 +112,7 @@ class Driver:
 
     def fit(self, layout: Layout, pilot: PilotRows, rng: np.random.Generator) -> Basis:
         most = ROWS if self.rows_to_count(layout) else None
-        encoding = layout.problem.discrepancy.fit(pilot.rows, self.choices(layout), rng, most)
+        encoding = layout.problem.discrepancy.fit(pilot.anomalies or pilot.rows, self.choices(layout), rng, most)
         basis = self.fit_channels(layout, encoding, self.fitting(layout, encoding, pilot, rng))
         further = probes(encoding) if isinstance(layout.design, Incomplete) else {}
         return replace(basis, further=further, key=int(rng.integers(2**61)))
@@ -112,7 +121,8 @@ class Driver:
         """Read the data once, and on the way ``keep`` some rows of each source."""
         work = keeping(layout.work(basis), keep) if keep else layout.work(basis)
         unmarked = migrations.UNMARKED if self.rules.older else ()
-        return self.run(work, layout, basis, basis.fingerprint(unmarked), light=layout.is_light)
+        marks = chain(basis.fingerprint(unmarked), layout.way.fitted())
+        return layout.way.finished(self.run(work, layout, basis, marks, light=layout.is_light))
 
     def run(
         self,

@@ -13,8 +13,24 @@ from dkt.inference.runs import SPREAD_ROWS, Runs
 from dkt.kernels.distances import Floats
 from dkt.pairs.loops import Grouped
 from dkt.pairs.sums import all_pairs, pair_runs
+from dkt.summaries.grouping import Indices
 
 _RUNS = 128  # in all
+
+
+def grouped(
+    problem: Problem, sizes: Sequence[int], labels: Sequence[Floats], rng: np.random.Generator
+) -> tuple[Indices, list[int]]:
+    """The group of each row of the subsample, and how many group numbers each sample has."""
+    ordered, paired = problem.options.ordered, problem.options.paired
+    groupings = groupings_for(problem, sizes, None, count=_RUNS // len(sizes))
+    codes = [own[:, 0] for own in labels] or [g.groups_of(range(g.n_items)) for g in groupings]
+    if not ordered and not labels:
+        codes = [rng.permutation(own) for own in codes]
+        codes = codes[:1] * 2 if paired else codes
+    slots = [grouping.n_groups for grouping in groupings]
+    groups = np.concatenate([own + sum(slots[:index]) for index, own in enumerate(codes)])
+    return groups.astype(np.int64), slots
 
 
 def measure(
@@ -32,13 +48,7 @@ def measure(
     rows, labels = kept[: len(problem.sources)], kept[len(problem.sources) :]
     spaces, scales = zip(*map(EffectKernel.fit, kernels, discrepancy.variables(rows)), strict=True)
     sizes = [len(own) for own in rows[: discrepancy.n_samples]]
-    groupings = groupings_for(problem, sizes, None, count=_RUNS // len(sizes))
-    codes = [own[:, 0] for own in labels] or [g.groups_of(range(g.n_items)) for g in groupings]
-    if not ordered and not labels:
-        codes = [rng.permutation(own) for own in codes]
-        codes = codes[:1] * 2 if paired else codes
-    slots = [grouping.n_groups for grouping in groupings]
-    groups = np.concatenate([own + sum(slots[:index]) for index, own in enumerate(codes)])
+    groups, slots = grouped(problem, sizes, labels, rng)
     core, items, factor = discrepancy.encoded(rows, spaces)
     summary = all_pairs(core, Grouped(items, groups), sum(slots))
     few = items[:: -(-len(items) // SPREAD_ROWS)]

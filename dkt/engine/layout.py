@@ -96,14 +96,13 @@ class Layout:
     name: str = ""
     """Of its tasks, if not the discrepancy's."""
     sources: Sequence[Source] = ()
-    """Those that its lanes refer to. By default the inputs, and then the codes of any groups."""
+    """Those that its lanes refer to. By default the inputs, and then those beside them."""
     divider: Divider | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        inputs, groups = self.problem.sources, self.problem.inputs.groups
         object.__setattr__(self, "name", self.name or self.problem.discrepancy.name.split()[-1])
         object.__setattr__(
-            self, "sources", self.sources or (*inputs, *(groups.codes if groups else ()))
+            self, "sources", self.sources or (*self.problem.sources, *self.problem.beside)
         )
 
     @property

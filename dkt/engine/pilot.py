@@ -1,5 +1,6 @@
 """A small seeded sample of strips, chosen by global row index, that fixes scales and kernels."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import groupby
@@ -12,11 +13,18 @@ from dkt.discrepancies.items import Cursor, Screen
 from dkt.execute import execute
 from dkt.execute.work import Call, Read, Work
 from dkt.kernels.distances import Floats
+from dkt.summaries.grouping import Indices
 from dkt.summaries.summary import Summary
+
+Strips = list[list[range]]
+"""Of each input."""
 
 ROWS = 2048
 _FEWEST_ROWS = 160
 _NUMBERS = 2**23
+_WINDOW_BYTES = 2**22
+_MOST_WINDOWS = 64
+_MISSED = 0.02  # the share of the rows whose cells the windows need not meet
 
 
 def _strip_count(sources: Sequence[Source]) -> int:
@@ -59,6 +67,47 @@ def choose_strips(
     ]
 
 
+def spread_out(
+    sources: Sequence[Source],
+    strips: Sequence[Sequence[range]],
+    rows: Sequence[Indices],
+    cells: Sequence[Indices],
+) -> list[list[range]]:
+    """As many rows, from every season: some ``rows`` of each sample lie in these ``cells``.
+
+    Each strip is widened to a window, and windows are added until they meet nearly every cell.
+    """
+    row_bytes = 4 * sum(source.width for source in sources) // len(rows)
+    sizes = [source.n_rows for source in sources[: len(rows)]]
+    counts = [min(-(-n * row_bytes // _WINDOW_BYTES), n, 1024) for n in sizes]
+    firsts, met = np.cumsum([0, *counts]), np.zeros((sum(counts), np.concatenate(cells).max() + 1))
+    chosen = np.zeros(len(met), bool)
+    for i, n in enumerate(sizes):
+        np.add.at(met, (firsts[i] + rows[i] * counts[i] // n, cells[i]), 1)
+        chosen[[firsts[i] + strip.start * counts[i] // n for strip in strips[i]]] = True
+    while chosen.sum() < _MOST_WINDOWS:
+        missed = met.sum(axis=0) * ~met[chosen].any(axis=0)
+        if missed.sum() <= _MISSED * met.sum():
+            break
+        chosen[((met > 0) @ missed).argmax()] = True
+    found = []
+    for i, n in enumerate(sizes):
+        parts, wanted = np.flatnonzero(chosen[firsts[i] : firsts[i + 1]]), sum(map(len, strips[i]))
+        length = -(-wanted // len(parts))
+        span = min(n // counts[i], max(_WINDOW_BYTES // row_bytes, length))
+        own = [_stepped(part * n // counts[i], span, min(length, span)) for part in parts.tolist()]
+        found.append(own if wanted < n else list(strips[i]))
+    return found * (len(sources) // len(rows))
+
+
+def _stepped(start: int, span: int, length: int) -> range:
+    """Rows across a span, by a step that keeps time with no day, week or year."""
+    step = -(-span // length)
+    while math.gcd(step, 2 * 3 * 5 * 7 * 73) > 1 and step > 11:
+        step += 1
+    return range(start, start + (span - 1) // step * step + 1, step)
+
+
 def _pick(
     argument: tuple[int, list[NDArray[np.int64]], Screen],
     blocks: Sequence[Sequence[Iterable[Floats]]],
@@ -75,7 +124,7 @@ def picks(index: int, source: Source, strips: Sequence[range], screen: Screen) -
     """The calls that take some strips of one source. Those that start in one chunk share a read."""
     cuts = (0,) if source.in_memory and source.n_rows * source.width < 2**20 else source.cuts()
     numbers = [
-        np.concatenate([np.arange(strip.start, strip.stop) for strip in together])
+        np.concatenate([np.arange(strip.start, strip.stop, strip.step) for strip in together])
         for _, together in groupby(strips, lambda strip: bisect_right(cuts, strip.start))
     ]
     return [

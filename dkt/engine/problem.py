@@ -46,6 +46,8 @@ class Problem:
             raise InputError("paired goes with a two-sample test only. Leave it out.")
         if options.by_name and not discrepancy.calls_score:
             raise InputError("by_name goes with KSD and a score function only. Leave it out.")
+        if discrepancy.n_samples == 1:
+            options.refuse(("given", "sample_weight"), "a test of one sample")
         # Only scales that are fitted to the rows can magnify rounding.
         fitted = isinstance(options.bandwidth, str) or options.standardize not in ("auto", False)
         given = discrepancy.inputs(x, other)
@@ -120,10 +122,22 @@ class Problem:
             for source in self.sources
         )
 
+    @property
+    def beside(self) -> tuple[Source, ...]:
+        """The sources that follow the inputs: the codes of any groups, and then any covariates."""
+        groups, given = self.inputs.groups, self.inputs.given
+        return (*(groups.codes if groups else ()), *(given.sources if given else ()))
+
     def streams(self, window: int = 0) -> tuple[Stream, ...]:
-        """The discrepancy's, each with a lane for any group codes, which follow the inputs."""
+        """The discrepancy's, each with lanes for any group codes and covariates. See `beside`."""
         lanes = [Lane(i, 0, self.sizes[i], screen) for i, screen in enumerate(self.screens())]
         streams = self.discrepancy.streams(lanes, window)
+        if self.inputs.given is not None:
+            first = len(lanes) + len(self.inputs.groups.codes if self.inputs.groups else ())
+            streams = tuple(
+                stream._replace(given=Lane(first + index, 0, stream.n_items))
+                for index, stream in enumerate(streams)
+            )
         if self.inputs.groups is None:
             return streams
         return tuple(

@@ -82,7 +82,9 @@ class Scorer:
     @classmethod
     def of(cls, witness: Witness, inputs: Inputs, options: DataOptions) -> "Scorer":
         chosen = options.variables is not None or options.exclude is not None
-        chosen |= bool(inputs.set_aside) or isinstance(options.groups, str)
+        chosen |= (
+            bool(inputs.set_aside) or isinstance(options.groups, str) or bool(options.covariates)
+        )
         variables = tuple(v.remembered() for v in inputs.sources[0].variables)
         return cls(witness, variables, options.dim, chosen, inputs.row_dims, options.missing)
 

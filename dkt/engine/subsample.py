@@ -46,7 +46,7 @@ def subsample_size(problem: Problem) -> int:
     return min(max(int(wanted), _ROWS_HOWEVER_WIDE), total)
 
 
-def _draw(n_rows: int, count: int, rng: np.random.Generator, ordered: bool) -> Indices:
+def draw_rows(n_rows: int, count: int, rng: np.random.Generator, ordered: bool) -> Indices:
     """A row from each of ``count`` equal strata; or, if order means nothing, any rows."""
     if not ordered:
         return np.sort(rng.choice(n_rows, count, replace=False))
@@ -60,9 +60,9 @@ def choose_subsample(problem: Problem, rng: np.random.Generator) -> list[Indices
     ordered, paired = problem.options.order == "auto", problem.options.paired
     if n_samples == 2 and not paired:
         counts = [min(own, max(size // 2, size - other)) for own, other in (sizes, sizes[::-1])]
-        rows = [_draw(n, count, rng, ordered) for n, count in zip(sizes, counts, strict=True)]
+        rows = [draw_rows(n, count, rng, ordered) for n, count in zip(sizes, counts, strict=True)]
     else:
-        rows = [_draw(sizes[0], size // 2 if paired else size, rng, ordered)] * len(sizes)
+        rows = [draw_rows(sizes[0], size // 2 if paired else size, rng, ordered)] * len(sizes)
     return rows if problem.inputs.groups is None else rows + rows[:n_samples]
 
 
@@ -104,6 +104,8 @@ def keeping(work: Work, keep: Sequence[Indices]) -> Work:
     def taps(reads: Sequence[Sequence[Read]]) -> Iterator[Tap]:
         for part, lanes in enumerate(reads):
             for lane, read in enumerate(lanes):
+                if read.source >= len(keep):
+                    continue
                 rows, unclaimed = keep[read.source], free[read.source]
                 first, last = rows.searchsorted((read.start, read.stop))
                 wanted = first + np.flatnonzero(unclaimed[first:last])

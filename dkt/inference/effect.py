@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from dkt.errors import InputError
-from dkt.inference.runs import Runs
+from dkt.inference.runs import Runs, Units, centred_sums, inner_products
 from dkt.inference.widening import Dependence
 from dkt.kernels.catalogue import Kernel
 from dkt.kernels.distances import Floats
@@ -265,3 +265,15 @@ def effect_of(
         cautious = min(terms.estimate, float(runs.squared_mean[0] - variance))
         return Effect(estimate, kernels, scales, n_rows, noise, cautious, largest)
     return Effect(terms.estimate, kernels, scales, n_rows, noise, largest=largest)
+
+
+def effect_of_waves(units: Units, sums: Floats, **how: Any) -> tuple[Effect, Runs]:
+    """For two samples, from the groups' sums of random Fourier features. See `effect_of`."""
+    waves = centred_sums(sums, units.counts)
+    n_frequencies = waves.shape[1] // 2
+    gram = inner_products(waves[None]) / n_frequencies
+    runs = units.without_views().with_grams(gram, 1e-11 / units.counts.sum())
+    # The estimate is a mean over random frequencies, whose own spread the runs cannot show.
+    squares = (units.mean_weights @ waves).reshape(2, -1) ** 2
+    extra = float(squares.sum(axis=0).var()) / n_frequencies
+    return effect_of(runs, extra_variance=extra, **how), runs

@@ -4,7 +4,7 @@ A row meets only a few of the regressors, so its cost does not grow with their n
 the number grow with the rows, which keeps the bias of a fit below its sampling error.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import combinations, product
 from typing import NamedTuple
 
@@ -47,10 +47,10 @@ class Regressors(NamedTuple):
         return out
 
     def gram(self, weights: Floats) -> Floats:
-        """The upper triangle of their weighted sums of products with each other."""
+        """Their weighted sums of products with each other."""
         out = np.zeros((self.size, self.size))
         _add_gram(self.places, self.values, weights, out)
-        return out
+        return out + out.T
 
 
 def solved(gram: Floats, crossed: Floats) -> Floats:
@@ -89,10 +89,10 @@ def _add_crossed(places: Codes, values: Floats, outputs: Floats, out: Floats) ->
 def _add_gram(places: Codes, values: Floats, weights: Floats, out: Floats) -> None:
     for i in range(len(places)):
         for k in range(places.shape[1]):
-            a, value = places[i, k], weights[i] * values[i, k]
-            for m in range(k, places.shape[1]):
-                b = places[i, m]
-                out[np.uint32(min(a, b)), np.uint32(max(a, b))] += value * values[i, m]
+            own, value = out[places[i, k]], weights[i] * values[i, k]
+            own[places[i, k]] += value * values[i, k] / 2
+            for m in range(k + 1, places.shape[1]):
+                own[np.uint32(places[i, m])] += value * values[i, np.uint32(m)]
 
 
 class _Axis(NamedTuple):
@@ -121,12 +121,14 @@ class Splines(NamedTuple):
     entries: int
 
     @classmethod
-    def fit(cls, numbers: Floats, cyclic: Sequence[bool], n_strata: int, n_rows: int) -> "Splines":
+    def fit(
+        cls, numbers: Floats, cyclic: NDArray[np.bool_], n_strata: int, n_rows: int, diagonals: bool
+    ) -> "Splines":
         """As many terms as ``n_rows`` can bear, with knots that follow a sample of the numbers."""
         axes: list[_Axis] = []
         terms, size, entries = [], n_strata, 1
         room = min(n_rows / _ROWS_EACH, n_strata + _MOST_REGRESSORS)
-        for own, by_stratum, needed in _terms(numbers, np.array(cyclic, bool), n_strata, n_rows):
+        for own, by_stratum, needed in _terms(numbers, cyclic, n_strata, n_rows, diagonals):
             each = int(np.prod([axis.size for axis in own]))
             count = each * (n_strata if by_stratum else 1)
             if each and (needed or (size + count <= room and len(terms) < _MOST_TERMS)):
@@ -170,7 +172,7 @@ def _axis(numbers: Floats, direction: Floats, intervals: float, cyclic: bool = F
 
 
 def _terms(
-    numbers: Floats, cyclic: NDArray[np.bool_], n_strata: int, n_rows: int
+    numbers: Floats, cyclic: NDArray[np.bool_], n_strata: int, n_rows: int, with_diagonals: bool
 ) -> Iterator[tuple[list[_Axis], bool, bool]]:
     """The most useful first: each with its axes, whether it goes by stratum, and if it must stay.
 
@@ -193,7 +195,7 @@ def _terms(
             combinations(range(len(straight)), count), product((1, -1), repeat=count - 1)
         ):
             diagonals.append(np.bincount(chosen, (1, *signs), len(straight)).tolist())
-    for diagonal in diagonals:
+    for diagonal in diagonals if with_diagonals else ():
         yield [_axis(numbers, diagonal @ units[straight], 0.6 * fine)], False, False
     if width > 1:
         subsets = list(combinations(range(width), width if width <= 3 else 2))
@@ -219,13 +221,15 @@ def _splines_at(knots: Floats, intervals: int, x: float) -> tuple[int, tuple[flo
 @compiled
 def _evaluate(own: Splines, strata: Codes, numbers: Floats, places: Codes, values: Floats) -> None:
     for i in range(len(strata)):
-        places[i, 0], values[i, 0], at = strata[i], 1.0, 1
+        at = 1
+        places[i, 0], values[i, 0] = strata[i], 1.0
         for t in range(len(own.terms)):
             places[i, at], values[i, at] = own.terms[t, 0] + own.terms[t, 1] * strata[i], 1.0
             count = stride = 1
             for k in range(2, 5):
-                if (axis := own.terms[t, k]) < 0:
-                    break
+                axis = own.terms[t, k]
+                if axis < 0:
+                    continue
                 x, size = 0.0, own.sizes[axis, 1]
                 for j in range(numbers.shape[1]):
                     x += own.directions[axis, j] * numbers[i, j]

@@ -67,6 +67,14 @@ class Pass(ABC):
         """The groups as points in feature space, under a design that knows all their products."""
         raise NotImplementedError
 
+    def finished(self, summary: Summary) -> Summary:
+        """What a question reads, from the sum of all jobs."""
+        return summary
+
+    def fitted(self) -> Iterable[Floats]:
+        """What the rows decided of it. A checkpoint is refused if that has changed."""
+        return ()
+
     def run(self, tools: Tools, job: Job, blocks: Sequence[Sequence[Iterable[Floats]]]) -> Summary:
         """Summarise a job, given the blocks of each lane of each of its stretches."""
         readers = [

@@ -65,23 +65,32 @@ class ChannelPass(Pass):
     """For each stream, the rows that each raw one stands for. By default, see `step_for`."""
 
     @property
+    def sorts(self) -> bool:
+        """Whether the items of a batch change places."""
+        return self.groupings[0].scattered
+
+    @property
     def items_held(self) -> int:
         # Scattered groups need many items in a batch to fill their tiles. Runs need enough that
         # threads seldom wait for the GIL.
-        tiles = min(self.items_in(8 if self.groupings[0].scattered else 4) // TILE_ROWS, 512)
+        tiles = min(self.items_in(8 if self.sorts else 4) // TILE_ROWS, 512)
         return self.batch or TILE_ROWS << max(tiles, 1).bit_length() - 1
 
     def jobs(self, divide: Divider) -> list[Job]:
         jobs: list[Job] = []
-        for index, (stream, grouping) in enumerate(zip(self.streams, self.groupings, strict=True)):
+        for index, stream in enumerate(self.streams):
             # A job may start at any multiple of this and leave every float32 sum the same.
-            anchor = self.items_held if self.batch or grouping.scattered else TILE_ROWS
+            anchor = self.items_held if self.batch or self.sorts else TILE_ROWS
             boundaries = divide(stream, anchor, stream.n_items)
             jobs += [(stretch,) for stretch in stretches(index, boundaries, stream.n_items)]
         return jobs
 
-    def _step(self, stream: int, n_cells: int) -> int:
+    def step_of(self, stream: int, features: Mapping[str, Features]) -> int:
         """Samples of about one size share a step, so that signs stay exact between them."""
+        if not (n_cells := sum(own.raw for own in features.values())):
+            return 0
+        if self.steps:
+            return self.steps[stream]
         own, least = self.streams[stream].n_items, min(each.n_items for each in self.streams)
         return step_for(least if own < 2 * least else own, n_cells)
 
@@ -91,9 +100,7 @@ class ChannelPass(Pass):
         items, by_block = grouping.items_among(first, last), features.pop(BLOCKS, None)
         touched = grouping.touched(items)
         blocks = self.blocks.touched(items) if self.blocks and items else range(0)
-        step = 0
-        if n_cells := sum(own.raw for own in features.values()):
-            step = self.steps[stream] if self.steps else self._step(stream, n_cells)
+        step = self.step_of(stream, features)
         sums = _Sums({name: own.stepped(step) for name, own in features.items()}, touched)
         block_sums = _Sums({BLOCKS: by_block} if by_block and blocks else {}, blocks)
         for start in range(first, last, self.items_held):

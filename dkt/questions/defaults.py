@@ -53,6 +53,7 @@ def choose_resampling(problem: Problem, design: Design) -> str:
         "paired": options.paired,
         "groups that both samples share, or over 256 of them": grouped and name == "mmd",
         "groups": grouped,
+        "given or sample_weight": problem.inputs.given is not None,
         "normalize='sigma'": options.normaliser == "sigma",
     }
     obstacle = next((what for what, present in obstacles.items() if present), None)
@@ -121,6 +122,9 @@ def _permuted_length(problem: Problem) -> int:
 def lay_out_test(problem: Problem, design: Design, seed: int, *, plain: bool = False) -> Layout:
     """``plain`` says that the pilot allows plain products, where the options alone do not."""
     options, resampling = problem.options, choose_resampling(problem, design)
+    if not isinstance(design, FeatureDesign):
+        why = f"the {design.name.capitalize()} design, as Hybrid, Nystrom and Fourier alone take it"
+        options.refuse(("given", "sample_weight"), why)
     discrepancy = problem.discrepancy.arranged(design, plain=plain or not options.ordered)
     problem, length = replace(problem, discrepancy=discrepancy), 0
     choices = problem.choices(discrepancy.rungs, np.float32)

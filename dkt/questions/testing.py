@@ -42,6 +42,7 @@ from dkt.kernels.distances import Floats
 from dkt.kernels.space import as_items
 from dkt.options import DataOptions, Options
 from dkt.questions.chains import result_for_chains
+from dkt.questions.conditional import Conditional
 from dkt.questions.defaults import choose_design, lay_out_test
 from dkt.questions.findings import findings_of
 from dkt.questions.incomplete import pair_contrast, refuse_ordered
@@ -192,9 +193,11 @@ def run_test(discrepancy: Discrepancy, x: Any, other: Any, options: Options) -> 
     problem.require_shapes()
     layout = lay_out_test(problem, choose_design(problem, driver.rules.hybrid), driver.seed)
     rng, effect_rng = driver.rng("test"), driver.rng("effect")
-    kernels, keep = effect_kernels(layout), choose_subsample(problem, effect_rng)
+    kernels = effect_kernels(layout)
     with serial_blas():
-        layout, basis, pilot = fit_test(driver, layout, rng)
+        like = Conditional(layout, kernels, driver, effect_rng) if problem.inputs.given else None
+        keep = like.keep if like else choose_subsample(problem, effect_rng)
+        layout, basis, pilot = (like.fit if like else fit_test)(driver, layout, rng)
         views, most_runs = (
             basis.views(),
             layout.way.slots[0] if problem.inputs.groups else layout.design.runs,
@@ -218,7 +221,7 @@ def run_test(discrepancy: Discrepancy, x: Any, other: Any, options: Options) -> 
                 _decide(layout, basis, summary, procedure, rng),
                 rows_in(summary),
             )
-        effect, own_runs = measure(problem, kernels, kept, effect_rng)
+        effect, own_runs = (like.measure if like else measure)(problem, kernels, kept, effect_rng)
         halves = discrepancy.n_spaces == 2 and layout.problem.discrepancy.second_order
         if halves and decision.resampling == "wild" and procedure.ordered:
             decision = _with_second_opinion(decision, procedure, effect, own_runs)
@@ -264,4 +267,4 @@ def run_test(discrepancy: Discrepancy, x: Any, other: Any, options: Options) -> 
         later = partial(later_rows, problem.sources[-1], rng)
         seek = partial(findings_of, basis, runs, summary, procedure, rng, names, later)
         outcome = outcome._replace(findings=seek)
-    return result_for_chains(outcome, problem, kept[0], keep[0])
+    return result_for_chains(like.noted(outcome) if like else outcome, problem, kept[0], keep[0])

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from dkt.discrepancies.items import ItemReader, Tap, scatter
 from dkt.kernels.distances import Floats
 from dkt.kernels.hashing import shuffled_indices
+from dkt.kernels.keys import Keys, numbered, sorting
 
 Indices = NDArray[np.int64]
 
@@ -72,6 +73,8 @@ class Grouping(NamedTuple):
     left_out: Indices = np.zeros(0, np.int64)
     spans: Indices | None = None
     """Where it is known for labels: each group's first item, and the one after its last."""
+    edges: Indices | None = None
+    """The first item of each run, if they are not of one length."""
 
     @classmethod
     def even(cls, n_items: int, count: int, key: int | None = None) -> "Grouping":
@@ -102,7 +105,9 @@ class Grouping(NamedTuple):
     @property
     def longest(self) -> int:
         """The most items that a group can have."""
-        return self.n_items if self.labelled else -(-self.every // self.per)
+        return (
+            self.n_items if self.labelled or self.edges is not None else -(-self.every // self.per)
+        )
 
     @property
     def patch(self) -> int:
@@ -122,24 +127,41 @@ class Grouping(NamedTuple):
             return range(met[0] // step * step, min((met[-1] // step + 1) * step, self.n_groups))
         if self.scattered or not items:
             return range(self.n_groups if items else 0)
+        if self.edges is not None:
+            first, last = self.edges.searchsorted([items[0], items[-1]], "right").tolist()
+            return range(first - 1, last)
         return range(items[0] * self.per // self.every, items[-1] * self.per // self.every + 1)
 
     def starts(self) -> Indices:
         """The first item of each run."""
+        if self.edges is not None:
+            return self.edges
         return -(-np.arange(self.n_groups) * self.every // self.per)
 
     def groups_of(self, items: range) -> Indices:
         """Unless labels decide."""
+        if self.edges is not None:
+            lengths = np.diff(self.edges.clip(items.start, items.stop), append=items.stop)
+            return np.arange(self.n_groups).repeat(lengths)
         if self.key is None:
             return np.arange(items.start, items.stop) * self.per // self.every
         return _shuffled(self.key, self.n_items, items) * self.per // self.every
 
-    def read(self, reader: ItemReader, start: int, stop: int, step: int = 0) -> Reading:
-        """The reader's next rows, which are ``start`` to ``stop``. One in ``step`` is kept raw."""
+    def read(
+        self, reader: ItemReader, start: int, stop: int, step: int = 0, alike: Keys | None = None
+    ) -> Reading:
+        """The reader's next rows, which are ``start`` to ``stop``. One in ``step`` is kept raw.
+
+        If items are ``alike`` only in part, a group comes once for each kind, in no order.
+        """
         items = self.items_among(start, stop)
         places = np.arange(len(items), dtype=np.int32)
-        if self.scattered:
+        if self.scattered or alike is not None:
             codes = reader.labels(len(items)) if self.labelled else self.groups_of(items)
+        if alike is not None:
+            found = numbered(alike + (codes.astype(np.uint64) << np.uint64(32)))
+            (places, bounds), groups = sorting(found), codes[found.firsts].astype(np.int64)
+        elif self.scattered:
             narrow = codes.astype(np.int16) if self.n_groups <= 2**15 else codes  # sorts by radix
             places[np.argsort(narrow, kind="stable")] = places.copy()
             counts = np.bincount(codes)

@@ -21,8 +21,8 @@ from dkt.errors import InputError
 from dkt.execute.blas import serial_blas
 from dkt.inference.decision import Procedure, decide
 from dkt.inference.drift import drift_of
-from dkt.inference.effect import Effect, effect_of
-from dkt.inference.runs import Runs, Units, centred_sums, inner_products, run_starts
+from dkt.inference.effect import Effect, effect_of_waves
+from dkt.inference.runs import Runs, Units, run_starts
 from dkt.kernels.distances import Floats
 from dkt.options import Options
 from dkt.questions.findings import findings_of
@@ -38,17 +38,12 @@ from dkt.summaries.summary import Summary
 
 
 def _effect(like: Reference, summary: Summary, runs: Runs) -> Effect:
-    waves = centred_sums(summary[EFFECT], runs.counts)
-    n_frequencies = waves.shape[1] // 2
-    gram = inner_products(waves[None]) / n_frequencies
-    # The estimate is a mean over random frequencies, whose own spread the runs cannot show.
-    squares = (runs.mean_weights @ waves).reshape(2, -1) ** 2
-    effect = effect_of(
-        runs.without_views().with_grams(gram, 1e-11 / runs.counts.sum()),
-        like.effect_space.reported_kernels(),
-        (like.scales,),
+    effect, _ = effect_of_waves(
+        runs,
+        summary[EFFECT],
+        kernels=like.effect_space.reported_kernels(),
+        scales=(like.scales,),
         largest=like.basis.setting.discrepancy.largest,
-        extra_variance=float(squares.sum(axis=0).var()) / n_frequencies,
     )
     used = (summary["effect_counts"][runs.sample(index)].sum() for index in (0, 1))
     return replace(effect, n_rows=tuple(map(int, used)))
@@ -72,7 +67,8 @@ class Comparison:
     def __init__(self, x: Any, y: Any, options: Options) -> None:
         options.refuse((*FIXED_BY_THE_PILOT, "scales"), "a sketch, which fixed it when it was made")
         options.refuse(
-            ("groups", "paired", "sampler", "by_name"), "a sketch, which keeps only runs of rows"
+            ("groups", "paired", "sampler", "by_name", "given", "sample_weight"),
+            "a sketch, which keeps only runs of rows",
         )
         if options.resampling != "wild":
             options.refuse(["resampling"], "a sketch, whose runs take signs")

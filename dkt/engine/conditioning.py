@@ -1,0 +1,171 @@
+"""Compare like with like: from a survey of the covariates to the pass that allows for them."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkt.data.source import Source
+from dkt.engine.balancing import fit_balance, worth
+from dkt.engine.layout import generator
+from dkt.engine.pilot import Strips, fetch, spread_out
+from dkt.engine.problem import Problem
+from dkt.engine.strata_names import Levels, StrataNames
+from dkt.engine.subsample import draw_rows, subsample_size
+from dkt.engine.survey import SAMPLED, choose_strata, survey
+from dkt.errors import InputError
+from dkt.kernels.distances import Floats
+from dkt.passes.channels import ChannelPass
+from dkt.passes.weighted import WeightedPass
+from dkt.summaries.grouping import Grouping, Indices
+from dkt.summaries.strata import Cells, Usual, Weighing
+
+_ROWS_TO_A_CELL = 100
+_MOST_CELLS = 48
+_UNROUNDED = 2**13  # rows in all, up to which each may be summed on its own
+
+
+def numeric_columns(source: Source) -> NDArray[np.bool_]:
+    return np.concatenate(
+        [np.full(v.width, v.span == 1 and not v.gaps_of) for v in source.variables]
+    )
+
+
+class Kept(NamedTuple):
+    """Of one sample's subsample."""
+
+    rows: Indices
+    given: Floats
+    weights: Floats
+
+
+class Conditioning:
+    """What one call has learnt of its covariates and weights."""
+
+    def __init__(self, problem: Problem, seed: int) -> None:
+        assert problem.inputs.given is not None
+        self.problem, self.given, rng = problem, problem.inputs.given, generator(seed, "given")
+        self._rows = [
+            draw_rows(s.n_rows, min(s.n_rows, SAMPLED), rng, True) for s in self.given.sources
+        ]
+        self._rows = self._rows[:1] * 2 if problem.options.paired else self._rows
+        names, gaps = [s.name for s in problem.sources], problem.options.nan_policy != "raise"
+        self._seen = survey(self.given, names, self._rows, gaps)
+        for name, seen in zip(names, self._seen, strict=False):
+            if not seen.census.sums[:, 2].any():
+                raise InputError(f"sample_weight is 0 for every row of {name}. Check the weights.")
+        self.strata, examples = choose_strata(self.given, self._seen)
+        self.sample = np.vstack([seen.given for seen in self._seen])
+        """The covariates of some rows of every sample."""
+        balance = None
+        if len(self._seen) == 2 and self.given.covariates:
+            balance = fit_balance(self.given, self._seen, self.strata, names)
+        wanted = min(problem.n_rows / _ROWS_TO_A_CELL, _MOST_CELLS)
+        cells, ones = Cells.fit(self.strata, self.sample, wanted), (1.0,) * len(self._seen)
+        few = all(seen.few_weights for seen in self._seen) and not len(self.strata.smooth)
+        key = None if few or problem.n_rows <= _UNROUNDED else int(rng.integers(2**62))
+        self.weighing = Weighing(cells, balance, self.given.weighted, ones, key)
+        sums = [self._weight_sums(index) for index in range(len(ones))]
+        self.weighing = self.weighing._replace(scales=tuple(map(worth, sums)))
+        self.n_used = tuple(round(own[own[:, 1] > 0, 0].sum()) for own in sums)
+        """The rows of each sample that have any weight."""
+        self.worth = tuple(worth(own) * own[:, 1].sum() for own in sums)
+        self.names = StrataNames(self.given, cells, examples, self._strata_counts())
+
+    def _weight_sums(self, sample: int) -> Floats:
+        """Those of the census, for the whole weights: exact if it is, and else from some rows."""
+        seen, balance = self._seen[sample], self.weighing.balance
+        if balance is None:
+            return seen.census.sums
+        if not seen.census.many.any():
+            chances = balance.at(sample, *self.strata.of(seen.census.rows))
+            return seen.census.sums * chances[:, None] ** np.arange(3)
+        weights = self.weighing.of(sample, seen.given)[1]
+        return weights[:, None] ** np.arange(3) * (self.problem.sizes[sample] / len(weights))
+
+    def _strata_counts(self) -> Floats:
+        """Samples x strata: the rows that have any weight of the user's."""
+        each, size = (seen.census for seen in self._seen), len(self.strata.keys)
+        return np.array([np.bincount(self.strata.of(c.rows)[0], c.sums[:, 0], size) for c in each])
+
+    @cached_property
+    def _weights(self) -> list[Floats]:
+        """Of the rows that the survey kept. Paired ones have the mean of theirs."""
+        found = [self.weighing.of(i, seen.given)[1] for i, seen in enumerate(self._seen)]
+        return [(found[0] + found[1]) / 2] * 2 if self.problem.options.paired else found
+
+    def _by_weight(self, sample: int, grouping: Grouping) -> Grouping:
+        """Runs of about equal weight, so that rows which count for little waste none."""
+        rows, reached = self._rows[sample], self._weights[sample].cumsum()
+        if grouping.scattered or np.ptp(self._weights[sample]) == 0:
+            return grouping
+        marks = reached[-1] * (np.arange(1, grouping.n_groups) / grouping.n_groups + 1e-12)
+        edges = rows[reached.searchsorted(marks)]
+        return grouping._replace(edges=np.append(0, edges))
+
+    def places(self, sample: int, shares: Floats) -> Floats:
+        """By what share of its rows a sample has reached these shares of its weight."""
+        reached, ends = self._weights[sample].cumsum(), self._rows[sample] + 1
+        places = np.interp(shares * reached[-1], np.append(0, reached), np.append(0, ends))
+        return places / self.problem.sizes[sample]
+
+    def usual(self, source: Source, given: Floats, rows: Floats) -> Usual | None:
+        """From some rows of a source, and their covariates."""
+        if not self.given.covariates:
+            return None
+        splines = self.strata.splines(given, len(rows))
+        regressors = splines.at(*self.strata.of(given))
+        return Usual.fit(splines, regressors, rows, numeric_columns(source))
+
+    def anomalies(self, usual: Usual | None, given: Floats, rows: Floats) -> Floats:
+        return rows if usual is None else rows - usual.at(*self.strata.of(given))
+
+    def spread_out(self, strips: Strips) -> Strips:
+        if not self.given.covariates:
+            return strips
+        cells = [self.weighing.cells.of(*self.strata.of(seen.given)) for seen in self._seen]
+        return spread_out(self.problem.sources, strips, self._rows, cells)
+
+    def of_pilot(self, strips: Sequence[Sequence[range]]) -> list[Floats]:
+        """The covariates of each sample's pilot."""
+        found = []
+        for source, seen, own in zip(self.given.sources, self._seen, strips, strict=False):
+            whole = len(seen.given) == source.n_rows
+            found.append(seen.given[np.concatenate(own)] if whole else fetch(source, own))
+        return found
+
+    def weighted(
+        self, way: ChannelPass, usual: Usual | None, levels: Levels | None = None
+    ) -> WeightedPass:
+        own: dict[str, Any] = {field.name: getattr(way, field.name) for field in fields(way)}
+        own["groupings"] = tuple(map(self._by_weight, range(2), way.groupings))
+        return WeightedPass(
+            **own,
+            weighing=self.weighing,
+            usual=usual,
+            levels=levels.places if levels else np.zeros((self.weighing.cells.size, 0), np.int64),
+            paired=self.problem.options.paired,
+        )
+
+    def subsample(self, rng: np.random.Generator) -> list[Kept]:
+        """For the effect size: rows of each sample, drawn in proportion to their weights, with
+        their covariates and with what each must then weigh."""
+        size, starts, found = subsample_size(self.problem), rng.random(2), []
+        for sample, (rows, weights) in enumerate(zip(self._rows, self._weights, strict=True)):
+            wanted = size / len(self._rows)
+            chances = weights * (wanted / (weights.sum() or 1))
+            chances = np.minimum(chances, 1) if wanted < len(rows) else 1.0 * (weights > 0)
+            start = starts[0 if self.problem.options.paired else sample]
+            taken = np.diff(np.floor(start + chances.cumsum()), prepend=0) > 0
+            given = self._seen[sample].given[taken]
+            found.append(
+                Kept(rows[taken], given, self.weighing.of(sample, given)[1] / chances[taken])
+            )
+        return found
+
+    def notes(self) -> list[str]:
+        names = [source.name for source in self.problem.sources]
+        return self.names.notes(names, self.worth)

@@ -1,0 +1,129 @@
+"""The user's words for strata, and the notes that say what was compared."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dkt.data.covariates import SEASONS
+from dkt.data.levels import SPAN
+from dkt.data.naming import names_of
+from dkt.data.source import Covariate, Given
+from dkt.engine.survey import columns_of
+from dkt.errors import listed
+from dkt.kernels.distances import Floats
+from dkt.kernels.keys import numbered, row_keys
+from dkt.summaries.grouping import Indices
+from dkt.summaries.strata import Cells
+
+_MOST_LEVELS = 32
+_RANGES = 4
+_NAMED = 12
+
+
+class Levels(NamedTuple):
+    """The parts of the rows within which a change is sought: a covariate's values, or ranges."""
+
+    places: Indices
+    """Cells x covariates: the level in which each lies, or -1."""
+    segments: list[Callable[[], dict[str, Any]]]
+    """For each level. Spelling a label takes a read, so it is left until it is needed."""
+
+
+def _spelt(each: tuple[Covariate, ...], values: Floats) -> list[Any]:
+    """Some values of a covariate, as the inputs have them. A gap is None."""
+    present = [value for value in values.tolist() if value == value]
+    names: dict[float, Any] = {v: int(v) if v % 1 == 0 and abs(v) < 2**53 else v for v in present}
+    if each[0].kind == "season":
+        names = {value: SEASONS[int(value)] for value in present}
+    elif each[0].kind == "label":
+        codes, found = {value: int(value) % 2**SPAN for value in present}, dict[int, Any]()
+        for labels in filter(None, (own.labels for own in each)):
+            found |= names_of(labels, labels.variables[0].name, {*codes.values()} - {*found})
+        names = {value: found.get(code, "a rare level") for value, code in codes.items()}
+    return [names.get(value) for value in values.tolist()]
+
+
+class StrataNames:
+    """``examples`` has covariates from each stratum, and ``counts`` each sample's rows there."""
+
+    def __init__(self, given: Given, cells: Cells, examples: Floats, counts: Floats) -> None:
+        self._given, self._cells, self._examples, self._counts = given, cells, examples, counts
+        self._columns = columns_of(given)
+
+    def _strata(self, strata: Indices) -> list[str]:
+        """As in "month 7 and shop A"."""
+        words: list[list[str]] = [[] for _ in strata]
+        for j, (each, phase) in enumerate(self._columns):
+            values = self._examples[strata, j]
+            if self._cells.strata.exact[j]:
+                spelt = _spelt(each, values[:_NAMED])
+            else:
+                spelt = [None if np.isnan(value) and not phase else ... for value in values]
+            for own, value in zip(words, spelt, strict=False):
+                own += [f"{each[0].name} {'missing' if value is None else value}"] * (
+                    value is not ...
+                )
+        return [" with ".join(own) for own in words]
+
+    def notes(self, samples: Sequence[str], worth: Sequence[float]) -> list[str]:
+        counts, found = self._counts, []
+        names = [each[0].name for each in self._given.covariates]
+        given = listed(
+            list(dict.fromkeys("the covariates" if n.startswith("given") else n for n in names))
+        )
+        if given:
+            found.append(f"The test is of what is left, given {given}.")
+        for own, other, name in zip(counts, counts[::-1], samples, strict=False):
+            if len(alone := np.flatnonzero((own > 0) & (other == 0))):
+                rows = round(own[alone].sum())
+                order = np.lexsort(self._examples[alone].T[::-1])
+                found.append(
+                    f"Only {name} has {listed(self._strata(alone[order]))}, so {rows:,} of its "
+                    f"rows {'was' if rows == 1 else 'were'} not compared."
+                )
+        if any(own < 0.8 * rows for own, rows in zip(worth, counts.sum(axis=1), strict=True)):
+            how = "Weighted to one mix" if given and len(counts) == 2 else "Weighted"
+            each = " and ".join(f"{own:,.0f}" for own in worth)
+            found.append(f"{how}, the rows are worth {each} of equal weight.")
+        return found
+
+    def levels(self) -> Levels:
+        strata, (codes, *bins) = self._cells.strata, np.indices(self._cells.shape)
+        shared, places, segments = self._counts.min(axis=0), [], list[Any]()
+        for j, (each, phase) in enumerate(self._columns):
+            if strata.exact[j]:
+                numbers, firsts = numbered(row_keys(self._examples, [j]))
+                rows = np.bincount(numbers, shared)
+                chosen = np.argsort(-rows, kind="stable")[
+                    : min(np.count_nonzero(rows), _MOST_LEVELS)
+                ]
+                ranks = np.full(len(rows), -1)
+                ranks[chosen] = np.arange(len(chosen))
+                own, count = ranks[numbers][codes], len(chosen)
+                names: Any = cache(partial(_spelt, each, self._examples[firsts[chosen], j]))
+            elif j in strata.smooth and each[0].cycle <= 1:
+                axis = strata.smooth.tolist().index(j)
+                edges = self._cells.edges[axis]
+                count = min(len(edges) + 1, _RANGES)
+                starts = np.arange(1, count) * (len(edges) + 1) // count
+                own = starts.searchsorted(bins[axis], "right")
+                names = partial(_ranges, edges[starts - 1] * (365 if phase else 1))
+            else:
+                continue
+            if count > 1:
+                places.append(np.where(own < 0, -1, own + len(segments)).ravel())
+                segments += [partial(_segment, each[0].name, names, k) for k in range(count)]
+        return Levels(np.array(places, np.int64).reshape(-1, self._cells.size).T, segments)
+
+
+def _ranges(edges: Floats) -> list[str]:
+    ends = [f"{edge:.4g}" for edge in edges]
+    between = [f"{low} to {high}" for low, high in pairwise(ends)]
+    return [f"up to {ends[0]}", *between, f"above {ends[-1]}"]
+
+
+def _segment(name: str, values: Callable[[], list[Any]], index: int) -> dict[str, Any]:
+    return {name: values()[index]}

@@ -1,0 +1,173 @@
+"""What a row's covariates decide: its stratum, its cell, its weight and its usual values."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from dkt.kernels.distances import Floats
+from dkt.kernels.keys import Codes, Keys, numbered, rounded, row_keys
+from dkt.kernels.splines import Regressors, Splines, freedom_of, solved
+
+_LIGHTEST = 2.0**-16  # against a usual weight of 1: the scale below which steps get no finer
+_EXPLAINED = 0.1  # the share of a column's variance from which its fit is taken off
+
+
+class Strata(NamedTuple):
+    """Rows share a stratum if they agree in the ``exact`` columns, and in which others are gaps."""
+
+    exact: Floats
+    """For each column of the covariates, 1 or 0."""
+    keys: Keys
+    """Ascending."""
+    smooth: NDArray[np.int64]
+    """The columns that enter as numbers."""
+    cycles: NDArray[np.int64]
+    """For each of those that is the phase of a cycle, into how many strata that is cut; else 0."""
+    middles: Floats
+    """What stands for their gaps."""
+
+    def keys_of(self, given: Floats) -> Keys:
+        return row_keys(given[:, : len(self.exact)] * self.exact, range(len(self.exact)))
+
+    def of(self, given: Floats) -> tuple[Codes, Floats]:
+        """Each row's stratum and its numbers."""
+        keys = self.keys_of(given)
+        numbers, firsts = numbered(keys)
+        strata = self.keys.searchsorted(keys[firsts]).clip(max=len(self.keys) - 1).astype(np.int32)
+        values = given[:, self.smooth]
+        return strata[numbers], np.where(np.isnan(values), self.middles, values)
+
+    def located(self, given: Floats) -> "Located":
+        numbers, firsts = numbered(row_keys(given, range(len(self.exact))))
+        return Located(numbers, *self.of(given[firsts]))
+
+    def splines(self, given: Floats, n_rows: int, diagonals: bool = True) -> Splines:
+        return Splines.fit(self.of(given)[1], self.cycles > 0, len(self.keys), n_rows, diagonals)
+
+
+class Located(NamedTuple):
+    """Some rows' different covariates. Whatever follows from them is worked out once for each."""
+
+    kinds: Codes
+    """For each row, which of them it has."""
+    strata: Codes
+    numbers: Floats
+
+
+class Cells(NamedTuple):
+    """Each stratum, cut along each number. A pass keeps every feature's total in each cell."""
+
+    strata: Strata
+    edges: tuple[Floats, ...]
+
+    @classmethod
+    def fit(cls, strata: Strata, given: Floats, wanted: float) -> "Cells":
+        numbers = cls(strata, ())._places(strata.of(given)[1])
+        each = (wanted / len(strata.keys)) ** (1 / max(len(numbers), 1))
+        shares = np.linspace(0, 1, max(int(each), 1) + 1)[1:-1]
+        return cls(strata, tuple(np.unique(np.quantile(own, shares)) for own in numbers))
+
+    def _places(self, numbers: Floats) -> list[Floats]:
+        """A phase counts from the start of its own stratum."""
+        each = zip(numbers.T, self.strata.cycles, strict=True)
+        return [own * cycle % 1 if cycle else own for own, cycle in each]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.strata.keys), *(len(own) + 1 for own in self.edges)
+
+    @property
+    def size(self) -> int:
+        return int(np.prod(self.shape))
+
+    def of(self, strata: Codes, numbers: Floats) -> NDArray[np.int64]:
+        bins = (
+            e.searchsorted(own) for e, own in zip(self.edges, self._places(numbers), strict=True)
+        )
+        return np.ravel_multi_index((strata, *bins), self.shape)  # type: ignore[return-value]
+
+
+class Usual(NamedTuple):
+    """How far the covariates move each column, by a regression on the pilot.
+
+    Kernels on what is left see a change at the scale of the noise, and not at that of the season.
+    Any function of the covariates may be taken off, so its error costs power, and never level.
+    """
+
+    splines: Splines
+    coefficients: Floats
+    freedom: float
+    """That the fit used up."""
+
+    @classmethod
+    def fit(
+        cls, splines: Splines, regressors: Regressors, rows: Floats, numeric: NDArray[np.bool_]
+    ) -> "Usual | None":
+        """None if the covariates explain little of any ``numeric`` column."""
+        present = np.isfinite(rows) & numeric
+        values = np.where(present, rows, 0).astype(np.float64)
+        values = (values - values.sum(axis=0) / np.maximum(present.sum(axis=0), 1)) * present
+        gram, crossed = regressors.gram(np.ones(len(rows))), regressors.crossed(values)
+        coefficients, freedom = solved(gram, crossed), freedom_of(gram)
+        total = np.einsum("ij,ij->j", values, values)
+        left = total - np.einsum("ij,ij->j", coefficients, crossed)
+        used = left * (len(rows) - 1) < (1 - _EXPLAINED) * total * (len(rows) - freedom)
+        if not used.any():
+            return None
+        dtype = np.result_type(rows, np.float32)
+        return cls(splines, (coefficients * used).astype(dtype), freedom)
+
+    def at(self, strata: Codes, numbers: Floats) -> Floats:
+        parts = self.splines.in_parts(strata, numbers)
+        return np.concatenate([own.times(self.coefficients) for _, own in parts])
+
+
+class Balance(NamedTuple):
+    """Weights under which two samples have one mix of covariates.
+
+    A row weighs the chance that a row with its covariates lies in the other sample. Where that is
+    fitted by logistic regression, every regressor has the same weighted mean in both (Li, Morgan
+    and Zaslavsky, JASA 2018).
+    """
+
+    splines: Splines
+    coefficients: Floats
+    """Regressors x 1, of the log odds of the second sample."""
+    shared: NDArray[np.bool_]
+    """Which strata both samples have."""
+
+    def at(self, sample: int, strata: Codes, numbers: Floats) -> Floats:
+        parts = self.splines.in_parts(strata, numbers)
+        odds = np.concatenate([own.times(self.coefficients)[:, 0] for _, own in parts])
+        return special.expit(-odds if sample else odds) * self.shared[strata]
+
+
+class Weighing(NamedTuple):
+    """A row's weight: the user's, which follows the covariates, times any that balances them."""
+
+    cells: Cells
+    balance: Balance | None
+    weighted: bool
+    scales: tuple[float, ...]
+    """For each sample, the factor by which its weights add up to the rows that they are worth."""
+    key: int | None = None
+    """The seed by which weights are rounded, where they take too many values to sum apart."""
+
+    def of(
+        self, sample: int, given: Floats, located: Located | None = None
+    ) -> tuple[NDArray[np.int64], Floats]:
+        """Each row's cell and weight."""
+        kinds, strata, numbers = located or self.cells.strata.located(given)
+        weights = np.full(len(strata), self.scales[sample])
+        if self.balance is not None:
+            weights *= self.balance.at(sample, strata, numbers)
+        weights = weights.take(kinds) * given[:, -1] if self.weighted else weights.take(kinds)
+        return self.cells.of(strata, numbers).take(kinds), weights
+
+    def rounded(self, weights: Floats, start: int) -> Floats:
+        """To a few values. That adds under 1% to the variance, and no bias."""
+        if self.key is None:
+            return weights
+        return rounded(weights + _LIGHTEST, self.key, start) - _LIGHTEST

@@ -1,0 +1,168 @@
+"""Two samples, compared like with like."""
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import dkt
+from benchmarks import given_problems as problems
+from dkt.errors import InputError
+
+
+def orders(seed, n, shares, web=0.0):
+    rng = np.random.default_rng(seed)
+    channel = rng.choice(["web", "store", "phone"], n, p=shares)
+    usual = pd.Series(channel).map({"web": 10 + web, "store": 25, "phone": 4}).to_numpy()
+    return pd.DataFrame(
+        {"channel": channel, "amount": usual + rng.normal(size=n), "wait": rng.normal(size=n)}
+    )
+
+
+X, Y = orders(0, 1500, [0.5, 0.4, 0.1]), orders(1, 1200, [0.2, 0.8, 0])
+
+
+def test_a_changed_mix_raises_no_alarm_and_a_lone_stratum_is_reported():
+    assert dkt.mmd_test(X, Y, exclude="channel", rng=0).effect_size > 0.05
+    result = dkt.mmd_test(X, Y, given="channel", rng=0)
+    alone = (X.channel == "phone").sum()
+    assert result.verdict == "no difference"
+    assert result.confidence_interval().high < 0.02
+    assert result.n_used == (len(X) - alone, len(Y))
+    assert f"Only x has channel phone, so {alone} of its rows were not compared." in result.notes
+
+
+def test_a_lone_stratum_is_not_compared():
+    wild = X.assign(wait=X.wait + 3 * (X.channel == "phone"))
+    assert not dkt.mmd_test(wild, Y, given="channel", rng=0).reject
+
+
+def test_the_effect_is_of_what_is_left():
+    """In one mix, and without what it explains, this is the plain comparison of the noise."""
+    shifted = Y.assign(amount=Y.amount + 1)
+    noise = [
+        own.assign(amount=own.amount - own.channel.map({"web": 10, "store": 25, "phone": 4}))
+        for own in (X, shifted)
+    ]
+    expected = dkt.mmd_test(*noise, exclude="channel", rng=0).effect_size
+    low, high = dkt.mmd_test(X, shifted, given="channel", rng=0).confidence_interval()
+    assert 0.6 * expected < low < expected < high
+
+
+def test_every_container_gives_one_answer(tmp_path):
+    expected = dkt.mmd_test(X, Y, given="channel", rng=0)
+    X.to_csv(tmp_path / "x.csv", index=False)
+    Y.to_parquet(tmp_path / "y.parquet")
+    sets = [xr.Dataset.from_dataframe(own).drop_vars("index") for own in (X, Y)]
+    rows = [own[["amount", "wait"]].to_numpy() for own in (X, Y)]
+    for inputs, given in [
+        ((tmp_path / "x.csv", tmp_path / "y.parquet"), "channel"),
+        (sets, ["channel"]),
+        (rows, (X.channel, Y.channel.to_numpy())),
+        (rows, np.concatenate([X.channel, Y.channel])),
+    ]:
+        found = dkt.mmd_test(*inputs, given=given, rng=0)
+        assert found.statistic == pytest.approx(expected.statistic, rel=1e-6)
+        assert "phone" in found.notes[1]
+
+
+def test_chunks_do_not_matter():
+    test = problems.confounded(np.random.default_rng(0), 40_000)
+    z, weights = test.keywords["given"], np.random.default_rng(1).random(40_000)
+    results = [
+        dkt.mmd_test(
+            *(da.from_array(own, (rows, -1)) for own in test.args),
+            given=[da.from_array(own, (rows // 3, -1)) for own in z],
+            sample_weight=weights,
+            rng=0,
+        )
+        for rows in (7001, 40_000)
+    ]
+    assert results[0].pvalue == results[1].pvalue > 0.05
+    assert results[0].statistic == pytest.approx(results[1].statistic, rel=1e-4)
+
+
+@pytest.mark.parametrize("calendar", ["standard", "360_day"])
+@pytest.mark.parametrize("part", ["month", "season", "dayofyear"])
+def test_a_season_hides_nothing_and_fakes_nothing(calendar, part):
+    rng, samples = np.random.default_rng(2), []
+    for start, n in (("2001-01-01", 1500), ("2010-03-14", 580)):
+        time = xr.DataArray(xr.date_range(start, periods=n, calendar=calendar), dims="time")
+        cycle = 14 * np.sin(2 * np.pi * time.dt.dayofyear / time.dt.days_in_year)
+        samples.append((cycle + rng.normal(size=n)).assign_coords(time=time))
+    x, y = samples
+    assert not dkt.mmd_test(x, y, given=f"time.{part}", rng=0).reject
+    assert dkt.mmd_test(x, y + 0.3, given=f"time.{part}", rng=0).reject
+
+
+def test_parts_of_a_tables_dates_follow_the_clock_on_the_wall():
+    rng, samples = np.random.default_rng(3), []
+    for start in ("2024-01-08", "2024-07-08"):
+        at = pd.date_range(start, periods=1000, freq="h", tz="Europe/Paris")
+        samples.append(
+            pd.DataFrame({"load": 9.0 * (at.hour == 8) + rng.normal(size=1000)}, at.rename("at"))
+        )
+    assert not dkt.mmd_test(*samples, given=["at.hour", "at.weekday"], rng=0).reject
+    columns = [own.reset_index() for own in samples]
+    assert not dkt.mmd_test(*columns, given="at.hour", rng=0).reject
+
+
+def test_omitted_rows_take_their_covariates_along():
+    gappy = X.assign(wait=X.wait.where(X.wait < 1))
+    found = dkt.mmd_test(gappy, Y[Y.wait < 1], given="channel", nan_policy="omit", rng=0)
+    expected = dkt.mmd_test(gappy.dropna(), Y[Y.wait < 1], given="channel", rng=0)
+    assert found.statistic == pytest.approx(expected.statistic)
+
+
+@pytest.mark.parametrize(
+    "name", ["a changed mix", "a curved confounder in 1", "weights that undo a bias"]
+)
+def test_level(name):
+    tests = (problems.NULLS[name](np.random.default_rng(seed), 600) for seed in range(8))
+    pvalues = [test(rng=0, n_resamples=99).pvalue for test in tests]
+    assert np.sum(np.array(pvalues) <= 0.05) <= 2
+    assert np.median(pvalues) < 0.85
+
+
+def test_rows_of_no_weight_do_not_count():
+    wild = X.assign(wait=X.wait + 5 * (X.index < 500), w=1.0 * (X.index >= 500))
+    other = orders(4, 1000, [0.5, 0.4, 0.1]).assign(w=3)
+    result = dkt.mmd_test(wild, other, sample_weight="w", rng=0)
+    assert (result.verdict, result.n_used) == ("no difference", (1000, 1000))
+    assert dkt.mmd_test(wild, other, exclude="w", rng=0).reject
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"given": "chanel"}, "given names 'chanel', but x has no such column"),
+        ({"given": "amount.month"}, "holds no dates"),
+        ({"given": "amount.moon"}, "The parts of a date are"),
+        ({"given": np.zeros(7)}, "given has 7 values for the 1,500 rows of x"),
+        ({"given": (np.zeros(1500), np.ones(1200))}, "no values of given in common"),
+        ({"given": (np.linspace(0, 1, 1500), np.linspace(2, 3, 1200))}, "no values of given in"),
+        ({"given": (np.zeros(1500), Y.channel)}, "given differs"),
+        ({"given": (np.full(1500, np.inf), np.ones(1200))}, "given has inf"),
+        ({"given": np.arange(2700).astype(str)}, "more than 1,024 strata"),
+        ({"given": "channel", "design": "complete"}, "given does not go with the Complete design"),
+        ({"given": "channel", "resampling": "permutation"}, "does not go with given"),
+        ({"sample_weight": "wait"}, "not negative or missing"),
+        ({"sample_weight": np.full(2700, np.nan)}, "sample_weight is nan for row 0 of x"),
+        ({"sample_weight": np.zeros(2700)}, "0 for every row of x"),
+        ({"sample_weight": "channel"}, "one number for each row"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(InputError, match=message):
+        dkt.mmd_test(X, Y, **options)
+
+
+def test_a_checkpoint_knows_its_covariates(tmp_path):
+    rows, path = [own[["amount", "wait"]].to_numpy() for own in (X, Y)], tmp_path / "kept"
+    first, again = (
+        dkt.mmd_test(*rows, given=(X.channel, Y.channel), checkpoint=path) for _ in range(2)
+    )
+    assert first.statistic == again.statistic
+    with pytest.raises(InputError, match="checkpoint"):
+        dkt.mmd_test(*rows, given=(X.channel[::-1], Y.channel), checkpoint=path)
