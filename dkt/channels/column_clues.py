@@ -17,7 +17,7 @@ def _mean_of(sums: Floats, rows: Floats) -> Floats:
     return sums.sum(axis=0) / rows.sum(axis=0).clip(1e-300)
 
 
-def _moment(totals: Totals, column: int, kind: str) -> Statement:
+def moment(totals: Totals, column: int, kind: str) -> Statement:
     assert totals.moments is not None
     before, after = totals.moments.deviations[:, column].tolist()
     if kind == "mean":
@@ -34,7 +34,7 @@ def _moment(totals: Totals, column: int, kind: str) -> Statement:
 def _many_means(totals: Totals, columns: Indices, most: int) -> Statement:
     assert totals.moments is not None
     before, after = totals.moments.means[:, columns]
-    leading = _moment(totals, most, "mean")
+    leading = moment(totals, most, "mean")
     text = (
         f"The means of many columns moved a little, {(after > before).sum():,} of {len(columns):,} "
         f"of them upwards. {leading.text}"
@@ -53,7 +53,7 @@ def of_powers(columns: Indices, rows: Floats, first: Floats, second: Floats) -> 
         rows,
         False,
         single(columns),
-        lambda at, totals: _moment(totals, columns[at], "mean"),
+        lambda at, totals: moment(totals, columns[at], "mean"),
         clarity=2.0,
     )
     yield means
@@ -61,7 +61,7 @@ def of_powers(columns: Indices, rows: Floats, first: Floats, second: Floats) -> 
         name="spreads",
         kind="spread",
         sums=(second - 2 * mean * first) / (variance * np.sqrt(2)),
-        word=lambda at, totals: _moment(totals, columns[at], "spread"),
+        word=lambda at, totals: moment(totals, columns[at], "spread"),
         clarity=1.3,
     )
     if len(columns) >= _SEVERAL:

@@ -65,6 +65,7 @@ def _part_of(dates: NDArray[Any], part: str) -> Any:
 
     if dates.dtype.kind != "M":
         return date_part(dates, part)
+    part = "day_of_week" if part in ("weekday", "dayofweek") else part
     return getattr(pd.DatetimeIndex(dates), part).to_numpy(np.float64)  # far quicker than xarray
 
 
@@ -73,7 +74,7 @@ def _date_columns(part: str, dates: NDArray[Any]) -> NDArray[np.float64]:
     if part == "hour":
         return np.column_stack([of(part), (of(part) + of("minute") // 15 / 4) / 24])
     if part not in _CYCLES:
-        return np.asarray(of("weekday" if part == "dayofweek" else part), np.float64)[:, None]
+        return np.asarray(of(part), np.float64)[:, None]
     month = of("month")
     phase = (month - 1 + (of("day") - 0.5) / of("days_in_month")) / 12
     levels = {"month": month, "quarter": (month + 2) // 3, "season": month % 12 // 3}

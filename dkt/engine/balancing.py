@@ -116,7 +116,7 @@ def fit_balance(
             len(s.given) < own.n_rows for s, own in zip(seen, given.sources, strict=True)
         ):
             balance = _newton(partial(_over_all_rows, strata, given, scales), balance, splines.size)
-        overlap = some[0].counts @ balance.at(0, *strata.of(some[0].given))
+        overlap = some[0].counts @ balance.at(*strata.of(some[0].given))[0]
     if overlap < _LEAST_OVERLAP:
         raise InputError(
             f"{names[0]} and {names[1]} have all but no values of given in common, so no like can "

@@ -66,8 +66,8 @@ class Conditioning:
         wanted = min(problem.n_rows / _ROWS_TO_A_CELL, _MOST_CELLS)
         cells, ones = Cells.fit(self.strata, self.sample, wanted), (1.0,) * len(self._seen)
         few = all(seen.few_weights for seen in self._seen) and not len(self.strata.smooth)
-        key = None if few or problem.n_rows <= _UNROUNDED else int(rng.integers(2**62))
-        self.weighing = Weighing(cells, balance, self.given.weighted, ones, key)
+        key, rounds = int(rng.integers(2**62)), not few and problem.n_rows > _UNROUNDED
+        self.weighing = Weighing(cells, balance, self.given.weighted, ones, key, rounds)
         sums = [self._weight_sums(index) for index in range(len(ones))]
         self.weighing = self.weighing._replace(scales=tuple(map(worth, sums)))
         self.n_used = tuple(round(own[own[:, 1] > 0, 0].sum()) for own in sums)
@@ -81,9 +81,9 @@ class Conditioning:
         if balance is None:
             return seen.census.sums
         if not seen.census.many.any():
-            chances = balance.at(sample, *self.strata.of(seen.census.rows))
+            chances = balance.at(*self.strata.of(seen.census.rows))[sample]
             return seen.census.sums * chances[:, None] ** np.arange(3)
-        weights = self.weighing.of(sample, seen.given)[1]
+        weights = self.weighing.of(sample, seen.given)
         return weights[:, None] ** np.arange(3) * (self.problem.sizes[sample] / len(weights))
 
     def _strata_counts(self) -> Floats:
@@ -94,7 +94,7 @@ class Conditioning:
     @cached_property
     def _weights(self) -> list[Floats]:
         """Of the rows that the survey kept. Paired ones have the mean of theirs."""
-        found = [self.weighing.of(i, seen.given)[1] for i, seen in enumerate(self._seen)]
+        found = [self.weighing.of(i, seen.given) for i, seen in enumerate(self._seen)]
         return [(found[0] + found[1]) / 2] * 2 if self.problem.options.paired else found
 
     def _by_weight(self, sample: int, grouping: Grouping) -> Grouping:
@@ -122,6 +122,15 @@ class Conditioning:
 
     def anomalies(self, usual: Usual | None, given: Floats, rows: Floats) -> Floats:
         return rows if usual is None else rows - usual.at(*self.strata.of(given))
+
+    def mean_of(self, usual: Usual | None, cells: NDArray[np.bool_]) -> Floats:
+        """Of what is taken off each column, over the rows of some cells as they are weighed."""
+        assert usual is not None
+        strata, numbers = self.strata.of(self.sample)
+        weights = np.concatenate(self._weights) * cells[self.weighing.cells.of(strata, numbers)]
+        parts = usual.splines.in_parts(strata, numbers)
+        mean = sum(own.crossed(weights[some, None]) for some, own in parts) / (weights.sum() or 1)
+        return np.ravel(mean) @ usual.coefficients
 
     def spread_out(self, strips: Strips) -> Strips:
         if not self.given.covariates:
@@ -161,9 +170,7 @@ class Conditioning:
             start = starts[0 if self.problem.options.paired else sample]
             taken = np.diff(np.floor(start + chances.cumsum()), prepend=0) > 0
             given = self._seen[sample].given[taken]
-            found.append(
-                Kept(rows[taken], given, self.weighing.of(sample, given)[1] / chances[taken])
-            )
+            found.append(Kept(rows[taken], given, self.weighing.of(sample, given) / chances[taken]))
         return found
 
     def notes(self) -> list[str]:

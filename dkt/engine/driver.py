@@ -112,7 +112,9 @@ class Driver:
 
     def fit(self, layout: Layout, pilot: PilotRows, rng: np.random.Generator) -> Basis:
         most = ROWS if self.rows_to_count(layout) else None
-        encoding = layout.problem.discrepancy.fit(pilot.anomalies or pilot.rows, self.choices(layout), rng, most)
+        encoding = layout.problem.discrepancy.fit(
+            pilot.anomalies or pilot.rows, self.choices(layout), rng, most
+        )
         basis = self.fit_channels(layout, encoding, self.fitting(layout, encoding, pilot, rng))
         further = probes(encoding) if isinstance(layout.design, Incomplete) else {}
         return replace(basis, further=further, key=int(rng.integers(2**61)))

@@ -28,8 +28,12 @@ class Levels(NamedTuple):
 
     places: Indices
     """Cells x covariates: the level in which each lies, or -1."""
-    segments: list[Callable[[], dict[str, Any]]]
+    covariates: list[str]
+    owners: list[int]
+    """For each level, its covariate."""
+    values: list[Callable[[], Any]]
     """For each level. Spelling a label takes a read, so it is left until it is needed."""
+    ranges: list[bool]
 
 
 def _spelt(each: tuple[Covariate, ...], values: Floats) -> list[Any]:
@@ -92,7 +96,8 @@ class StrataNames:
 
     def levels(self) -> Levels:
         strata, (codes, *bins) = self._cells.strata, np.indices(self._cells.shape)
-        shared, places, segments = self._counts.min(axis=0), [], list[Any]()
+        shared, places = self._counts.min(axis=0), []
+        found = Levels(np.zeros(0, np.int64), [], [], [], [])
         for j, (each, phase) in enumerate(self._columns):
             if strata.exact[j]:
                 numbers, firsts = numbered(row_keys(self._examples, [j]))
@@ -114,9 +119,12 @@ class StrataNames:
             else:
                 continue
             if count > 1:
-                places.append(np.where(own < 0, -1, own + len(segments)).ravel())
-                segments += [partial(_segment, each[0].name, names, k) for k in range(count)]
-        return Levels(np.array(places, np.int64).reshape(-1, self._cells.size).T, segments)
+                places.append(np.where(own < 0, -1, own + len(found.owners)).ravel())
+                found.owners.extend([len(found.covariates)] * count)
+                found.covariates.append(each[0].name)
+                found.values.extend(partial(_one_of, names, k) for k in range(count))
+                found.ranges.extend([not strata.exact[j]] * count)
+        return found._replace(places=np.array(places, np.int64).reshape(-1, self._cells.size).T)
 
 
 def _ranges(edges: Floats) -> list[str]:
@@ -125,5 +133,5 @@ def _ranges(edges: Floats) -> list[str]:
     return [f"up to {ends[0]}", *between, f"above {ends[-1]}"]
 
 
-def _segment(name: str, values: Callable[[], list[Any]], index: int) -> dict[str, Any]:
-    return {name: values()[index]}
+def _one_of(values: Callable[[], list[Any]], index: int) -> Any:
+    return values()[index]

@@ -35,7 +35,7 @@ class Census(NamedTuple):
 
     rows: Floats
     sums: Floats
-    """For each: its rows that have any weight, the sum of its weights, and that of their squares."""
+    """For each: its rows that have any weight, their weights, and the squares of those."""
     many: Floats
 
     def tidied(self) -> "Census":

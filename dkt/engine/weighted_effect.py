@@ -61,10 +61,11 @@ def measure_left(
     adjustment = Adjustment.of(
         table[..., 0], table[..., 1], slots, None if options.paired else used
     )
-    units = Units.of(adjustment.counts, slots, labelled=len(kept) > 2)
+    counts = table[..., 0].sum(axis=1)
+    units = Units.of(counts, slots, labelled=len(kept) > 2)
     effect, runs = effect_of_waves(
         units,
-        adjustment(sums[:count], sums[count:])[adjustment.counts > 0],
+        adjustment(sums[:count], sums[count:])[counts > 0],
         kernels=space.reported_kernels(),
         scales=(scales,),
         largest=problem.discrepancy.largest,

@@ -1,7 +1,7 @@
 """Take from each group's sums what its rows' covariates account for."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,9 +19,8 @@ class Adjustment(NamedTuple):
     samples' means as they are.
     """
 
-    counts: Floats
-    shares: Floats
-    """Groups x cells: the group's share of the cell's weight."""
+    weights: Floats
+    """Groups x cells."""
     stretching: Floats
     """Groups x groups."""
 
@@ -39,7 +38,7 @@ class Adjustment(NamedTuple):
         stretching = np.eye(len(counts))
         for start, count in zip(np.cumsum([0, *slots]), slots, strict=False):
             own = start + np.flatnonzero(variances[start : start + count])
-            if used is None or len(own) < 2:
+            if used is None or len(own) < 2 or weights.shape[1] == 1:
                 continue
             mean = np.outer(counts[own] / counts[own].sum(), np.ones(len(own)))
             scale = np.sqrt(variances[own])
@@ -49,17 +48,16 @@ class Adjustment(NamedTuple):
             wanted, found = (about @ c @ about.T for c in (plain, plain - lost - lost.T))
             restored = scale[:, None] * _power(wanted, 0.5) @ _power(found, -0.5) @ about
             stretching[np.ix_(own, own)] = mean + restored / np.sqrt(1 - used)
-        return cls(counts, shares, stretching)
+        return cls(weights, stretching)
 
-    def residuals(self, sums: Floats, totals: Floats, cells: Floats | float = 1.0) -> Floats:
-        """From the groups' sums and the cells'. The first may be of some ``cells`` only."""
-        left = sums.reshape(len(sums), -1) - self.shares * cells @ totals.reshape(len(totals), -1)
-        return (self.stretching @ left).reshape(sums.shape)
-
-    def __call__(self, sums: Floats, totals: Floats) -> Floats:
-        """The sums as they would be if every group had the pooled mix of cells."""
-        mean = totals.sum(axis=0) / self.counts.sum()
-        return self.residuals(sums, totals) + np.multiply.outer(self.counts, mean)
+    def __call__(self, sums: Floats, totals: Floats, cells: Any = slice(None)) -> Floats:
+        """The groups' sums as they would be if each had the pooled mix of cells, given the cells'
+        own. The first may be over some ``cells`` only."""
+        weights, totals = self.weights[:, cells], totals[cells].reshape(-1, sums[0].size)
+        pooled = weights.sum(axis=0).clip(1e-300)
+        left = self.stretching @ (sums.reshape(len(sums), -1) - weights / pooled @ totals)
+        left += np.outer(weights.sum(axis=1) / pooled.sum(), totals.sum(axis=0))
+        return left.reshape(sums.shape)
 
 
 def _power(matrix: Floats, power: float) -> Floats:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from dkt.kernels.compiled import compiled
 from dkt.kernels.distances import Floats
-from dkt.kernels.hashing import mix
+from dkt.kernels.hashing import draw32, mix
 from dkt.kernels.space import read_only
 
 Keys = NDArray[np.uint64]
@@ -83,13 +83,27 @@ def sorting(found: Numbered) -> tuple[Codes, NDArray[np.int64]]:
 def _round(key: int, start: int, bits: Keys) -> None:
     dropped = np.uint64(2**50 - 1)
     for i in range(len(bits)):
-        bits[i] = (bits[i] + (mix(key, start + i) & dropped)) & ~dropped
+        drawn = mix(key, start + i) & dropped
+        for j in range(bits.shape[1]):
+            bits[i, j] = (bits[i, j] + drawn) & ~dropped
 
 
 def rounded(values: Floats, key: int, start: int) -> Floats:
     """Positive numbers, to four steps in each doubling, by chances that keep their expectations.
 
-    The chances follow from the key and from each one's index, which counts from ``start``.
+    The chances follow from the key and from each row's index, which counts from ``start``.
     """
     _round(key, start, (values := values.astype(np.float64)).view(np.uint64))
     return values
+
+
+@compiled
+def _draw(key: int, start: int, out: Floats) -> None:
+    for i in range(len(out)):
+        out[i] = draw32(key, start + i) * 2.0**-32
+
+
+def uniforms(key: int, indices: range) -> Floats:
+    """A number from 0 to 1 for each index."""
+    _draw(key, indices.start, out := np.empty(len(indices)))
+    return out

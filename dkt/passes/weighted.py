@@ -5,7 +5,8 @@ cell and a weight, and each segment's sums are then added, times that weight, to
 its cell's. So this serves every channel.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,7 +25,7 @@ from dkt.summaries.grouping import Batch, Indices
 from dkt.summaries.strata import Usual, Weighing
 from dkt.summaries.summary import Summary
 
-WEIGHTS, IN_CELLS = "weights", " in cells"
+_COUNTS, _WEIGHTS, _IN_CELLS = "counts", " weights", " in cells"
 
 _SUMS_AT_ONCE = 2**16
 _TRACE = 1e-12  # the weight of a group that is there only to keep its partner's place
@@ -32,70 +33,63 @@ _TRACE = 1e-12  # the weight of a group that is there only to keep its partner's
 
 @compiled
 def _spread(sums: Floats, weights: Floats, targets: Indices, out: Floats) -> None:
-    """Add each row of sums, times its weight, to each of its targets that is not negative."""
+    """Add each row of sums, times its weight, to each of its targets that is not negative. The
+    sums are left at zero. They are taken a line of the cache at a time, as most may be zero."""
     for i in range(len(weights)):
         row, weight = sums[i], weights[i]
-        for target in targets[i]:
-            if target >= 0 and weight:
-                own = out[target]
-                for j in range(len(row)):
-                    own[j] += weight * row[j]
+        for start in range(0, len(row), 32):
+            part, any_set = row[start : start + 32], False
+            for j in range(len(part)):
+                any_set |= part[j] != 0
+            if any_set:
+                for target in targets[i]:
+                    if target >= 0:
+                        own = out[target, start : start + 32]
+                        for j in range(len(part)):
+                            own[j] += weight * part[j]
+                part[:] = 0
 
 
-class WeightedSums:
-    """Of some features, by group and by cell. ``levels`` are those of `WeightedPass`."""
+def is_sparse(features: Features) -> bool:
+    return bool(features.raw or features.by_level)
 
-    def __init__(
-        self, features: Mapping[str, Features], touched: range, n_cells: int, levels: Indices
-    ) -> None:
-        self._features, self._touched, self._levels = features, touched, levels
-        self._table = np.zeros((len(touched), n_cells, 2))
-        self._n_cells = n_cells * (n_cells > 1)
-        self._parts = {
-            name: [
-                (
-                    adder.add,
-                    aligned((max(_SUMS_AT_ONCE // adder.size, 1), adder.size), adder.dtype),
-                    np.zeros((self._n_cells + len(touched) * self._each(own), adder.size)),
-                )
-                for adder in own.adders()
-            ]
-            for name, own in features.items()
-        }
 
-    def _each(self, features: Features) -> int:
-        return int(self._levels.max()) + 1 if features.by_level else 1
+class _Sums:
+    """Of one kind of feature, by cell and then by group. ``levels`` are those of `WeightedPass`."""
 
-    def add(self, batch: Batch, raw: Batch | None, cells: Indices, weights: Floats) -> None:
-        """Each of the batch's segments has a group, a cell and a weight."""
-        groups, totals = batch.groups - self._touched.start, batch.counts * weights
-        np.add.at(self._table, (groups, cells), np.column_stack([totals, totals * weights]))
-        for name, parts in self._parts.items():
-            features = self._features[name]
-            own = raw if raw is not None and features.raw else batch
-            levels = self._levels[cells] if features.by_level else np.zeros((len(cells), 1), int)
-            targets = self._n_cells + groups[:, None] * self._each(features) + levels
-            targets = np.column_stack(
-                [cells - (not self._n_cells), np.where(levels < 0, -1, targets)]
+    def __init__(self, features: Features, n_groups: int, levels: Indices) -> None:
+        self._features, self._n_cells = features, len(levels)
+        self._levels = levels if features.by_level else np.zeros((len(levels), 1), np.int64)
+        self._each = int(self._levels.max()) + 1
+        self._parts = [
+            (
+                adder.add,
+                aligned((max(_SUMS_AT_ONCE // adder.size, 1), adder.size), adder.dtype),
+                np.zeros((self._n_cells + n_groups * self._each, adder.size)),
             )
-            for add, room, out in parts:
-                for at in range(0, len(groups), len(room)):
-                    some, count = slice(at, at + len(room)), min(len(room), len(groups) - at)
-                    room[:count] = 0
-                    add(Batch(own.items, own.bounds[at : at + count + 1], np.arange(count)), room)
-                    _spread(room, weights[some], targets[some], out)
+            for adder in features.adders()
+        ]
 
-    def summary(self, first: int) -> Summary:
-        """``first`` is the number of its stream's first group."""
-        by_group, by_cell = {WEIGHTS: self._table}, {}
-        for name, parts in self._parts.items():
-            sums = self._features[name].tidy(*(out for *_, out in parts))
-            by_group[name] = sums[self._n_cells :]
-            if self._features[name].by_level:
-                by_group[name] = by_group[name].reshape(len(self._touched), -1, sums.shape[1])
-            if self._n_cells:
-                by_cell[name + IN_CELLS] = sums[: self._n_cells]
-        return Summary.of(by_group, first + self._touched.start) + Summary.of(by_cell)
+    def add(self, batch: Batch, cells: Indices, weights: Floats) -> None:
+        """Each of the batch's segments has a group, a cell and a weight."""
+        levels = self._levels[cells]
+        targets = self._n_cells + batch.groups[:, None] * self._each + levels
+        targets = np.column_stack([cells, np.where(levels < 0, -1, targets)])
+        filled = np.flatnonzero(batch.counts)
+        bounds = np.append(batch.bounds[filled], batch.bounds[-1])
+        targets, weights = targets[filled], weights[filled]
+        for add, room, out in self._parts:
+            for at in range(0, len(filled), len(room)):
+                some, own = slice(at, at + len(room)), bounds[at : at + len(room) + 1]
+                add(Batch(batch.items, own, np.arange(len(own) - 1)), room)
+                _spread(room, weights[some], targets[some], out)
+
+    def arrays(self) -> tuple[Floats, Floats]:
+        sums = self._features.tidy(*(out for *_, out in self._parts))
+        by_cell, by_group = sums[: self._n_cells], sums[self._n_cells :]
+        return by_cell, by_group.reshape(
+            -1, self._each, sums.shape[1]
+        ) if self._features.by_level else by_group
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -118,22 +112,40 @@ class WeightedPass(ChannelPass):
         ((stream, first, last),), (reader,) = job, readers
         grouping, step = self.groupings[stream], self.step_of(stream, tools.features)
         features = {name: own.stepped(step) for name, own in tools.features.items()}
-        touched, strata = grouping.touched(range(first, last)), self.weighing.cells.strata
-        sums = WeightedSums(features, touched, self.weighing.cells.size, self.levels)
+        touched, cells = grouping.touched(range(first, last)), self.weighing.cells
+        sums = {name: _Sums(own, len(touched), self.levels) for name, own in features.items()}
+        tabled = [_COUNTS, *(name for name, own in features.items() if is_sparse(own))]
+        tables = {name: np.zeros((len(touched), cells.size, 2)) for name in tabled}
         for start in range(first, last, self.items_held):
-            stop = min(start + self.items_held, last)
-            given = reader.covariates(stop - start)
-            cells, weights = self.weighing.of(stream, given, located := strata.located(given))
-            weights = self.weighing.rounded(weights, start)
+            rows = range(start, min(start + self.items_held, last))
+            located = cells.strata.located(given := reader.covariates(len(rows)))
+            within = cells.of(*located[1:]).take(located.kinds)
+            weights = self.weighing.for_pass(stream, given, located, rows)
             if self.usual is not None:
                 reader.take_off(0, self.usual.at(*located[1:]), located.kinds)
-            alike = row_keys(weights[:, None], [0]) + cells.view(np.uint64)
-            batch, places, raw, _ = grouping.read(reader, start, stop, step, alike)
-            rows = np.empty_like(places)
-            rows[places] = np.arange(len(places), dtype=places.dtype)
-            firsts = rows[batch.bounds[:-1]]
-            sums.add(batch, raw, cells[firsts], weights[firsts])
-        return sums.summary(sum(self.slots[:stream]))
+            alike = row_keys(weights, [0, 1]) + within.view(np.uint64)
+            batch, places, raw, _ = grouping.read(reader, start, rows.stop, step, alike)
+            order = np.empty_like(places)
+            order[places] = np.arange(len(places), dtype=places.dtype)
+            within, weights = (own[order[batch.bounds[:-1]]] for own in (within, weights))
+            for name in (_COUNTS, *features):
+                sparse = name in tabled[1:]
+                own, each = (raw, step) if raw and sparse and features[name].raw else (batch, 1)
+                own, weight = (
+                    own._replace(groups=own.groups - touched.start),
+                    weights[:, int(sparse)],
+                )
+                if name in tables:
+                    moments = (own.counts * np.stack([each * weight, (each * weight) ** 2])).T
+                    np.add.at(tables[name], (own.groups, within), moments)
+                if name in sums:
+                    sums[name].add(own, within, weight)
+        by_group, by_cell = {name + _WEIGHTS: table for name, table in tables.items()}, {}
+        by_cell[_COUNTS + _IN_CELLS] = tables[_COUNTS][..., 0].sum(axis=0)
+        for name, own in sums.items():
+            by_cell[name + _IN_CELLS], by_group[name] = own.arrays()
+        corner = sum(self.slots[:stream]) + touched.start
+        return Summary.of(by_group, corner) + Summary.of(by_cell, stream * cells.size)
 
     def finished(self, summary: Summary) -> Summary:
         """As the plain pass would leave it, had both samples one mix and every row one weight."""
@@ -147,24 +159,41 @@ def membership(levels: Indices) -> NDArray[np.bool_]:
     return (levels == np.arange(levels.max(initial=-1) + 1)[:, None, None]).any(axis=2)
 
 
+def by_cell(summary: Summary, n_cells: int) -> Iterator[tuple[str, Floats]]:
+    """The counts and each channel's sums, as samples x cells x the rest."""
+    for name in summary.names:
+        if name.endswith(_IN_CELLS):
+            yield (
+                name.removesuffix(_IN_CELLS),
+                (sums := summary[name]).reshape(-1, n_cells, *sums.shape[1:]),
+            )
+
+
 def adjusted(
     summary: Summary, slots: Sequence[int], levels: Indices, used: float | None
 ) -> Summary:
-    """Sums by level become residual ones, with each level's weight after them."""
-    table = summary.add_to(WEIGHTS, np.zeros((sum(slots), len(levels), 2)))
-    counts = table[..., 0].sum(axis=1)
+    """Sums by level are laid side by side, each after the level's weight."""
+
+    @functools.cache
+    def adjustment(name: str) -> Adjustment:
+        table = summary.add_to(name + _WEIGHTS, np.zeros((sum(slots), len(levels), 2)))
+        return Adjustment.of(table[..., 0], table[..., 1], slots, used)
+
+    counts = adjustment(_COUNTS).weights.sum(axis=1)
     if used is None:
         counts = np.maximum(counts, np.tile(counts.reshape(2, -1).any(axis=0) * _TRACE, 2))
-    found = {"counts": counts}
-    names = [name.removesuffix(IN_CELLS) for name in summary.names if name.endswith(IN_CELLS)]
-    adjustment = Adjustment.of(table[..., 0], table[..., 1], slots, used) if names else None
-    for name in names:
-        assert adjustment is not None
-        sums, totals = summary[name], summary[name + IN_CELLS]
-        if sums.ndim == totals.ndim:
-            found[name] = adjustment(sums, totals)
+    found = {_COUNTS: counts}
+    for name, totals in by_cell(summary, len(levels)) if len(levels) > 1 else ():
+        if name == _COUNTS:
+            continue
+        own, sums = adjustment(name if name + _WEIGHTS in summary.names else _COUNTS), summary[name]
+        if sums.ndim < totals.ndim:
+            found[name] = own(sums, totals.sum(axis=0))
         else:
-            each = zip(sums.swapaxes(0, 1), membership(levels), strict=True)
-            found[name] = np.stack([adjustment.residuals(s, totals, c) for s, c in each], axis=1)
+            parts = [
+                (own.weights @ cells[:, None], own(level, totals.sum(axis=0), cells))
+                for level, cells in zip(sums.swapaxes(0, 1), membership(levels), strict=True)
+            ]
+            found[name] = np.hstack([part for pair in parts for part in pair])
     rest = {p: a for p, a in summary.patches.items() if p.name not in found}
     return Summary(rest) + Summary.of(found)

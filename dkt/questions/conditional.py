@@ -1,11 +1,15 @@
 """What a test does otherwise when its rows have covariates or weights."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from dkt.channels.basis import Basis
+from dkt.channels.clues import Totals
+from dkt.channels.within import WholeMoments, Within
+from dkt.designs import Hybrid
 from dkt.engine.conditioning import Conditioning
 from dkt.engine.driver import Driver, PilotRows
 from dkt.engine.effect_kernel import EffectKernel
@@ -17,8 +21,11 @@ from dkt.inference.effect import Effect
 from dkt.inference.runs import Runs
 from dkt.kernels.distances import Floats
 from dkt.passes.channels import ChannelPass
+from dkt.questions.naming import Naming
 from dkt.questions.verdict import Outcome
+from dkt.questions.within import MOMENTS, WithLevels, Wording
 from dkt.summaries.strata import Usual
+from dkt.summaries.summary import Summary
 
 
 class Conditional:
@@ -41,6 +48,7 @@ class Conditional:
         rows = [own.rows for own in self._drawn]
         self.keep = rows if problem.inputs.groups is None else rows + rows
         self._usual: Usual | None = None
+        self._levels = self._conditioning.names.levels()
 
     def fit(
         self, driver: Driver, layout: Layout, rng: np.random.Generator
@@ -53,8 +61,23 @@ class Conditional:
             self._usual = known.usual(layout.sources[0], np.vstack(given), np.vstack(pilot.rows))
             each = zip(given, pilot.rows, strict=True)
             pilot = pilot._replace(anomalies=[known.anomalies(self._usual, *own) for own in each])
-        layout = replace(layout, way=known.weighted(layout.way, self._usual))
-        return layout, driver.fit(layout, pilot, rng), pilot
+        layout = replace(layout, way=known.weighted(layout.way, self._usual, self._levels))
+        basis, levels = driver.fit(layout, pilot, rng), self._levels
+        if isinstance(layout.design, Hybrid) and levels.owners:
+            segments = np.column_stack([-1 - np.array(levels.owners), range(len(levels.owners))])
+            within = Within(basis.setting, segments, lambda: self._wording)
+            basis = replace(basis, channels=(*basis.channels, within))
+        if isinstance(layout.design, Hybrid) and self._usual is not None:
+            basis = replace(basis, further={MOMENTS: WholeMoments(layout.sources[0].width)})
+        return layout, basis, pilot
+
+    def findings(
+        self, basis: Basis, summary: Summary, names: Naming
+    ) -> tuple[Naming, Callable[[Totals], Totals]]:
+        """The names by which to word them, and what gives the totals to word them from."""
+        usual = partial(self._conditioning.mean_of, self._usual)
+        self._wording = Wording(basis, summary, self._levels, usual)
+        return WithLevels(names, self._levels), self._wording.totals
 
     def measure(
         self,
@@ -82,5 +105,4 @@ class Conditional:
             decision=decision._replace(inflation=tuple(inflation.tolist()), doubt=doubt),
             notes=(*outcome.notes, *known.notes()),
             drift=drift,
-            scorer=None if known.given.covariates else outcome.scorer,
         )

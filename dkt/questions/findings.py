@@ -239,13 +239,15 @@ def findings_of(
     rng: np.random.Generator,
     names: Naming,
     rows: Callable[[], Floats],
+    weighed: Callable[[Totals], Totals] | None = None,
 ) -> tuple[Finding, ...]:
     """Those that are certain at the test's level; or else the likeliest, as a joint finding whose
-    p-value is yet to be set."""
+    p-value is yet to be set. Where sums were adjusted, ``weighed`` gives their plain totals."""
     if not (leads := leads_in(basis, runs, summary, procedure, rng)):
         return ()
     sums = {c.name: summary.filled(c.name) for c in basis.channels[1:] if c.features}
     totals = totals_of(basis, runs, sums, names, rows)
+    totals = weighed(totals) if weighed else totals
     if sure := [lead for lead in leads if lead.pvalue <= procedure.combination.alpha]:
         return worded(sure, totals, basis)
     (best,) = worded([min(leads, key=lambda lead: lead.pvalue)], totals, basis)

@@ -234,9 +234,8 @@ def run_test(discrepancy: Discrepancy, x: Any, other: Any, options: Options) -> 
                 else drift_of(own_runs, 0, problem.sizes)
             )
         scorer = None
-        if (
-            discrepancy.n_samples == 2
-        ):  # the witness of the best view; channels give it from every row
+        if discrepancy.n_samples == 2 and options.given is None:
+            # The witness of the best view. Channels give it from every row.
             if runs and basis.channels:
                 witness = basis.witness(decision.view, runs, summary, options.paired)
             else:
@@ -265,6 +264,7 @@ def run_test(discrepancy: Discrepancy, x: Any, other: Any, options: Options) -> 
         sides = [source.variables for source in problem.sources[: discrepancy.n_spaces]]
         names = Naming(sides, problem.sources, inputs=outcome.inputs if len(sides) == 2 else ())
         later = partial(later_rows, problem.sources[-1], rng)
-        seek = partial(findings_of, basis, runs, summary, procedure, rng, names, later)
+        names, weighed = like.findings(basis, summary, names) if like else (names, None)
+        seek = partial(findings_of, basis, runs, summary, procedure, rng, names, later, weighed)
         outcome = outcome._replace(findings=seek)
     return result_for_chains(like.noted(outcome) if like else outcome, problem, kept[0], keep[0])

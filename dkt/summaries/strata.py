@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from dkt.kernels.distances import Floats
-from dkt.kernels.keys import Codes, Keys, numbered, rounded, row_keys
+from dkt.kernels.keys import Codes, Keys, numbered, rounded, row_keys, uniforms
 from dkt.kernels.splines import Regressors, Splines, freedom_of, solved
 
 _LIGHTEST = 2.0**-16  # against a usual weight of 1: the scale below which steps get no finer
@@ -138,10 +138,11 @@ class Balance(NamedTuple):
     shared: NDArray[np.bool_]
     """Which strata both samples have."""
 
-    def at(self, sample: int, strata: Codes, numbers: Floats) -> Floats:
+    def at(self, strata: Codes, numbers: Floats) -> Floats:
+        """Samples x rows."""
         parts = self.splines.in_parts(strata, numbers)
         odds = np.concatenate([own.times(self.coefficients)[:, 0] for _, own in parts])
-        return special.expit(-odds if sample else odds) * self.shared[strata]
+        return special.expit([odds, -odds]) * self.shared[strata]
 
 
 class Weighing(NamedTuple):
@@ -152,22 +153,34 @@ class Weighing(NamedTuple):
     weighted: bool
     scales: tuple[float, ...]
     """For each sample, the factor by which its weights add up to the rows that they are worth."""
-    key: int | None = None
-    """The seed by which weights are rounded, where they take too many values to sum apart."""
+    key: int
+    """The seed of the draws by which weights are rounded and rows are matched."""
+    rounds: bool
+    """Whether weights take too many values to be summed apart."""
 
-    def of(
-        self, sample: int, given: Floats, located: Located | None = None
-    ) -> tuple[NDArray[np.int64], Floats]:
-        """Each row's cell and weight."""
-        kinds, strata, numbers = located or self.cells.strata.located(given)
-        weights = np.full(len(strata), self.scales[sample])
+    def _balancing(self, located: Located) -> Floats:
+        """Samples x the different covariates."""
+        if self.balance is None:
+            return np.outer(self.scales, np.ones(len(located.strata)))
+        return self.balance.at(*located[1:]) * np.array(self.scales)[:, None]
+
+    def of(self, sample: int, given: Floats) -> Floats:
+        located = self.cells.strata.located(given)
+        weights = self._balancing(located)[sample].take(located.kinds)
+        return weights * given[:, -1] if self.weighted else weights
+
+    def for_pass(self, sample: int, given: Floats, located: Located, rows: range) -> Floats:
+        """Rows x 2: the weights, and those for sparse features.
+
+        Signs take a few heavy rows that lack a rare value, against many light ones that have it,
+        for a difference. So for sparse features the light rows are thinned and made as heavy.
+        """
+        both = self._balancing(located)
+        weights = np.column_stack([both[sample], both.max(axis=0)]).take(located.kinds, axis=0)
         if self.balance is not None:
-            weights *= self.balance.at(sample, strata, numbers)
-        weights = weights.take(kinds) * given[:, -1] if self.weighted else weights.take(kinds)
-        return self.cells.of(strata, numbers).take(kinds), weights
-
-    def rounded(self, weights: Floats, start: int) -> Floats:
-        """To a few values. That adds under 1% to the variance, and no bias."""
-        if self.key is None:
-            return weights
-        return rounded(weights + _LIGHTEST, self.key, start) - _LIGHTEST
+            weights[:, 1] *= uniforms(self.key + 1, rows) * weights[:, 1] < weights[:, 0]
+        if self.weighted:
+            weights *= given[:, -1:]
+        if self.rounds:  # that adds under 1% to the variance, and no bias
+            weights = rounded(weights + _LIGHTEST, self.key, rows.start) - _LIGHTEST
+        return weights

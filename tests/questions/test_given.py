@@ -166,3 +166,25 @@ def test_a_checkpoint_knows_its_covariates(tmp_path):
     assert first.statistic == again.statistic
     with pytest.raises(InputError, match="checkpoint"):
         dkt.mmd_test(*rows, given=(X.channel[::-1], Y.channel), checkpoint=path)
+
+
+def test_a_change_within_a_stratum_is_found_and_named():
+    later = orders(5, 1200, [0.25, 0.7, 0.05], web=0.6)
+    first = dkt.mmd_test(X, later, given="channel", rng=0).findings[0]
+    assert (first.kind, first.columns, first.segment) == ("mean", ("amount",), {"channel": "web"})
+    means = [own.amount[own.channel == "web"].mean() for own in (X, later)]
+    assert [first.before, first.after] == pytest.approx(means, abs=1e-3)
+    assert str(first).startswith("Where channel is 'web', the mean of amount rose from")
+
+
+def test_changes_that_cancel_are_found():
+    rng = np.random.default_rng(6)
+    z, (x, y) = rng.integers(8, size=2000), rng.normal(size=(2, 2000))
+    assert dkt.mmd_test(x, y + 0.25 * (-1) ** z, given=z, rng=0).reject
+
+
+def test_a_finding_is_of_what_is_left():
+    later = orders(7, 1200, [0.2, 0.7, 0.1])
+    (only,) = dkt.mmd_test(X, later.assign(wait=later.wait + 0.4), given="channel", rng=0).findings
+    assert (only.columns, only.segment) == (("wait",), {})
+    assert only.after - only.before == pytest.approx(0.4, abs=0.1)
