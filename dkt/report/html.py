@@ -13,7 +13,7 @@ from dkt.errors import InputError
 from dkt.report import locations, text, timeline
 from dkt.report.drawing import can_draw
 from dkt.report.fields import ResultFields
-from dkt.report.plots import column_name, plot_drift, plot_evidence, plot_locations
+from dkt.report.plots import charted, column_name, plot_drift, plot_evidence, plot_locations
 from dkt.version import __version__
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ def _templates() -> "jinja2.Environment":
         "text": text,
         "timeline": timeline,
         "locations": locations,
+        "charted": charted,
         "column_name": column_name,
         "version": __version__,
     }

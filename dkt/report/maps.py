@@ -59,7 +59,7 @@ def _bars(figure: "Figure | None", found: "xr.Dataset") -> "Figure":
     panels[0].set_ylim(len(rows) - 0.4, -0.6)
     for axes in panels:
         axes.tick_params(axis="y", length=0)
-    kinds = {ORANGE: "differs", GOLD: "inconclusive", GREY: "within chance"}
+    kinds = {ORANGE: "differs", GOLD: "inconclusive", GREY: "not shown to differ"}
     examples = {name: bars[colours.index(c)] for c, name in kinds.items() if c in colours}
     legend(figure, [*examples.values()], [*examples], loc="outside lower center", ncols=3)
     return figure

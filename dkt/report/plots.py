@@ -8,7 +8,7 @@ from dkt.kernels.catalogue import COLUMNS, COUNTS
 from dkt.report import text
 from dkt.report.drawing import BLUE, GREY, INK, ORANGE, dress, heading, label, legend, sized
 from dkt.report.fields import ResultFields
-from dkt.report.findings import Finding
+from dkt.report.findings import Finding, Profile
 from dkt.report.locations import checked, summary
 from dkt.report.maps import draw_cells
 
@@ -70,7 +70,11 @@ def _evidence(axes: "Axes", result: ResultFields) -> None:
         if {COLUMNS.name, COUNTS.name} & {*np.atleast_1d(row.kernel)}:  # they have no bandwidth
             axes.axhline(row.pvalue, color=ORANGE, linestyle=":", linewidth=1.4)
             style: Any = {"transform": axes.get_yaxis_transform(), "size": 8, "color": ORANGE}
-            axes.text(0.99, row.pvalue * 1.1, "single columns", ha="right", va="top", **style)
+            counts = COUNTS.name in np.atleast_1d(row.kernel)
+            name, at, side = (
+                ("counts", 0.5, "center") if counts else ("single columns", 0.99, "right")
+            )
+            axes.text(at, row.pvalue * 1.1, name, ha=side, va="top", **style)
             continue
         if isinstance(row.bandwidth, tuple):
             families = "/".join(dict.fromkeys(row.kernel))
@@ -134,8 +138,16 @@ def column_name(finding: Finding) -> str:
     return column if isinstance(column, str) else f"column {column}"
 
 
+def charted(profile: Profile) -> Profile:
+    """Without the bar for all other levels, if that would dwarf the rest."""
+    bars = list(zip(profile.labels, profile.before, profile.after, strict=True))
+    longest = max(bars, key=lambda bar: max(bar[1:]))
+    kept = [bar for bar in bars if bar is not longest or bar[0] != "others"] or bars
+    return Profile(*zip(*kept, strict=True))
+
+
 def _profiles(figure: "FigureBase", result: ResultFields) -> None:
-    shown = [(f, f.profile) for f in result.findings if f.profile][:_MOST_PROFILES]
+    shown = [(f, charted(f.profile)) for f in result.findings if f.profile][:_MOST_PROFILES]
     panels = figure.subplots(1, len(shown), squeeze=False)[0]
     for axes, (finding, profile) in zip(panels, shown, strict=True):
         places = np.arange(len(profile.labels))

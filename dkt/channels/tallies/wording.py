@@ -1,5 +1,7 @@
 """Say what a feature shows, from the sums of the earlier rows and of the later."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from dkt.channels.clues import Statement, Totals
@@ -232,7 +234,7 @@ class Words:
             ends = np.flatnonzero(~np.isnan(self._bins.cuts[own]))
             ends = ends[:: max(-(-len(ends) // _BARS), 1)]
             cuts = [self._cut(totals, cell, own.start + end) for end in ends]
-            labels = [*(f"up to {cut}" for cut in cuts), f"above {cuts[-1]}"]
+            labels = [f"up to {cuts[0]}", *map(" to ".join, pairwise(cuts)), f"above {cuts[-1]}"]
             bars = list(np.add.reduceat(shares[:, :-1], np.append(0, ends + 1), axis=1).T)
         table = np.array([*bars, shares[:, -1]]).clip(0).round(12)
         filled = table.any(axis=1)
