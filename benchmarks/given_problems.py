@@ -28,6 +28,19 @@ def mix(rng, n, phi=0.0, shift=0.0):
     return partial(dkt.mmd_test, *samples, given=kinds)
 
 
+def sparse_mix(rng, n, phi=0.0):
+    """Each of eight shops sells its own sixty goods, most of them seldom. Their shares turn about."""
+    shares, goods, tables = 0.6 ** np.arange(8), 1 / np.arange(1, 61), []
+    for own in (shares, shares[::-1]):
+        shop, (e, f) = rng.choice(8, n, p=own / own.sum()), noise(rng, n, 2, phi).T
+        good = 100 * shop + rng.choice(60, n, p=goods / goods.sum())
+        refund = np.where(e > 1.2 + shop / 6, np.exp(f), 0)
+        wait = np.where(rng.random(n) < 0.02 * (shop % 2), np.nan, np.round(f + shop))
+        columns = {"shop": shop, "good": np.char.add("g", good.astype(str))}
+        tables.append(pd.DataFrame({**columns, "refund": refund, "wait": wait}))
+    return partial(dkt.mmd_test, *tables, given="shop")
+
+
 def season(times, height):
     """It has a standard deviation of ``height``, and is no plain wave."""
     angle = 2 * np.pi * ((times - np.datetime64("2001")) / np.timedelta64(31_556_952, "s"))
@@ -92,6 +105,7 @@ def common_strata(rng, n, phi=0.0):
 
 NULLS = {
     "a changed mix": mix,
+    "a changed mix, with rare values": sparse_mix,
     "unequal parts of a year": years,
     "a year against five months": partial(years, days=(365, 150), given="time.dayofyear"),
     **{f"a curved confounder in {d}": partial(confounded, d=d) for d in (1, 2, 3)},

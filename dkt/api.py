@@ -76,6 +76,11 @@ def mmd_test(x: Any, y: Any, **options: Any) -> Result:
         The level of the test.
     order, groups, paired
         What is independent. By default dkt finds that out from the order of the rows.
+    given : name, array, or a list of them
+        Compare like with like: test only what these leave unexplained, such as "time.month". For
+        arrays, give a pair of x's and y's. See docs/given.md.
+    sample_weight : name or array
+        Each row's weight.
     rng : int or Generator, optional
         For one seed the p-value is the same, however the data are chunked and wherever it runs.
     checkpoint : path or URL, optional
@@ -108,6 +113,8 @@ def hsic_test(x: Any, y: Any, **options: Any) -> Result:
     x, y : array, table, xarray object, or the path or URL of one
         Row ``i`` of one goes with row ``i`` of the other. They may differ in width and in
         chunking, and may hold labels.
+    given : name, array, or a list of them
+        Test whether they are independent once these are known. See docs/given.md.
     **options
         As for `mmd_test`. For ``kernel`` and ``bandwidth``, a tuple of two gives x's and y's;
         a list is several for each.

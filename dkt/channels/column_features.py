@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.channels.base import Adder, Features
-from dkt.channels.feature_loops import add_outer_products, outer_room, tile_end
+from dkt.channels.feature_loops import add_outer_products, fill_tile, outer_room, tile_end
 from dkt.kernels.compiled import compiled, inlined, inner, polymorphic
 from dkt.kernels.distances import TILE_ROWS, Floats
 from dkt.kernels.simd import (
@@ -179,6 +179,11 @@ def _fill_differences(
             store(out, at, difference if fresh else difference + load(out, at))
 
 
+@fill_tile.register(Columns)
+def _fill_columns(plan: Columns, items: Floats, start: int, rows: int, tile: Floats) -> None:
+    _fill_differences(items, start, rows, plan, Columns(0, 0, 1), tile)
+
+
 @inner
 def _add_moments(tile: Floats, rows: int, sums: Floats) -> None:
     width = tile.shape[1]
@@ -314,6 +319,18 @@ class Crossed(Features):
     def adders(self) -> list[Adder]:
         plan = self._plan()
         return _adder(plan, sum(self._room()), (plan.height, plan.y.places))
+
+    def sides(self) -> list[tuple[Columns, Floats]]:
+        """For `fill_tile`: the variable down the products, and that across."""
+        plan = self._plan()
+        return [
+            (own, aligned((TILE_ROWS, padded(own.places)), np.float32)) for own in (plan.x, plan.y)
+        ]
+
+    def of_parts(self, counts: Floats, products: Floats, *margins: Floats) -> Floats:
+        """Its sums, from those of the sides' products, and of each side and its square."""
+        down = products[:, : self._plan().height].reshape(len(counts), -1)
+        return self.tidy(np.hstack([down, *margins]))
 
     def tidy(self, *sums: Floats) -> Floats:
         plan, (products, *margins) = self._plan(), blocks_of(sums[0], self._room())

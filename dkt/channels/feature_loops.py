@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.discrepancies.cores import Core, KernelCore, evaluate, workspace
-from dkt.kernels.compiled import compiled, inlined, inner
+from dkt.kernels.compiled import compiled, inlined, inner, polymorphic
 from dkt.kernels.distances import (
     TILE_ROWS,
     TILE_SIZE,
@@ -153,6 +153,16 @@ def _fill_side(side: Factor, items: Floats, start: int, rows: int) -> None:
                     at = i * features.shape[1] + first
                     value = load(work, k * TILE_SIZE + i * LANES) - load(centre, first)
                     store(features, at, load(features, at) - value if turn else value)
+
+
+@polymorphic
+def fill_tile(plan: Any, items: Floats, start: int, rows: int, tile: Floats) -> None:
+    """Write one variable's features of some consecutive items."""
+
+
+@fill_tile.register(Factor)
+def _fill_factor(plan: Factor, items: Floats, start: int, rows: int, tile: Floats) -> None:
+    _fill_side(plan, items, start, rows)  # its own tile is the one that is given
 
 
 def outer_room(height: int, dtype: Any) -> Floats:

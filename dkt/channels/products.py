@@ -1,7 +1,7 @@
 """The channel of two variables: outer products of each one's kernel features."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -34,12 +34,26 @@ class OuterProducts(Features):
     centres: tuple[Floats, ...] = ()
     """Features to take off before a plain product, lest its float32 sums cancel."""
 
-    def adders(self) -> list[Adder]:
+    def _factors(self) -> list[Factor]:
         factors = []
         for side, own in enumerate(self.maps):
             centre = np.zeros(own.room, own.points.dtype)
             centre[own.columns.ravel()] = self.centres[side] if self.centres else 0
             factors.append(Factor.of(own.core, own.points, self.columns[side], centre))
+        return factors
+
+    def sides(self) -> list[tuple[Factor, Floats]]:
+        """For `fill_tile`."""
+        return [(factor, factor.features) for factor in self._factors()]
+
+    def of_parts(self, counts: Floats, products: Floats, *margins: Floats) -> Floats:
+        """Its sums, from those of the sides' products, and of each side and its square."""
+        each = zip(margins[::2], self._factors(), strict=True)
+        own = (sums + np.outer(counts, factor.centre) for sums, factor in each)
+        return self.tidy(products.reshape(len(counts), -1), *own)
+
+    def adders(self) -> list[Adder]:
+        factors = self._factors()
         (x, y), room = self.maps, outer_room(self.maps[0].room, self.maps[0].points.dtype)
         products = Adder(x.room * y.room, lambda b, sums: add_products(*factors, b, room, sums))
         plain = zip(self.maps, self.columns, strict=True) if self.centres else ()
@@ -128,6 +142,14 @@ class Products(Channel):
     @property
     def features(self) -> OuterProducts:
         return self.outer
+
+    def less(self, items: Floats, fitted: Sequence[Floats]) -> Self:
+        """With guards that rest on some items' features less what was ``fitted`` to each side's."""
+        x, y = (
+            replace(own, pilot=own.map.at(at).values(items) - own.map.by_kernel(own.map.tidy(fit)))
+            for own, (at,), fit in zip((self.x, self.y), self.outer.columns, fitted, strict=True)
+        )
+        return replace(self, x=x, y=y)
 
     def kernels(self) -> list[tuple[Kernel, ...]]:
         return self.setting.encoding.kernels()

@@ -82,7 +82,7 @@ def _newton(terms: Callable[[Balance], Summary], balance: Balance, near: float) 
             balance = balance._replace(coefficients=now - step)
             continue
         slope = found["slope"] - RIDGE * now
-        best, step = value, solved(found["curvature"], slope)
+        best, step = value, solved(found["curvature"], slope, refine=False)
         balance = balance._replace(coefficients=now + step)
         if np.vdot(step, slope) < near:
             break

@@ -18,7 +18,7 @@ from dkt.engine.subsample import draw_rows, subsample_size
 from dkt.engine.survey import SAMPLED, choose_strata, survey
 from dkt.errors import InputError
 from dkt.kernels.distances import Floats
-from dkt.passes.channels import ChannelPass
+from dkt.passes.base import Pass
 from dkt.passes.weighted import WeightedPass
 from dkt.summaries.grouping import Grouping, Indices
 from dkt.summaries.strata import Cells, Usual, Weighing
@@ -136,7 +136,9 @@ class Conditioning:
         if not self.given.covariates:
             return strips
         cells = [self.weighing.cells.of(*self.strata.of(seen.given)) for seen in self._seen]
-        return spread_out(self.problem.sources, strips, self._rows, cells)
+        # Two samples have a large pilot already, for the tallies.
+        narrow = len(cells) == 1 and max(source.width for source in self.problem.sources) <= 256
+        return spread_out(self.problem.sources, strips, self._rows, cells, 4 if narrow else 1)
 
     def of_pilot(self, strips: Sequence[Sequence[range]]) -> list[Floats]:
         """The covariates of each sample's pilot."""
@@ -146,14 +148,17 @@ class Conditioning:
             found.append(seen.given[np.concatenate(own)] if whole else fetch(source, own))
         return found
 
-    def weighted(
-        self, way: ChannelPass, usual: Usual | None, levels: Levels | None = None
-    ) -> WeightedPass:
+    def fields_of(self, way: Pass) -> dict[str, Any]:
+        """Those of a pass, for one that weighs its rows."""
         own: dict[str, Any] = {field.name: getattr(way, field.name) for field in fields(way)}
-        own["groupings"] = tuple(map(self._by_weight, range(2), way.groupings))
+        groupings = tuple(map(self._by_weight, range(2), way.groupings))
+        return own | {"groupings": groupings, "weighing": self.weighing}
+
+    def weighted(
+        self, way: Pass, usual: Usual | None, levels: Levels | None = None
+    ) -> WeightedPass:
         return WeightedPass(
-            **own,
-            weighing=self.weighing,
+            **self.fields_of(way),
             usual=usual,
             levels=levels.places if levels else np.zeros((self.weighing.cells.size, 0), np.int64),
             paired=self.problem.options.paired,

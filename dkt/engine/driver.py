@@ -111,7 +111,7 @@ class Driver:
         return Basis.fit(setting, pilot, self.rules.channels)
 
     def fit(self, layout: Layout, pilot: PilotRows, rng: np.random.Generator) -> Basis:
-        most = ROWS if self.rows_to_count(layout) else None
+        most = ROWS if self.rows_to_count(layout) or pilot.anomalies else None
         encoding = layout.problem.discrepancy.fit(
             pilot.anomalies or pilot.rows, self.choices(layout), rng, most
         )

@@ -72,8 +72,9 @@ def spread_out(
     strips: Sequence[Sequence[range]],
     rows: Sequence[Indices],
     cells: Sequence[Indices],
+    times: int = 1,
 ) -> list[list[range]]:
-    """As many rows, from every season: some ``rows`` of each sample lie in these ``cells``.
+    """So many ``times`` the rows, from every season: some ``rows`` of each sample lie in these ``cells``.
 
     Each strip is widened to a window, and windows are added until they meet nearly every cell.
     """
@@ -92,11 +93,14 @@ def spread_out(
         chosen[((met > 0) @ missed).argmax()] = True
     found = []
     for i, n in enumerate(sizes):
-        parts, wanted = np.flatnonzero(chosen[firsts[i] : firsts[i + 1]]), sum(map(len, strips[i]))
+        parts, wanted = (
+            np.flatnonzero(chosen[firsts[i] : firsts[i + 1]]),
+            times * sum(map(len, strips[i])),
+        )
         length = -(-wanted // len(parts))
         span = min(n // counts[i], max(_WINDOW_BYTES // row_bytes, length))
         own = [_stepped(part * n // counts[i], span, min(length, span)) for part in parts.tolist()]
-        found.append(own if wanted < n else list(strips[i]))
+        found.append(own if wanted < n else [range(n)])
     return found * (len(sources) // len(rows))
 
 

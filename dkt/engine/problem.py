@@ -46,8 +46,8 @@ class Problem:
             raise InputError("paired goes with a two-sample test only. Leave it out.")
         if options.by_name and not discrepancy.calls_score:
             raise InputError("by_name goes with KSD and a score function only. Leave it out.")
-        if discrepancy.n_samples == 1:
-            options.refuse(("given", "sample_weight"), "a test of one sample")
+        if discrepancy.against_model:
+            options.refuse(("given", "sample_weight"), "a test against a model")
         # Only scales that are fitted to the rows can magnify rounding.
         fitted = isinstance(options.bandwidth, str) or options.standardize not in ("auto", False)
         given = discrepancy.inputs(x, other)

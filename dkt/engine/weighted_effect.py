@@ -10,15 +10,15 @@ from dkt.channels.feature_maps import FeatureMap
 from dkt.engine.conditioning import Conditioning, Kept
 from dkt.engine.effect import grouped
 from dkt.engine.effect_kernel import EffectKernel
-from dkt.inference.effect import Effect, effect_of_waves
+from dkt.inference.effect import Effect, effect_of, effect_of_waves
 from dkt.inference.residuals import Adjustment
-from dkt.inference.runs import Runs, Units
+from dkt.inference.runs import Runs, Units, centred_sums, inner_products
 from dkt.kernels.distances import Floats
 from dkt.kernels.space import as_items
-from dkt.kernels.splines import Regressors
+from dkt.kernels.splines import Regressors, freedom_of, solved
 from dkt.summaries.strata import Cells, Usual
 
-_WAVES = 1024
+_WAVES, _WAVES_EACH = 1024, 96
 _ROWS_AT_ONCE = 512
 _ROWS_TO_A_CELL = 100
 
@@ -74,3 +74,47 @@ def measure_left(
         memory=problem.memory and math.ceil(problem.memory * min(sizes) / min(conditioning.worth)),
     )
     return replace(effect, n_rows=tuple(sizes)), runs
+
+
+def measure_partial(
+    conditioning: Conditioning,
+    usual: Sequence[Usual | None],
+    kernels: Sequence[EffectKernel],
+    drawn: Kept,
+    kept: Sequence[Floats],
+    rng: np.random.Generator,
+) -> tuple[Effect, Runs]:
+    """For two variables: the squared length of their features' partial cross-covariance."""
+    problem, (_, given, weights) = conditioning.problem, drawn
+    weights = weights * (weights.sum() / (weights @ weights))
+    regressors = conditioning.strata.splines(given, len(given)).at(*conditioning.strata.of(given))
+    gram, fitted, sides = regressors.gram(weights), [], []
+    for kernel, own, rows in zip(kernels, usual, kept, strict=False):
+        fitted.append(kernel.fit(rows := conditioning.anomalies(own, given, rows)))
+        waves = FeatureMap.drawn(space := fitted[-1][0], _WAVES_EACH, rng)
+        values = waves.of(as_items(rows, space.scaling, np.float32)) * (2 / _WAVES_EACH) ** 0.5
+        fit = solved(gram, regressors.crossed(values * weights[:, None]))
+        sides.append(values - regressors.times(fit.astype(np.float32)))
+    groups, slots = grouped(problem, [len(given)], kept[2:], rng)
+    units = Units.of(
+        counts := np.bincount(groups, weights, slots[0]), slots, labelled=len(kept) > 2
+    )
+    x, y = sides[0] * weights[:, None].astype(np.float32), sides[1]
+    sums = np.stack([(x[groups == g].T @ y[groups == g]).ravel() for g in np.flatnonzero(counts)])
+    left = 1 - min(freedom_of(gram) / len(given), 0.5)
+    sums = (sums + (left**-0.5 - 1) * centred_sums(sums, units.counts)) / left
+    runs = units.without_views().with_grams(inner_products(sums[None]), 1e-13 / len(given))
+    # The estimate is a mean over each variable's random frequencies.
+    squares = ((units.mean_weights @ sums).reshape(2, _WAVES_EACH // 2, 2, -1) ** 2).sum(
+        axis=(0, 2)
+    )
+    effect = effect_of(
+        runs,
+        tuple(space.reported_kernels()[0] for space, _ in fitted),
+        tuple(scales for _, scales in fitted),
+        largest=problem.discrepancy.largest,
+        ordered=problem.options.ordered,
+        memory=problem.memory and math.ceil(problem.memory * len(given) / conditioning.worth[0]),
+        extra_variance=float(sum(squares.sum(axis).var() for axis in (0, 1)) * len(squares)),
+    )
+    return replace(effect, n_rows=(len(given),)), runs

@@ -49,14 +49,21 @@ class Regressors(NamedTuple):
     def gram(self, weights: Floats) -> Floats:
         """Their weighted sums of products with each other."""
         out = np.zeros((self.size, self.size))
-        _add_gram(self.places, self.values, weights, out)
+        self.add_half_gram(weights, out)
         return out + out.T
 
+    def add_half_gram(self, weights: Floats, out: Floats) -> None:
+        """What gives the above once its transpose is added."""
+        _add_gram(self.places, self.values, weights, out)
 
-def solved(gram: Floats, crossed: Floats) -> Floats:
-    """The coefficients of a least-squares fit."""
+
+def solved(gram: Floats, crossed: Floats, refine: bool = True) -> Floats:
+    """The coefficients of a least-squares fit. ``refine`` all but undoes the ridge's shrinking."""
     factor = linalg.cho_factor(gram + RIDGE * np.eye(len(gram)), check_finite=False)
-    return np.ascontiguousarray(linalg.cho_solve(factor, crossed, check_finite=False))
+    found = linalg.cho_solve(factor, crossed, check_finite=False)
+    if refine:
+        found += linalg.cho_solve(factor, RIDGE * found, check_finite=False)
+    return np.ascontiguousarray(found)
 
 
 def freedom_of(gram: Floats) -> float:

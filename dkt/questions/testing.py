@@ -42,7 +42,7 @@ from dkt.kernels.distances import Floats
 from dkt.kernels.space import as_items
 from dkt.options import DataOptions, Options
 from dkt.questions.chains import result_for_chains
-from dkt.questions.conditional import Conditional
+from dkt.questions.conditional import conditional
 from dkt.questions.defaults import choose_design, lay_out_test
 from dkt.questions.findings import findings_of
 from dkt.questions.incomplete import pair_contrast, refuse_ordered
@@ -195,7 +195,7 @@ def run_test(discrepancy: Discrepancy, x: Any, other: Any, options: Options) -> 
     rng, effect_rng = driver.rng("test"), driver.rng("effect")
     kernels = effect_kernels(layout)
     with serial_blas():
-        like = Conditional(layout, kernels, driver, effect_rng) if problem.inputs.given else None
+        like = conditional(layout, kernels, driver, effect_rng)
         keep = like.keep if like else choose_subsample(problem, effect_rng)
         layout, basis, pilot = (like.fit if like else fit_test)(driver, layout, rng)
         views, most_runs = (
