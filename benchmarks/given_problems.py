@@ -29,7 +29,7 @@ def mix(rng, n, phi=0.0, shift=0.0):
 
 
 def sparse_mix(rng, n, phi=0.0):
-    """Each of eight shops sells its own sixty goods, most of them seldom. Their shares turn about."""
+    """Each of eight shops sells its own sixty goods, most seldom. Their shares turn about."""
     shares, goods, tables = 0.6 ** np.arange(8), 1 / np.arange(1, 61), []
     for own in (shares, shares[::-1]):
         shop, (e, f) = rng.choice(8, n, p=own / own.sum()), noise(rng, n, 2, phi).T

@@ -74,7 +74,7 @@ def spread_out(
     cells: Sequence[Indices],
     times: int = 1,
 ) -> list[list[range]]:
-    """So many ``times`` the rows, from every season: some ``rows`` of each sample lie in these ``cells``.
+    """``times`` the rows, from every season: some ``rows`` of each sample lie in these ``cells``.
 
     Each strip is widened to a window, and windows are added until they meet nearly every cell.
     """

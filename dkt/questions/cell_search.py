@@ -289,7 +289,7 @@ class Search:
         calls = [
             [
                 call
-                for (_, (lane,), _), own in zip(band.layout.way.streams, strips, strict=True)
+                for (_, (lane,), *_), own in zip(band.layout.way.streams, strips, strict=True)
                 for call in picks(lane.source, self._sources[lane.source], own, lane.screen)
             ]
             for band in self._bands
