@@ -69,6 +69,25 @@ class Moments(Features):
 
 
 @compiled
+def _add_items(batch: Batch, sums: Floats) -> None:
+    for part, group in enumerate(batch.groups):
+        own = sums[group]
+        for row in batch.items[batch.bounds[part] : batch.bounds[part + 1]]:
+            for j in range(len(own)):
+                own[j] += row[j]
+
+
+@dataclass(frozen=True, eq=False)
+class ScaledSums(Features):
+    """Of every row, where `Moments` gets only some. They give the mean of an ordinary column."""
+
+    width: int
+
+    def adders(self) -> list[Adder]:
+        return [Adder(self.width, _add_items)]
+
+
+@compiled
 def _add_hashes(
     batch: Batch, words: NDArray[np.uint32], keys: NDArray[np.uint32], every: int, sums: Floats
 ) -> None:

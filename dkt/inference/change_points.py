@@ -109,17 +109,35 @@ def _without_spikes(series: Floats) -> Floats:
     return np.asarray(np.where(np.abs(series - around) > reach, around, series))
 
 
-def _promise(series: Floats) -> tuple[Floats, Floats]:
+class _Features(NamedTuple):
+    """Those of all families."""
+
+    values: Floats
+    """Features x periods, from each one's usual value."""
+    middles: Floats
+    noise: Floats
+    """The variance that sampling gives it in a usual period."""
+    least: Floats
+    costs: Floats
+    """Minus the log of its share of alpha."""
+
+
+def _promise(features: _Features) -> tuple[Floats, Floats]:
     """Quick guesses at the evidence: the t of the best step under white noise, and the sharpest
     jump. Slow series all have the first, and a step among them only the second."""
-    n, centred = series.shape[1], series - series.mean(axis=1, keepdims=True)
-    running, sizes = centred.cumsum(axis=1), np.arange(SHORTEST, n - SHORTEST + 1)
-    shares = running[:, sizes - 1] ** 2 * (n / (sizes * (n - sizes)))
-    share = shares.max(axis=1) / np.maximum((centred**2).sum(axis=1), 1e-300)
-    running = np.pad(running, ((0, 0), (1, 0)))
-    jumps = running[:, sizes + SHORTEST] - 2 * running[:, sizes] + running[:, sizes - SHORTEST]
-    sharpest = np.abs(jumps).max(axis=1) / np.maximum(np.abs(jumps).mean(axis=1), 1e-300)
-    return np.sqrt(n * share / np.maximum(1 - share, 1e-12)), sharpest
+    n, means = features.values.shape[1], features.values.mean(axis=1, keepdims=True)
+    centred, sizes = features.values - means, np.arange(SHORTEST, n - SHORTEST + 1)
+    running = np.pad(centred.cumsum(axis=1), ((0, 0), (1, 0)))
+    within = running[:, SHORTEST : n - SHORTEST + 1]
+    explained = within**2 * (n / (sizes * (n - sizes)))
+    best = explained.argmax(axis=1)[:, None]
+    most, total = (np.take_along_axis(each, best, axis=1)[:, 0] for each in (explained, within))
+    left = np.maximum((np.einsum("ij,ij->i", centred, centred) - most) / n, features.noise)
+    jumps = np.abs(running[:, 2 * SHORTEST :] - 2 * within + running[:, : -2 * SHORTEST])
+    sharpest = jumps.max(axis=1) / np.maximum(jumps.mean(axis=1), np.sqrt(features.noise))
+    levels = features.middles + means[:, 0] + total / np.stack([sizes, sizes - n])[:, best[:, 0]]
+    matters = np.ptp(np.sin(levels) ** 2, axis=0) >= features.least
+    return np.sqrt(most / left) * matters, sharpest * matters
 
 
 def _unrest(series: Floats, starts: Indices) -> Floats:
@@ -135,12 +153,20 @@ def _unrest(series: Floats, starts: Indices) -> Floats:
     return np.asarray(np.maximum(np.maximum(*near) / np.maximum(usual, 1e-300) / 1.5, 1))
 
 
-def _best(scores: Floats, costs: Floats, alpha: float) -> tuple[int, Indices, Floats, Floats]:
+def _best(
+    features: _Features, alpha: float, rng: np.random.Generator
+) -> tuple[int, Indices, Floats, Floats]:
     """In one stretch: the place; and the features that change there, with log p-values and t."""
-    n, (t, sharpest) = scores.shape[1], _promise(scores)
-    most = max(_NUMBERS // n, 8)
+    (t, sharpest), costs = _promise(features), features.costs
+    most = max(_NUMBERS // features.values.shape[1], 8)
     tried = np.unique([np.argsort(key)[:most] for key in (costs - t**2 / 2, -sharpest, costs)])
-    logs, places = evidence(series := _without_spikes(scores[tried]))
+    tried = tried[t[tried] > 0] if t[tried].any() else tried[:1]
+    series = features.values[tried]
+    # What is steadier than sampling allows, as the share of a rare value is, gets that noise.
+    lacking = (features.noise[tried] - np.median(np.diff(series) ** 2, axis=1)).clip(0)
+    series = series + np.sqrt(lacking)[:, None] * rng.standard_normal(series.shape)
+    series = _without_spikes(series / np.abs(series).max(axis=1, keepdims=True))
+    logs, places = evidence(series)
     logs = logs / _unrest(series, places.argmax(axis=1) + SHORTEST) + costs[tried]
     first = int(logs.argmin())
     here = np.abs(places.argmax(axis=1) - places[first].argmax()) <= SHORTEST
@@ -152,29 +178,32 @@ def _best(scores: Floats, costs: Floats, alpha: float) -> tuple[int, Indices, Fl
 def changes(families: Sequence[Series], alpha: float, rng: np.random.Generator) -> list[Change]:
     """By binary segmentation, in order. With them comes the best candidate of each stretch that is
     left whole. The first family has half of alpha, and the others share the rest."""
-    parts, costs, owners = [], [], []
-    for number, family in enumerate(families):
-        values, noise, _ = deviations(family)
-        steady = np.median(np.diff(values, axis=0) ** 2, axis=0)
-        # What is steadier than sampling allows, as the share of a rare value is, gets that noise.
-        lacking = (np.minimum(noise, np.median(noise, axis=0)) - steady).clip(0)
-        lacking = np.where(family.precision.any(axis=0), np.minimum(lacking, 1e100), 1)
-        parts.append(values + np.sqrt(lacking) * rng.standard_normal(values.shape))
-        count = values.shape[1]
-        costs += [np.log(2 * max(count, 1) * (len(families) - 1 if number else 1))] * count
+    parts, owners = [], list[tuple[int, int]]()
+    sought = [(number, family) for number, family in enumerate(families) if not family.together]
+    for number, family in sought:
+        values, _, noise = deviations(family)
+        count, middles = values.shape[1], np.median(family.values - values, axis=0)
+        cost = np.log(2 * max(count, 1) * (len(sought) - 1 if number else 1))
+        constants = (
+            np.broadcast_to(each, count) for each in (noise.clip(0, 1e200), family.least, cost)
+        )
+        parts.append((values.T, middles, *constants))
         owners += [(number, feature) for feature in range(count)]
-    scores = np.hstack(parts).T
-    scores = np.ascontiguousarray(scores / np.maximum(scores.std(axis=1, keepdims=True), 1e-300))
-    found, stretches = list[Change](), [(0, scores.shape[1])]
+    every = _Features(*map(np.concatenate, zip(*parts, strict=True)))
+    found, stretches = list[Change](), [(0, count := every.values.shape[1])]
     while stretches:
         start, stop = stretches.pop()
         if stop - start < 2 * SHORTEST + 2:
             continue
-        own = np.array(costs) + np.log(scores.shape[1] / (stop - start))
-        place, features, logs, t = _best(scores[:, start:stop], own, alpha)
-        pvalues = np.exp(logs.clip(-690, 0)).tolist()
-        each = [(*owners[f], *rest) for f, *rest in zip(features, pvalues, t.tolist(), strict=True)]
-        found.append(Change(start + place, pvalues[0], each, scores[features[0]]))  # type: ignore[arg-type]
+        costs = every.costs + np.log(count / (stop - start))
+        own = every._replace(values=every.values[:, start:stop], costs=costs)
+        place, features, logs, t = _best(own, alpha, rng)
+        pvalues, trace = np.exp(logs.clip(-690, 0)).tolist(), every.values[features[0]]
+        each = [
+            (*owners[f], p, score)
+            for f, p, score in zip(features, pvalues, t.tolist(), strict=True)
+        ]
+        found.append(Change(start + place, pvalues[0], each, trace / max(trace.std(), 1e-300)))
         if pvalues[0] <= alpha:
             stretches += [(start, start + place), (start + place, stop)]
     return sorted(found, key=lambda change: change.start)

@@ -30,16 +30,16 @@ class Series(NamedTuple):
     """A label for each feature. Those with the same are judged against the same swings."""
     together: bool = False
     """Whether a view's score is the root mean square of its features', or else their largest."""
+    least: float = 0.0
+    """If they are arcsine roots of shares: the least step in a share that counts as a change."""
 
     @classmethod
-    def of(
-        cls, sums: Floats, rows: Floats, shares: bool, views: Indices, together: bool
-    ) -> "Series":
+    def of(cls, sums: Floats, rows: Floats, shares: bool, views: Indices) -> "Series":
         """The arcsine root of a share has the same noise whatever the share."""
         means = sums / np.where(rows > 0, rows, np.inf)
         if shares:
-            return cls(np.arcsin(np.sqrt(means.clip(0, 1))), 4 * rows, views, together)
-        return cls(means, rows, views, together)
+            return cls(np.arcsin(np.sqrt(means.clip(0, 1))), 4 * rows, views)
+        return cls(means, rows, views)
 
     def within(self, sets: Indices) -> "Series":
         """Each feature less the period's mean over the features of its set."""
@@ -148,25 +148,26 @@ class Pool:
             np.sqrt(reach**2 + np.log(self._sizes)),
         )
         furthest = np.sqrt(_beyond(each, spare) * _beyond(each, spare + 1))
-        self.scales = np.maximum(furthest, np.append(floors, reach))
+        self.scales = np.maximum(furthest, floors := np.append(floors, reach))
         """Of each view, and last of the joint one."""
-        self._ratios = each / self.scales
+        self._ratios, self._tops = each / self.scales, np.maximum(each, floors / 2)
         self.largest = self._ratios.max(axis=1)
         """Each period's largest ratio."""
 
-    def evened(self) -> Floats:
+    def evened(self, joint: bool) -> Floats:
         """The same, with no view's tail heavier than that of a normal score. Otherwise the top
         periods could come from a view with a heavy tail, and those below from views with light.
 
         The first family holds the means. Where one swings wildly, so will its column's other views.
         """
         tail = _tail(self.count)
-        heaviness = _spacings(self._ratios)[1 : 1 + tail].mean(axis=0)
+        heaviness = _spacings(self._tops)[1 : 1 + tail].mean(axis=0)
         of_means = dict(zip(self._labels[0].tolist(), heaviness, strict=False))
         shared = [of_means.get(label, 0) for label in np.concatenate(self._labels).tolist()]
         heaviness = np.maximum(heaviness, [*shared, max(of_means.values(), default=0)])
         normal = 1 / (1 + special.ndtri(tail / (4 * self.count)) ** 2)
-        return np.asarray((self._ratios ** (normal / np.maximum(heaviness, normal))).max(axis=1))
+        evened = self._ratios ** (normal / np.maximum(heaviness, normal))
+        return np.asarray(evened[:, : None if joint else -1].max(axis=1))
 
     @property
     def singles(self) -> Indices:

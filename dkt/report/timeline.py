@@ -57,6 +57,8 @@ def _ratios(axes: "Axes", places: Any, ratios: Any, marked: Any, colour: str, ac
     axes.axhline(1, color=GREY, linewidth=0.8)
     if ratios.max() > 5:
         axes.set_yscale("log")
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter("")
     dress(axes, "How far out each period lies", across, "times the oddest ordinary one")
 
 

@@ -88,9 +88,14 @@ class Tallies(Channel):
             for f in self._families
         ]
 
+    def steps(self, sums: Floats) -> Floats:
+        """For each group, how many rows each counted one stands for."""
+        at = self.features.places.rows
+        return np.maximum(sums[:, at] / sums[:, at + 1].clip(1e-300), 1)
+
     def clues(self, sums: Floats, counts: Floats) -> list[Clues]:
         at = self.features.places.rows
-        steps = np.maximum(sums[:, at] / sums[:, at + 1].clip(1e-300), 1)
+        steps = self.steps(sums)
 
         @functools.cache
         def running() -> Floats:
@@ -138,7 +143,7 @@ class Tallies(Channel):
         """A segment's sums, or those of a tail, would give a lone row away. So they are carried on
         from run to run until they cover a block of rows, and two for each of a row's segments."""
         places, sums = self.features.places, sums.copy()
-        steps = np.maximum(sums[:, places.rows] / sums[:, places.rows + 1].clip(1e-300), 1)
+        steps = self.steps(sums)
         fewest = max(BLOCK, 2 * len(np.unique(self.book.series_of(self.book.segments))))
         for start, stop, size in (
             (places.segments, places.tails, places.stride),

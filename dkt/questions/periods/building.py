@@ -1,5 +1,6 @@
 """Sum an input by periods: with features that are fitted to it, or with a sketch's own."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from dkt.channels.base import Setting
 from dkt.channels.basis import Basis
-from dkt.channels.period_features import Moments, Repeats
+from dkt.channels.period_features import Moments, Repeats, ScaledSums
 from dkt.channels.tallies import codebook
 from dkt.channels.tallies.channel import Tallies
 from dkt.data.calendar import FILE
@@ -37,7 +38,7 @@ from dkt.options import Options
 from dkt.passes.channels import ChannelPass
 from dkt.questions.naming import common_levels
 from dkt.questions.periods.evidence import rare_shares
-from dkt.questions.periods.history import MOMENTS, REPEATS, History
+from dkt.questions.periods.history import MOMENTS, REPEATS, SCALED, History
 from dkt.summaries.grouping import BLOCK, Grouping, Indices
 from dkt.summaries.summary import Summary
 
@@ -48,7 +49,7 @@ _PILOT_ROWS, _PILOT_NUMBERS = 8192, 2**23
 _ONE_IN = 8  # periods gives rows to the pilot
 _STRIPS = 64
 _FEWEST_SUMS = 32
-_COUNTED_ROWS = 2**13  # of a period, up to twice which all are tallied
+_STEP_ROWS, _LONGEST_STEP = 512, 64  # a period of k * k times so many has one row in k tallied
 _MOST_BUCKETS = 512
 
 
@@ -100,11 +101,11 @@ def _fit(problem: Problem, periods: Periods, rng: np.random.Generator) -> Basis:
         return Basis(setting, (Tallies.fitted(setting, rng.permutation(rows), most, True),))
 
 
-def _without_lone_rows(places: codebook.Places, sums: Floats) -> Floats:
+def _without_lone_rows(tallies: Tallies, sums: Floats) -> Floats:
     """The sums of a segment with few rows would give them away, and those of the tails are not
     read. Today's are dropped like any other period's, so that all stay alike."""
     sums = np.require(sums, requirements="W")
-    step = sums[:, places.rows] / sums[:, places.rows + 1].clip(1e-300)
+    places, step = tallies.book.places, tallies.steps(sums)
     for start in range(places.segments, places.tails, places.stride):
         sums[sums[:, start] < BLOCK * step, start : start + places.stride] = 0
     sums[:, places.tails :] = 0
@@ -123,23 +124,24 @@ def _summed(problem: Problem, periods: Periods, like: History, driver: Driver) -
     )
     further = {
         MOMENTS: Moments(space.scaling.centre),
+        SCALED: ScaledSums(len(space.scaling.centre)),
         REPEATS: Repeats(buckets).for_periods_of(usual),
     }
     grouping = Grouping.by_label(problem.n_rows, count)._replace(spans=periods.spans)
-    steps = (max(usual // _COUNTED_ROWS, 1),)
+    steps = (min(max(math.isqrt(usual // _STEP_ROWS), 1), _LONGEST_STEP),)
     way = ChannelPass(problem.streams(), space.width + 1, (grouping,), steps=steps)
     layout = Layout(problem, like.basis.setting.design, way, name="periods")
     summary = driver.summarise(layout, replace(like.basis, further=further))
     arrays = {name: summary[name] for name in summary.names}
     arrays[REPEATS] = Repeats.condensed(arrays[REPEATS])
     if tallies := like.basis.channel(Tallies):
-        arrays[Tallies.name] = _without_lone_rows(tallies.book.places, arrays[Tallies.name])
+        arrays[Tallies.name] = _without_lone_rows(tallies, arrays[Tallies.name])
     sums = Summary.of(arrays)
     return replace(like, labels=tuple(periods.labels.tolist()), sums=sums)
 
 
 def require_room(count: int, width: int) -> None:
-    if 3 * count * width > MOST_FEATURE_SUMS:
+    if 4 * count * width > MOST_FEATURE_SUMS:
         raise InputError(
             f"{count:,} periods of {width:,} columns would take over {8 * MOST_FEATURE_SUMS >> 20} "
             "MB of sums. Take longer periods, fewer of them, or fewer columns."

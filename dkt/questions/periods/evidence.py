@@ -13,10 +13,12 @@ from dkt.channels.phrases import apart, in_share, number, percents
 from dkt.channels.tallies.channel import Tallies
 from dkt.inference.periods import Joint, Series, deviations
 from dkt.kernels.distances import Floats
-from dkt.questions.periods.history import MOMENTS, REPEATS, History
+from dkt.kernels.scaling import FAR
+from dkt.questions.periods.history import MOMENTS, REPEATS, SCALED, History
 
 _STEADIEST = 200.0  # a count of rows is known to one part in so many, at best
 _ROUNDING = 2.0**-22  # of a value
+_LEAST_CHANGE = 0.02  # of the rows. Single values come and go, as flights do in a timetable
 _MANY_COLUMNS = 64  # beyond which they share their views, as the cells of a grid should
 
 
@@ -86,7 +88,11 @@ def _of_moments(history: History, tallied: bool) -> list[Clues]:
 
     # A mean that one wild row has moved is no surer than that row.
     precision = sums.present / np.maximum(variances, usual)
-    found = [family("mean", means, precision, is_number)]
+    if (sums.rows < (counts := history.counts[:, None])).any():
+        plain = (sums.present == sums.rows).all(axis=0) & (scaling.limit == FAR)
+        means = np.where(plain, history.sums[SCALED] / counts / scaling.factor, means)
+        precision = np.where(plain, precision * counts / sums.rows.clip(1), precision)
+    found = [family("mean", means, precision, is_number)._replace(clarity=2.0)]
     if (sums.present > 1).any() and not (
         tallied and len(cells.spans) <= _MANY_COLUMNS
     ):  # or quantiles tell
@@ -122,10 +128,27 @@ def _of_unknown(history: History) -> list[Clues]:
             "value", before, after, f"{name} has a rare or new value {in_share(before, after)}"
         )
 
-    rare, values = _unknown(tallies, history.sums[Tallies.name])
+    rare, values = _unknown(
+        tallies, history.sums[Tallies.name] / tallies.steps(history.sums[Tallies.name])[:, None]
+    )
     return [
         Clues("unknown values", "value", rare, values, True, single(columns), word, clarity=0.3)
     ]
+
+
+def _series(clues: Clues, gone: NDArray[np.bool_] | None, wide: bool) -> Series:
+    series = Series.of(clues.sums, clues.rows, clues.shares, clues.columns[:, 0] * (not wide))
+    precision, concerned = series.precision, clues.columns
+    if clues.steps is not None:
+        precision = precision / clues.steps[:, None]
+    if clues.segments is not None:
+        concerned = np.column_stack([concerned, clues.segments[:, 0].astype(np.int64)])
+    if gone is not None:
+        precision = precision * ~gone[concerned].any(axis=1) * (clues.name != "repeats")
+    series = series._replace(precision=precision, together=clues.together)
+    if clues.segments is not None:  # what moves all of a period's segments is told elsewhere
+        return series.within(np.unique(concerned, axis=0, return_inverse=True)[1].ravel())
+    return series._replace(least=_LEAST_CHANGE * (clues.shares and clues.kind != "gaps"))
 
 
 class Evidence:
@@ -138,25 +161,8 @@ class Evidence:
             clues for c in channels for clues in c.clues(history.sums[c.name], history.counts)
         ]
         wide = len(history.basis.setting.cells().spans) > _MANY_COLUMNS
-        self.series: list[Series] = []
-        for clues in self.clues:
-            rows = clues.rows
-            if unread is not None and unread.any():
-                gone = np.append(unread, False)
-                rows = rows * ~gone[clues.columns].any(axis=1) * (clues.name != "repeats")
-                rows = (
-                    rows
-                    if clues.segments is None
-                    else rows * ~gone[clues.segments[:, 0].astype(int)]
-                )
-            views = clues.columns[:, 0] * (not wide)
-            series = Series.of(clues.sums, rows, clues.shares, views, clues.together)
-            if (
-                clues.segments is not None
-            ):  # what moves all of a period's segments is told elsewhere
-                kin = np.column_stack([clues.columns, clues.segments[:, 0]])
-                series = series.within(np.unique(kin, axis=0, return_inverse=True)[1].ravel())
-            self.series.append(series)
+        gone = np.append(unread, False) if unread is not None and unread.any() else None
+        self.series = [_series(clues, gone, wide) for clues in self.clues]
         if wide:  # a change that many cells share, each by a little
             self.clues.append(self.clues[0]._replace(together=True))
             self.series.append(self.series[0]._replace(together=True))

@@ -16,7 +16,7 @@ from dkt.questions.naming import Levels
 from dkt.summaries.grouping import BLOCK, Indices
 from dkt.summaries.summary import Summary
 
-MOMENTS, REPEATS = "moments", "repeats"
+MOMENTS, SCALED, REPEATS = "moments", "scaled", "repeats"
 
 Label = float | str | None
 """Dates are in seconds since 1970. Rows that did not say which period they are have None."""
@@ -40,7 +40,7 @@ class History:
     """For each cell, the share of its values that had no slot when the sketch was first made."""
     labels: tuple[Label, ...] = ()
     sums: Summary = field(default_factory=Summary)
-    """By period: ``counts``, `MOMENTS`, `REPEATS` as it is condensed, and each channel's."""
+    """By period: ``counts``, `MOMENTS`, `SCALED`, `REPEATS` once condensed, and the tallies."""
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -39,9 +39,11 @@ def _scan(
 ) -> dict[str, Any]:
     """Half of alpha goes to the changes, and half to the periods that stand apart between them."""
     count, evidence = len(history), Evidence(history)
-    relations = joint_of(evidence.series, history.counts).residuals
-    related = Series(relations, np.full((count, 1), 1e12), np.zeros(relations.shape[1], np.int64))
-    families = [*evidence.series, related] if relations.shape[1] > 1 else evidence.series
+    # Tallies see relations within a period, and do not take a curved one for a broken one.
+    families, joint = evidence.series, not history.basis.channels
+    if joint and len(families[0].views) > 1:
+        relations = joint_of(families, history.counts).residuals
+        families = [*families, Series(relations, np.full((count, 1), 1e12), families[0].views)]
     tried: list[Change] = changes(families, alpha / 2, np.random.default_rng(history.seed))
     found = [change for change in tried if change.pvalue <= alpha / 2]
     edges = [0, *(change.start for change in found), count]
@@ -50,7 +52,7 @@ def _scan(
         max(int(_MOST_ODD * count), 1),
     )
     pool = Pool(level, joint_of(level, history.counts), most)
-    alone, lasting = 2 * outlier_pvalues(pool.evened(), most), np.ones(count)
+    alone, lasting = 2 * outlier_pvalues(pool.evened(joint), most), np.ones(count)
     lasting[[change.start for change in tried]] = [2 * change.pvalue for change in tried]
     odd, findings = alone <= alpha, [list[Finding]() for _ in range(count)]
     stretches = [start + np.flatnonzero(~odd[start:stop]) for start, stop in pairwise(edges)]

@@ -1,6 +1,7 @@
 """Say how some periods differ from others, and when the data have outgrown a sketch's features."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -101,21 +102,26 @@ class Contrast(NamedTuple):
     def _worded(self, leads: Sequence[Lead], related: Floats, pvalue: float) -> list[Finding]:
         """``related`` scores each number's mean by what the others leave unexplained of it."""
         totals, found = self._totals(), []
+        names = totals.names
+        assert isinstance(names, Naming)
         for lead in (lead for lead in leads if not lead.columns):
             said = lead.clues.word(0, totals)
             found.append(Finding("volume", (), {}, said.before, said.after, lead.pvalue, said.text))
-        found += worded([lead for lead in leads if lead.columns], totals, self.history.basis)
+        moved = {lead.columns[0]: lead for lead in leads if lead.clues.name == "mean"}
+        for finding in worded([lead for lead in leads if lead.columns], totals, self.history.basis):
+            # Another unit shows most plainly in the digits, but the mean tells which unit it is.
+            own = [lead for c, lead in moved.items() if (names.key(c),) == finding.columns]
+            if len(own) == 1 and finding.kind in ("value", "quantile"):
+                mean = own[0].clues.word(own[0].feature, totals)
+                finding = replace(finding, text=f"{finding}. {mean.text}")
+            found.append(finding)
         if found:
             return found
         means, order = self.evidence.clues[0], np.argsort(-related)[:_MOST_NAMED]
         order = order[related[order] >= related.max() / 2]
         columns, said = means.columns[order, 0].tolist(), means.word(int(order[0]), totals)
-        assert isinstance(totals.names, Naming)
-        names, keys = (
-            [*map(totals.names.column, columns)],
-            dict.fromkeys(map(totals.names.key, columns)),
-        )
-        text = f"The columns' means do not go together as they did, above all {and_joined(names)}"
+        keys, spelt = dict.fromkeys(map(names.key, columns)), [*map(names.column, columns)]
+        text = f"The columns' means do not go together as they did, above all {and_joined(spelt)}"
         return [Finding("joint", tuple(keys), {}, said.before, said.after, pvalue, text)]
 
     def of_pool(
