@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from dkt.kernels.compiled import compiled
 from dkt.kernels.hashing import MISSING, mix
+from dkt.kernels.simd import signs_for, store
 
 SPAN = 16
 """The numeric columns that one category takes. Two levels share a code once in 65,536 pairs."""
@@ -43,7 +44,7 @@ def hash_levels(values: Any) -> NDArray[np.uint64]:
 def signs(hashes: NDArray[np.uint64]) -> NDArray[np.float32]:
     """Spell the low `SPAN` bits of each hash as +1 and -1."""
     codes = np.empty((hashes.size, SPAN), np.float32)
-    write_signs(np.ravel(hashes), codes, 0)
+    _write_signs(np.ravel(hashes), codes)
     return codes
 
 
@@ -74,12 +75,9 @@ def _hash_bytes(data: NDArray[np.uint8], offsets: NDArray[np.int64], out: NDArra
 
 
 @compiled
-def write_signs(hashes: NDArray[np.uint64], out: NDArray[np.floating], start: int) -> None:
-    """Write each hash's code in `SPAN` columns of its row, from ``start`` on."""
+def _write_signs(hashes: NDArray[np.uint64], out: NDArray[np.floating]) -> None:
     for i in range(len(hashes)):
-        bits, code = np.int32(hashes[i]), out[i, start : start + SPAN]
-        for k in range(SPAN):
-            code[k] = 1.0 if bits & (1 << k) else -1.0
+        store(out, i * SPAN, signs_for(out, hashes[i]))
 
 
 def _hash_distinct(levels: NDArray[Any]) -> NDArray[np.uint64]:

@@ -215,6 +215,20 @@ def _hopefully(block: Floats, first: int, scaling: Scaling, out: Floats, at: int
 
 
 @inlined
+def _gapless(block: Floats, first: int, scaling: Scaling, out: Floats, at: int) -> Any:
+    """The same for a row that is followed by marks of gaps, which it is taken to have none of."""
+    centre, factor, width = scaling.centre, scaling.factor, block.shape[1]
+    for start in range(0, width if width >= LANES else 0, LANES):
+        j = min(start, width - LANES)
+        store(out, at + j, (load(block, first + j) - load(centre, j)) * load(factor, j))
+    for k in range(0 if width >= LANES else width):
+        put(out, at + k, (element(block, first + k) - element(centre, k)) * element(factor, k))
+    for k in range(len(scaling.gap_columns)):
+        put(out, at + width + k, 0.0)
+    return _squared_length(out, at, width + len(scaling.gap_columns))
+
+
+@inlined
 def _ignore_rounding(
     values: Floats, centre: Floats, columns: NDArray[np.int64], row: Floats
 ) -> None:
@@ -258,7 +272,7 @@ def standardise(
     full_width, unusual, gaps = width + len(scaling.gap_columns), 0, 0
     # A row that is shorter than this has no gap, and no value to cut off. A step away from a
     # constant column's value, however small, has so large a factor that it never is.
-    short = FAR**2 if full_width == width else 0.0
+    short = FAR**2
     for j in range(width):
         if factor[j] < _SHEER:
             short = min(short, 0.99 * scaling.limit[j] ** 2)
@@ -266,8 +280,11 @@ def standardise(
     for i in range(len(block)):
         at = element(places, i) * out.shape[1] + column
         if hopeful:
-            length = _hopefully(block, i * width, scaling, out, at)
-            put(out, at + width, length)
+            if full_width == width:
+                length = _hopefully(block, i * width, scaling, out, at)
+            else:
+                length = _gapless(block, i * width, scaling, out, at)
+            put(out, at + full_width, length)
             if length < short:
                 continue
         found = _carefully(block[i], scaling, out[places[i], column:])

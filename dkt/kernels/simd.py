@@ -172,6 +172,21 @@ def zeros_for(_: Any, array: Any) -> Any:
     return kind(array), lambda context, *_: context.get_value_type(kind)(None)
 
 
+@intrinsic
+def signs_for(_: Any, array: Any, bits: Any) -> Any:
+    """A vector of an array's type, with 1 in lane k if bit k is set, and otherwise -1."""
+    kind = _Vector(array.dtype)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        word = context.cast(builder, args[1], bits, types.int32)
+        masks = ir.VectorType(ir.IntType(32), LANES)([1 << k for k in range(LANES)])
+        each = _as_vector(context, builder, word, types.int32, _Vector(types.int32))
+        ones = [context.get_value_type(kind)([sign] * LANES) for sign in (1.0, -1.0)]
+        return builder.select(builder.icmp_unsigned("==", builder.and_(each, masks), masks), *ones)
+
+    return kind(array, bits), emit
+
+
 def _lanewise(body: Callable[..., Any], arity: int) -> Any:
     """An operation from the IR for it. Arguments are promoted to the widest vector among them."""
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from dkt.data.levels import MISSING, SPAN, counted, hash_levels, write_signs
+from dkt.data.levels import MISSING, SPAN, counted, hash_levels
 from dkt.data.matching import find
 from dkt.data.precision import stored_at
 from dkt.data.source import Coding, Precision, Rows, Source, Variable
@@ -34,8 +34,11 @@ from dkt.data.tables.values import (
 )
 from dkt.errors import InputError
 from dkt.kernels.compiled import compiled
+from dkt.kernels.simd import element, put, signs_for, store
 
-_BLOCK_BYTES = 2**19
+_BLOCK_BYTES = 2**21
+_FEWEST_ROWS = 64
+_TILE_ROWS = 32
 _NARROW = {pa.float16(): Precision(2), pa.float32(): Precision(4)}
 
 
@@ -57,11 +60,31 @@ class ColumnFormat(NamedTuple):
         return SPAN if self.spelling == "levels" else 1
 
 
+class _Columns(NamedTuple):
+    """A batch, column by column, and where in a row each of them goes."""
+
+    numbers: NDArray[Any]
+    places: NDArray[np.int64]
+    hashes: NDArray[np.uint64]
+    starts: NDArray[np.int64]
+
+
 @compiled
-def _interleave(columns: NDArray[Any], places: NDArray[np.uintp], block: NDArray[Any]) -> None:
-    for i in range(len(block)):
+def _write_rows(columns: _Columns, first: int, gaps_are_levels: bool, block: NDArray[Any]) -> None:
+    numbers, places, hashes, starts = columns
+    width, stride = block.shape[1], numbers.shape[1]
+    for top in range(0, len(block), _TILE_ROWS):
+        rows = range(top, min(top + _TILE_ROWS, len(block)))
+        for j in range(len(starts)):
+            for i in rows:
+                hashed, at = element(hashes, j * stride + first + i), i * width + starts[j]
+                store(block, at, signs_for(block, hashed))
+                if hashed == MISSING and not gaps_are_levels:
+                    store(block, at, np.nan)
         for j in range(len(places)):
-            block[i, places[j]] = columns[j, i]
+            place = places[j]
+            for i in rows:
+                put(block, i * width + place, element(numbers, j * stride + first + i))
 
 
 @dataclass(frozen=True)
@@ -80,31 +103,30 @@ class BatchEncoder:
 
     def blocks(self, batch: ArrowBatch) -> Iterator[NDArray[Any]]:
         """The batch's rows, in blocks that fit the cache and share one buffer."""
-        starts = np.cumsum([0, *(field.length or field.span for field in self.fields)]).tolist()
-        numbers, levels, vectors = {}, [], []
-        for field, array, start in zip(self.fields, batch, starts, strict=False):
-            if field.spelling == "levels":
-                levels.append((start, self.convert(field, array)))
-            elif field.length:
+        edges = np.cumsum([0, *(field.length or field.span for field in self.fields)])
+        n_rows, dtype = len(batch[0]), f"f{self.itemsize}"
+        spellings = np.array([field.spelling for field in self.fields])
+        places = edges[:-1][~np.isin(spellings, ("levels", "vector"))]
+        starts = edges[:-1][spellings == "levels"]
+        # The padding keeps the columns out of each other's cache sets.
+        numbers = np.empty((len(places), n_rows + 16), dtype)
+        hashes, vectors = np.empty((len(starts), n_rows + 16), np.uint64), []
+        free = {False: iter(numbers), True: iter(hashes)}
+        for field, array, start in zip(self.fields, batch, edges, strict=False):
+            if field.length:
                 vectors.append((slice(start, start + field.length), self._vectors(field, array)))
             else:
-                numbers[start] = self.convert(field, array)
-        n_rows, width, dtype = len(batch[0]), starts[-1], f"f{self.itemsize}"
-        size = min(n_rows, max(1024, _BLOCK_BYTES // (self.itemsize * width)))
-        # The padding keeps the staged columns out of each other's cache sets.
-        buffer, staged = np.empty((size, width), dtype), np.empty((len(numbers), size + 16), dtype)
-        places = np.array(list(numbers), np.uintp)
+                next(free[field.spelling == "levels"])[:n_rows] = self.convert(field, array)
+        size = min(n_rows, max(_FEWEST_ROWS, _BLOCK_BYTES // (self.itemsize * edges[-1])))
+        buffer, columns = (
+            np.empty((size, edges[-1]), dtype),
+            _Columns(numbers, places, hashes, starts),
+        )
         for first in range(0, n_rows, size):
-            rows, block = slice(first, first + size), buffer[: n_rows - first]
-            for column, values in zip(staged[:, : len(block)], numbers.values(), strict=True):
-                column[:] = values[rows]
-            _interleave(staged, places, block)
-            for columns, values in vectors:
-                block[:, columns] = values[rows]
-            for start, hashes in levels:
-                write_signs(hashes[rows], block, start)
-                if not self.gaps_are_levels:
-                    block[hashes[rows] == MISSING, start : start + SPAN] = np.nan
+            block = buffer[: n_rows - first]
+            _write_rows(columns, first, self.gaps_are_levels, block)
+            for where, values in vectors:
+                block[:, where] = values[first : first + size]
             yield block
 
     def convert(self, field: ColumnFormat, array: pa.Array) -> NDArray[Any]:
@@ -135,7 +157,8 @@ class BatchEncoder:
         return [word for word in GAPS if spelt and word not in field.coding.literal]
 
     def _numbers(self, field: ColumnFormat, array: pa.Array) -> NDArray[Any]:
-        if array.type == pa.float32() and not field.origin:
+        is_exact = pa.types.is_integer(array.type) and not array.null_count
+        if (is_exact or array.type == pa.float32()) and not field.origin:
             return np.asarray(array)
         try:
             return to_numbers(array, field.spelling, field.origin)

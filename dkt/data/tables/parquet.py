@@ -16,6 +16,7 @@ from dkt.data.tables.typed import Decoder, Footer, TypedTable, ask
 from dkt.data.tables.values import family
 
 _BUFFER_BYTES = 2**18
+_DICTIONARY_BYTES = 2**20
 _FETCHED_BYTES = 2**27
 """A remote row group up to this size is fetched at once, and a larger one as it is decoded."""
 
@@ -77,8 +78,8 @@ def _decode(
             chunks = {name: _chunks(footer, fields[name], group) for name in bulky}
             indexed = [
                 fields[name].name
-                for name in selection.repetitive.intersection(chunks)
-                if family(fields[name].type) == "text" and _is_indexed(*chunks[name])
+                for name, (chunk, *_) in chunks.items()
+                if family(fields[name].type) == "text" and _is_indexed(chunk)
             ]
             metadata = footer.metadata.row_group(group)
             reader = pq.ParquetFile(
@@ -96,17 +97,23 @@ def _decode(
 
 
 def _is_indexed(chunk: Any) -> bool:
-    """Whether text is stored as positions in a dictionary, and Arrow can keep it so."""
+    """Whether text is stored as positions in a dictionary, and Arrow can keep it so.
+
+    A writer whose dictionary is full goes on with plain text, of over four bytes a value. Arrow
+    would add all of that to the dictionary.
+    """
     encodings = " ".join(chunk.encodings)
     is_text = chunk.physical_type == "BYTE_ARRAY"
-    return is_text and "DICTIONARY" in encodings and "DELTA" not in encodings
+    is_small = chunk.total_uncompressed_size <= 4 * chunk.num_values + _DICTIONARY_BYTES
+    return is_text and is_small and "DICTIONARY" in encodings and "DELTA" not in encodings
 
 
 def _row_bytes(reader: pq.ParquetFile, group: int, chunk: Any) -> float:
-    """The mean size of a column's values. Where a prefix is stored once, only reading tells."""
-    rows = reader.metadata.row_group(group).num_rows
+    """The mean size of a column's values. Where text is stored only once, only reading tells."""
+    rows, encodings = reader.metadata.row_group(group).num_rows, " ".join(chunk.encodings)
     stated = max(chunk.total_uncompressed_size, 8 * chunk.num_values) / rows
-    if "DELTA_BYTE_ARRAY" in chunk.encodings:
+    is_shared = "DICTIONARY" in encodings or "DELTA_BYTE_ARRAY" in encodings
+    if chunk.physical_type == "BYTE_ARRAY" and is_shared and not _is_indexed(chunk):
         first = next(reader.iter_batches(64, [group], [chunk.path_in_schema], use_threads=False))
         return max(first.nbytes / len(first), stated)
     return stated

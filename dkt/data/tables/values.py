@@ -163,7 +163,9 @@ def by_level(convert: Callable[[pa.Array], Any], array: pa.Array) -> NDArray[Any
         used = positions.dictionary_encode()
         levels, positions = levels.take(used.dictionary), used.indices
     converted = np.asarray(convert(pa.concat_arrays([levels, pa.nulls(1, levels.type)])))
-    return converted[np.asarray(positions.cast(pa.int64()).fill_null(-1))]
+    if positions.null_count:
+        positions = positions.cast(pa.int64()).fill_null(len(levels))
+    return converted.take(np.asarray(positions), axis=0, mode="clip")
 
 
 def to_text(array: pa.Array, gaps: Sequence[str] = AMONG_NUMBERS) -> pa.Array:
@@ -212,8 +214,13 @@ def to_numbers(array: pa.Array, spelling: str = "point", origin: int = 0) -> NDA
         return np.where(np.asarray(ticks.is_null()), np.nan, seconds + rest / per_second)
     if pa.types.is_decimal(array.type):
         # The direct cast can miss the nearest float, which the same digits in a CSV would give.
+        # The quotient of two exact floats cannot.
+        if array.type.bit_width == 128 and 0 <= array.type.scale <= 22:
+            with suppress(pa.ArrowInvalid):
+                digits = array.view(pa.decimal128(38, 0)).cast(pa.int64()).cast(pa.float64())
+                return np.asarray(digits) / 10.0**array.type.scale
         array = array.cast(pa.string())
-    return np.asarray(array.cast(pa.float64(), safe=False))
+    return np.asarray(array if array.type == pa.float64() else array.cast(pa.float64(), safe=False))
 
 
 def without(array: pa.Array, missing: Missing, *, nat: bool = True) -> pa.Array:
