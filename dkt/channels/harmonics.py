@@ -20,12 +20,14 @@ from dkt.kernels.series import FREQUENCY, ORDERS, REACH
 from dkt.kernels.simd import (
     LANES,
     aligned,
+    element,
     fma,
     load,
     load_first,
     maximum,
     minimum,
     padded,
+    put,
     store,
     zeros_for,
 )
@@ -113,6 +115,14 @@ def _add_harmonics(batch: Batch, width: int, tile: Floats, sums: Floats) -> None
                         store(tile, held, _ZERO)
 
 
+@compiled
+def _take(items: Floats, columns: NDArray[np.int64], out: Floats) -> None:
+    """Several times as fast as NumPy's ``take`` along rows."""
+    for i in range(len(items)):
+        for j, column in enumerate(columns):
+            put(out, i * len(columns) + j, element(items, i * items.shape[1] + column))
+
+
 @dataclass(frozen=True, eq=False)
 class Harmonics(Features):
     """Its sums are groups x features x columns. A gap must have been scaled to `GAP`."""
@@ -126,7 +136,9 @@ class Harmonics(Features):
 
         def add(batch: Batch, sums: Floats) -> None:
             if self.columns[-1] >= width:  # other columns lie among them
-                batch = batch._replace(items=batch.items.take(self.columns, axis=1))
+                items = np.empty((len(batch.items), width), batch.items.dtype)
+                _take(batch.items, self.columns, items)
+                batch = batch._replace(items=items)
             _add_harmonics(batch, width, tile, sums)
 
         dtype = np.float32 if self.longest <= EXACT_ROWS else np.float64

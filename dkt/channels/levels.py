@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dkt.channels.base import Adder, Features
+from dkt.kernels.compiled import compiled
 from dkt.kernels.distances import Floats
+from dkt.kernels.simd import LANES, element, load_first, positive_lanes
 from dkt.summaries.grouping import Batch, Indices
 
 BUCKETS = 256
@@ -34,21 +37,31 @@ class Levels(NamedTuple):
         own = ranks < _OWN_BUCKETS
         return cls(columns, np.append(codes[own], 2**62), np.append(ranks[own], 0), key)
 
-    def sums(self, block: Floats, groups: Indices, count: int) -> Floats:
-        """Groups x buckets."""
-        codes, taken = _codes(block[:, self.columns]), len(self.known) - 1
+    def table(self) -> NDArray[np.int16]:
+        """For every code: twice its bucket, and 1 more if its sign is negative."""
+        codes, taken = np.arange(2**LANES), len(self.known) - 1
         hashes = (codes + self.key) * 0x2545F4914F6CDD1D
         hashes = (hashes ^ hashes >> 29) * 0x1E3779B97F4A7C15 >> 32
-        at = self.known.searchsorted(codes)
-        shared = taken + (hashes >> 1) % (BUCKETS - taken)
-        buckets = np.where(self.known[at] == codes, self.buckets[at], shared)
-        sums = np.bincount(groups * BUCKETS + buckets, 1 - 2 * (hashes & 1), count * BUCKETS)
-        return sums.reshape(count, BUCKETS)
+        buckets = taken + (hashes >> 1) % (BUCKETS - taken)
+        buckets[self.known[:-1]] = self.buckets[:-1]
+        return (2 * buckets + (hashes & 1)).astype(np.int16)
 
 
 def _codes(signs: Floats) -> Indices:
     codes: Indices = ((signs > 0) @ 2.0 ** np.arange(signs.shape[1])).astype(np.int64)
     return codes
+
+
+@compiled
+def _add_signs(batch: Batch, columns: Indices, tables: NDArray[np.int16], sums: Floats) -> None:
+    for segment, group in enumerate(batch.groups):
+        own = sums[group]
+        for row in range(batch.bounds[segment], batch.bounds[segment + 1]):
+            for index in range(len(columns)):
+                at = row * batch.items.shape[1] + columns[index, 0]
+                signs = load_first(batch.items, at, columns[index, 1] - columns[index, 0])
+                entry = element(tables, (index << LANES) + positive_lanes(signs))
+                own[np.uintp((entry >> 1) * len(columns) + index)] += 1 - 2 * (entry & 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,13 +70,14 @@ class Buckets(Features):
 
     categories: tuple[Levels, ...]
 
-    def _add(self, batch: Batch, sums: Floats) -> None:
-        groups, by_category = np.repeat(batch.groups, batch.counts), self.tidy(sums)
-        for index, levels in enumerate(self.categories):
-            by_category[:, :, index] += levels.sums(batch.items, groups, len(sums))
-
     def adders(self) -> list[Adder]:
-        return [Adder(BUCKETS * len(self.categories), self._add)]
+        columns = np.array([(own.columns.start or 0, own.columns.stop) for own in self.categories])
+        tables = np.stack([levels.table() for levels in self.categories])
+
+        def add(batch: Batch, sums: Floats) -> None:
+            _add_signs(batch, columns, tables, sums)
+
+        return [Adder(BUCKETS * len(self.categories), add)]
 
     def tidy(self, *sums: Floats) -> Floats:
         return sums[0].reshape(len(sums[0]), BUCKETS, -1)

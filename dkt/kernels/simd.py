@@ -187,6 +187,17 @@ def signs_for(_: Any, array: Any, bits: Any) -> Any:
     return kind(array, bits), emit
 
 
+@intrinsic
+def positive_lanes(_: Any, value: Any) -> Any:
+    """The number whose bit k is set if lane k is above zero."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        flags = builder.fcmp_ordered(">", args[0], args[0].type(None))
+        return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), ir.IntType(64))
+
+    return types.int64(value), emit
+
+
 def _lanewise(body: Callable[..., Any], arity: int) -> Any:
     """An operation from the IR for it. Arguments are promoted to the widest vector among them."""
 

@@ -15,7 +15,7 @@ from dkt.data.tables.table import ArrowBatch, Bounds, Selection, batch_rows
 from dkt.data.tables.typed import Decoder, Footer, TypedTable, ask
 from dkt.data.tables.values import family
 
-_BUFFER_BYTES = 2**18
+_BUFFER_BYTES = 2**19
 _DICTIONARY_BYTES = 2**20
 _FETCHED_BYTES = 2**27
 """A remote row group up to this size is fetched at once, and a larger one as it is decoded."""
@@ -87,7 +87,7 @@ def _decode(
                 metadata=footer.metadata,
                 read_dictionary=indexed,
                 pre_buffer=not file.is_local and metadata.total_byte_size <= _FETCHED_BYTES,
-                buffer_size=_BUFFER_BYTES if file.is_local else 8 * _BUFFER_BYTES,
+                buffer_size=_BUFFER_BYTES if file.is_local else 4 * _BUFFER_BYTES,
             )
             held = sum(_row_bytes(reader, group, chunk) for chunk in chain(*chunks.values()))
             size = min(batch_rows(len(own), held), stop)

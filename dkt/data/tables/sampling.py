@@ -109,6 +109,8 @@ def matches_in(pattern: str, missing: Missing, array: pa.Array) -> list[str]:
     """A probe for the first few distinct values that match."""
     if family(array.type) != "text":
         return []
+    if pa.types.is_dictionary(array.type) and not matches_in(pattern, missing, array.dictionary):
+        return []
     text = to_text(without(array.unique(), missing), ())
     return list(text.filter(pc.match_substring_regex(text, pattern))[: len(GAPS)].to_pylist())
 
