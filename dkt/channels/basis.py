@@ -1,8 +1,8 @@
 """All that is fixed before a pass, and the list of channels from which it is made."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +37,9 @@ CHANNELS: dict[str, type[Channel]] = {
     )
 }
 """A test takes those that serve its discrepancy and design. The kernel's own comes first."""
+
+_LANDMARK_ROWS = 2**20
+_LONGEST_STEP = 8
 
 
 def channels_for(discrepancy: Discrepancy, design: Design) -> list[type[Channel]]:
@@ -76,6 +79,19 @@ class Basis:
 
     def channel(self, kind: type[Kind]) -> Kind | None:
         return next((channel for channel in self.channels if isinstance(channel, kind)), None)
+
+    def step_for(self, n_rows: float) -> int:
+        """Of how many rows the landmarks take one. Categories make rows wide, and them costly."""
+        if self.channel(Tallies) is None or self.setting.cells().spans.max() == 1:
+            return 1
+        return int(min(max(n_rows // _LANDMARK_ROWS, 1), _LONGEST_STEP))
+
+    def stepped(self, *steps: float) -> "Basis":
+        """With the landmarks' step in each sample. A pass needs batches of a fixed size for it."""
+        if max(steps) == 1:
+            return self
+        landmarks: Any = self.channels[0]
+        return replace(self, channels=(replace(landmarks, steps=steps), *self.channels[1:]))
 
     def stored(self) -> dict[str, Arrays]:
         return {channel.name: channel.stored() for channel in self.channels}

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from dkt.channels.base import Adder, Features
 from dkt.channels.feature_loops import feature_adder
 from dkt.discrepancies.cores import Core, KernelCore, gram
+from dkt.discrepancies.items import scatter
 from dkt.kernels.distances import Floats
 from dkt.kernels.profiles import wave_table
 from dkt.kernels.simd import padded
@@ -116,6 +117,40 @@ class Subsampled(Features):
 
     def tidy(self, *sums: Floats) -> Floats:
         return np.hstack([self.map.tidy(sums[0]), sums[1]])
+
+    def fitted(self) -> Iterable[Floats]:
+        return self.map.fitted()
+
+
+@dataclass(frozen=True, eq=False)
+class Drawn(Features):
+    """A map's sums, estimated from about one item in ``step``.
+
+    Each group's part of a batch is scaled up to its own count, so a constant adds up exactly.
+    The draws depend on where a batch starts.
+    """
+
+    map: FeatureMap
+    step: int
+
+    def adders(self) -> list[Adder]:
+        ((size, add_all, dtype),) = self.map.adders()
+
+        def add(batch: Batch, sums: Floats) -> None:
+            counts = batch.counts
+            drawn = -(-counts // self.step)
+            bounds, widths = np.append(0, drawn.cumsum()), counts / drawn.clip(1)
+            strata = np.arange(bounds[-1]) - bounds[:-1].repeat(drawn)
+            places = ((strata + scatter(strata + 1)) * widths.repeat(drawn)).astype(np.int64)
+            items = batch.items.take(places + batch.bounds[:-1].repeat(drawn), axis=0)
+            own = np.zeros((len(counts), size), dtype)
+            add_all(Batch(items, bounds, np.arange(len(counts))), own)
+            sums[batch.groups] += own * widths[:, None]
+
+        return [Adder(size, add, dtype)]
+
+    def tidy(self, *sums: Floats) -> Floats:
+        return self.map.tidy(*sums)
 
     def fitted(self) -> Iterable[Floats]:
         return self.map.fitted()

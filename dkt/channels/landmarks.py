@@ -19,7 +19,7 @@ from dkt.channels.base import (
     Setting,
     View,
 )
-from dkt.channels.feature_maps import FeatureMap
+from dkt.channels.feature_maps import Drawn, FeatureMap
 from dkt.channels.weights import BROAD, PRODUCT_RIDGES, RIDGES, Weights, along, breadth
 from dkt.designs import Design, FeatureDesign, Fourier, Hybrid
 from dkt.discrepancies.base import Discrepancy
@@ -101,6 +101,8 @@ class Landmarks(Channel):
     pilot: Floats | None
     """Kernels x rows x features, for a few rows. A file keeps only their ``spread``."""
     spread: RowSpread | None = None
+    steps: tuple[float, ...] = (1, 1)
+    """For each sample, how many rows each one that it sums stands for."""
 
     @classmethod
     def serves(cls, discrepancy: Discrepancy, design: Design) -> bool:
@@ -130,8 +132,8 @@ class Landmarks(Channel):
         return self.whiten()
 
     @property
-    def features(self) -> FeatureMap:
-        return self.map
+    def features(self) -> FeatureMap | Drawn:
+        return self.map if self.steps[0] == 1 else Drawn(self.map, int(self.steps[0]))
 
     def kernels(self) -> list[tuple[Kernel, ...]]:
         return self.setting.encoding.kernels()
@@ -194,9 +196,20 @@ class Landmarks(Channel):
             # The widest kernels at the first landmark tell how far rows are from the middle.
             values = self.map.by_kernel(sums)[:3, :, :1]
             radial = standardised(list(values), 3, runs, paired=how.paired).blocks
+        thinned, most = dict(runs.thinned), max(self.steps)
+        if len(set(self.steps)) > 1:
+            sizes = np.array(runs.totals)
+            share = np.average(self.steps, weights=1 / sizes) / self.steps[sizes.argmax()]
+            thinned |= {(False, len(runs.gram) + view): share for view in range(len(gram))}
+
+        def row_spread() -> RowSpread:
+            trace, frobenius, largest = self.row_spread(steady, two)
+            return RowSpread(most * trace, most * frobenius, most**2 * largest)
+
         return replace(
             runs.with_grams(gram, noise),
-            row_spread=functools.cache(functools.partial(self.row_spread, steady, two)),
+            row_spread=functools.cache(row_spread),
+            thinned=thinned,
             steady=steady,
             spiky=self.clump_views(),
             overall=tuple(radial),

@@ -41,6 +41,7 @@ from dkt.inference.widening import RARE, Dependence
 from dkt.kernels.distances import Floats
 from dkt.kernels.space import as_items
 from dkt.options import DataOptions, Options
+from dkt.passes.channels import ChannelPass
 from dkt.questions.chains import result_for_chains
 from dkt.questions.conditional import conditional
 from dkt.questions.defaults import choose_design, lay_out_test
@@ -184,7 +185,13 @@ def fit_test(
         # Landmarks taken from the sample would set it apart from the model's own samples.
         source = _drawn(problem, len(pilot.rows[0]), rng)
         pilot = pilot._replace(rows=[fetch(source, [range(source.n_rows)], *problem.screens())])
-    return layout, driver.fit(layout, pilot, rng), pilot
+    basis, way = driver.fit(layout, pilot, rng), layout.way
+    if type(way) is ChannelPass and not problem.inputs.groups:
+        step = basis.step_for(min(problem.sizes))
+        if step > 1:
+            layout = replace(layout, way=replace(way, batch=way.items_held))
+            basis = basis.stepped(step, step)
+    return layout, basis, pilot
 
 
 def run_test(discrepancy: Discrepancy, x: Any, other: Any, options: Options) -> Result:

@@ -28,7 +28,7 @@ from dkt.questions.sketches.blocks import items_of, latest_starts
 from dkt.questions.sketches.fitting import FEWEST_ROWS, fit_reference
 from dkt.questions.sketches.growing import look_at
 from dkt.questions.sketches.reference import MOST_BLOCKS, Bookmark, Reference
-from dkt.questions.sketches.runs import RUNS, runs_of
+from dkt.questions.sketches.runs import EFFECT_ROWS, RUNS, runs_of
 from dkt.summaries.grouping import BLOCK, Blocks, Indices
 from dkt.summaries.summary import Summary
 
@@ -36,8 +36,7 @@ FIXED_BY_THE_PILOT = ("design", "kernel", "bandwidth", "standardize", "real_land
 
 _NO_ROWS = np.zeros(0, np.int64)
 _BATCH = 4096
-_EFFECT_ROWS = 2**18  # up to twice as many rows all count towards the effect size
-_MOST_SKIPPED = 8
+_MOST_SKIPPED = 32
 _FEW_ROWS = 512  # for which holding BLAS to one thread would cost more than the pass
 _GATHERED_ROWS = 2**16
 _GATHERED_NUMBERS = 2**23
@@ -60,9 +59,8 @@ def lay_out(
     way = ChannelPass(
         problem.streams(), like.space.width + 1, (grouping._replace(left_out=left_out),), blocks
     )
-    batch = min(
-        max(way.items_in(4) // TILE_ROWS, 1) * TILE_ROWS, _BATCH * (16 if grouping.scattered else 1)
-    )
+    is_long = grouping.scattered or like.basis.step_for(grouping.n_items) > 1
+    batch = min(max(way.items_in(4) // TILE_ROWS, 1) * TILE_ROWS, _BATCH * (16 if is_long else 1))
     return Layout(problem, like.basis.setting.design, replace(way, batch=batch), name="sketch")
 
 
@@ -77,7 +75,7 @@ def _summarise(
 
 def summed(layout: Layout, like: Reference, driver: Driver) -> Reference:
     """Read the rows, once."""
-    step = min(max(layout.way.groupings[0].n_items // _EFFECT_ROWS, 1), _MOST_SKIPPED)
+    step = min(max(layout.way.groupings[0].n_items // EFFECT_ROWS, 1), _MOST_SKIPPED)
     summary, blocks = _summarise(layout, like.for_runs(step), driver, like)
     return replace(like, runs=runs_of(summary, like.basis), blocks=blocks)
 

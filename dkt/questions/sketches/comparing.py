@@ -31,7 +31,7 @@ from dkt.questions.procedure import procedure_for
 from dkt.questions.reasons import Circumstances
 from dkt.questions.sketches.building import FIXED_BY_THE_PILOT, lay_out, problem_of, summed
 from dkt.questions.sketches.reference import Reference
-from dkt.questions.sketches.runs import EFFECT, RUNS, settled
+from dkt.questions.sketches.runs import EFFECT, RUNS, landmark_step, settled
 from dkt.questions.verdict import Outcome, result_of
 from dkt.report.result import Result
 from dkt.summaries.summary import Summary
@@ -59,6 +59,8 @@ class Sides(NamedTuple):
     summary: Summary
     slots: list[int]
     """How many runs each has."""
+    steps: list[float]
+    """Of the landmarks."""
 
 
 class Comparison:
@@ -181,9 +183,10 @@ class Comparison:
         names, n_rows = self._sides(opened)
         own = [summed(layout, self.like, driver).runs] if layout else []
         sides = [settled(self._sketches[n].runs) if n in self._sketches else own[0] for n in "xy"]
+        steps = [landmark_step(side, self.like.basis) for side in sides]
         x, y = sides = [side.merged(run_starts(len(side["counts"]), most_runs)) for side in sides]
         slots = [len(side["counts"]) for side in sides]
-        return Sides(driver, opened, names, n_rows, x.followed_by(y), slots)
+        return Sides(driver, opened, names, n_rows, x.followed_by(y), slots, steps)
 
     def later_rows(self, opened: Inputs, rng: np.random.Generator) -> Floats:
         if "y" in self._sketches:
@@ -192,7 +195,8 @@ class Comparison:
 
     def result(self) -> Result:
         like, basis, options = self.like, self._basis, self._options
-        driver, opened, names, n_rows, summary, slots = self.summed(RUNS)
+        driver, opened, names, n_rows, summary, slots, steps = self.summed(RUNS)
+        basis = basis.stepped(*steps)
         units, rng = Units.of(summary["counts"], slots), driver.rng("test")
         n_used = [int(total) for total in units.totals]
         procedure = self._procedure(n_used, opened.memory)

@@ -21,7 +21,7 @@ from dkt.kernels.scales import Scales
 from dkt.kernels.space import Space
 from dkt.passes.channels import BLOCKS
 from dkt.questions.naming import Levels
-from dkt.questions.sketches.runs import EFFECT, appended
+from dkt.questions.sketches.runs import EFFECT, EFFECT_ROWS, appended
 from dkt.summaries.grouping import BLOCK
 from dkt.summaries.summary import Summary
 
@@ -99,7 +99,8 @@ class Reference:
     def for_runs(self, step: int) -> Basis:
         """All that a pass sums. One row in ``step`` counts towards the effect size."""
         waves = Subsampled(FeatureMap.at_frequencies(self.effect_space, self.frequencies), step)
-        return replace(self.basis, further={EFFECT: waves, BLOCKS: self.coordinates})
+        basis = self.basis.stepped(self.basis.step_for(step * EFFECT_ROWS))
+        return replace(basis, further={EFFECT: waves, BLOCKS: self.coordinates})
 
     def for_blocks(self) -> Basis:
         return Basis(self.basis.setting, (), {BLOCKS: self.coordinates})

@@ -18,6 +18,9 @@ from dkt.summaries.summary import Summary
 
 EFFECT = "effect"
 
+EFFECT_ROWS = 2**18
+"""Up to twice as many rows all count towards the effect size."""
+
 RUNS = 128
 """A long sketch has from so many runs to twice as many."""
 
@@ -40,6 +43,13 @@ def runs_of(summary: Summary, basis: Basis) -> Summary:
     effect = {EFFECT: waves * (counts / used)[:, None], "effect_counts": used.astype(np.int64)}
     own = {name: summary[name] for name in basis.features}
     return Summary.of({"counts": counts, "noisy_counts": np.zeros_like(counts), **own, **effect})
+
+
+def landmark_step(runs: Summary, basis: Basis) -> float:
+    """The mean step of the landmarks. Each run's followed from that of the effect size."""
+    skips = np.rint(runs["counts"] / runs["effect_counts"].clip(1))
+    steps = [basis.step_for(skip * EFFECT_ROWS) for skip in skips.tolist()]
+    return float(np.average(steps, weights=runs["counts"]))
 
 
 def appended(runs: Summary, later: Summary) -> Summary:
