@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 from dkt.channels.base import Adder, Features
 from dkt.kernels.compiled import compiled
 from dkt.kernels.distances import Floats
-from dkt.kernels.simd import LANES, element, load_first, positive_lanes
+from dkt.kernels.simd import LANES, element, load, load_first, positive_lanes
 from dkt.summaries.grouping import Batch, Indices
 
 BUCKETS = 256
 """A level adds its sign to one of them."""
 
 _OWN_BUCKETS = 192
+_TILE_ROWS = 64
 
 
 class Levels(NamedTuple):
@@ -54,14 +55,17 @@ def _codes(signs: Floats) -> Indices:
 
 @compiled
 def _add_signs(batch: Batch, columns: Indices, tables: NDArray[np.int16], sums: Floats) -> None:
+    items, count = batch.items, len(columns)
     for segment, group in enumerate(batch.groups):
-        own = sums[group]
-        for row in range(batch.bounds[segment], batch.bounds[segment + 1]):
-            for index in range(len(columns)):
-                at = row * batch.items.shape[1] + columns[index, 0]
-                signs = load_first(batch.items, at, columns[index, 1] - columns[index, 0])
-                entry = element(tables, (index << LANES) + positive_lanes(signs))
-                own[np.uintp((entry >> 1) * len(columns) + index)] += 1 - 2 * (entry & 1)
+        end, own = batch.bounds[segment + 1], sums[group]
+        for start in range(batch.bounds[segment], end, _TILE_ROWS):
+            for index in range(count):
+                first, width = columns[index, 0], columns[index, 1] - columns[index, 0]
+                for row in range(start, min(start + _TILE_ROWS, end)):
+                    at = row * items.shape[1] + first
+                    signs = load(items, at) if width == LANES else load_first(items, at, width)
+                    entry = np.int64(element(tables, (index << LANES) + positive_lanes(signs)))
+                    own[np.uintp((entry >> 1) * count + index)] += 1 - 2 * (entry & 1)
 
 
 @dataclass(frozen=True, eq=False)

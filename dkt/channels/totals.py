@@ -18,14 +18,17 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 
 @compiled
-def _add_totals(batch: Batch, first: int, gap: float, limit: float, sums: Floats) -> None:
+def _add_totals(batch: Batch, spans: Indices, gap: float, limit: float, sums: Floats) -> None:
+    """``spans`` has the start and stop of each stretch of an item's columns that is wanted."""
     for segment, group in enumerate(batch.groups):
-        own = sums[group]
         for row in range(batch.bounds[segment], batch.bounds[segment + 1]):
-            values = batch.items[row, first:]
-            for column in range(len(own)):
-                value = values[column]
-                own[column] += value if abs(value) < limit else 0.0 if value == gap else np.nan
+            at = 0
+            for span in range(len(spans)):
+                values, own = batch.items[row, spans[span, 0] : spans[span, 1]], sums[group, at:]
+                for column in range(len(values)):
+                    value = values[column]
+                    own[column] += value if abs(value) < limit else 0.0 if value == gap else np.nan
+                at += len(values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,14 +54,17 @@ class Totals(Features):
         return (Slot(0, centred, partial(np.take, indices=self.unscaled, axis=1)),)
 
     def adders(self) -> list[Adder]:
-        def adder(size: int, first: int, gap: float, limit: float) -> Adder:
+        def adder(columns: Indices, gap: float, limit: float) -> Adder:
             marks = np.float32(gap), np.float32(limit)
-            return Adder(size, lambda batch, sums: _add_totals(batch, first, *marks, sums))
+            apart = np.split(columns, np.flatnonzero(np.diff(columns) > 1) + 1)
+            spans = np.array([(own[0], own[-1] + 1) for own in apart if len(own)], np.int64)
+            spans = spans.reshape(-1, 2)
+            return Adder(len(columns), lambda batch, sums: _add_totals(batch, spans, *marks, sums))
 
-        width = self.scaling.width
-        return [adder(width, 0, GAP, FAR), adder(len(self.unscaled), width + 1, 0, _LARGEST)]
+        centred = self.scaling.width + 1 + np.arange(len(self.unscaled))
+        return [adder(self.columns, GAP, FAR), adder(centred, 0, _LARGEST)]
 
     def tidy(self, *sums: Floats) -> Floats:
-        totals = sums[0] / self.scaling.factor
-        totals[:, self.unscaled] = sums[1]
-        return totals.take(self.columns, axis=1)
+        totals = sums[0] / self.scaling.factor[self.columns]
+        totals[:, self.columns.searchsorted(self.unscaled)] = sums[1]
+        return totals

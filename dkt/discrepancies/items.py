@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.errors import InputError
+from dkt.kernels.compiled import compiled
 from dkt.kernels.distances import Floats
 from dkt.kernels.scaling import LARGEST, Scaling, standardise
 from dkt.kernels.space import read_only
@@ -195,18 +196,28 @@ class Cursor:
             done = upto
 
 
+@compiled
+def _copy_rows(
+    block: Floats, places: NDArray[np.int32], spots: NDArray[np.int32], out: Floats, column: int
+) -> None:
+    for i in range(len(places)):
+        spot = spots[places[i]]
+        if spot >= 0:
+            row, kept = block[i], out[spot, column:]
+            for j in range(len(row)):
+                kept[j] = row[j]
+
+
 class Tap:
     """Keeps the rows under some of a batch's items, as the inputs have them, side by side."""
 
     def __init__(self, places: NDArray[np.int32], count: int, widths: Sequence[int]) -> None:
-        self._spots, self._starts = np.full(count, -1), np.cumsum([0, *widths])
+        self._spots, self._starts = np.full(count, -1, np.int32), np.cumsum([0, *widths])
         self._spots[places] = np.arange(len(places))
         self.rows = np.empty((len(places), self._starts[-1]))
 
     def write(self, lane: int, block: Floats, places: NDArray[np.int32]) -> None:
-        spots = self._spots[places]
-        kept = np.flatnonzero(spots >= 0)
-        self.rows[spots[kept], self._starts[lane] : self._starts[lane + 1]] = block[kept]
+        _copy_rows(read_only(block), places, self._spots, self.rows, self._starts[lane])
 
 
 class ItemReader:

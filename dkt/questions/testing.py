@@ -186,7 +186,7 @@ def fit_test(
         source = _drawn(problem, len(pilot.rows[0]), rng)
         pilot = pilot._replace(rows=[fetch(source, [range(source.n_rows)], *problem.screens())])
     basis, way = driver.fit(layout, pilot, rng), layout.way
-    if type(way) is ChannelPass and not problem.inputs.groups:
+    if type(way) is ChannelPass and not (problem.inputs.groups or problem.inputs.given):
         step = basis.step_for(min(problem.sizes))
         if step > 1:
             layout = replace(layout, way=replace(way, batch=way.items_held))

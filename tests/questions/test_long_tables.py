@@ -38,9 +38,8 @@ def test_the_answer_does_not_depend_on_the_container(tmp_path, views):
     np.testing.assert_allclose(views[0].gram, views[1].gram, rtol=1e-6, atol=1e-6)
 
 
-def test_a_sketch_knows_how_much_its_runs_vary(tmp_path, views):
-    dkt.sketch(table(40_000, 0), rng=0).save(tmp_path / "sketch")
-    result = dkt.mmd_test(dkt.load(tmp_path / "sketch"), table(4000, 1), rng=0)
+def test_a_sketch_knows_how_much_its_runs_vary(views):
+    result = dkt.mmd_test(dkt.sketch(table(40_000, 0), rng=0), table(4000, 1), rng=0)
     assert result.verdict == "no difference"
     (seen,) = views
     spreads = np.diagonal(seen.gram[0]) / seen.counts
