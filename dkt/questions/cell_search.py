@@ -420,7 +420,7 @@ class Search:
 
         work = Work("locate", [call for own in calls for call in own], self._sources, finish)
         fingerprint = [values for pair in self._number_scalings() for values in pair]
-        fingerprint += [a for channel in self._bases[0].channels for a in channel.features.fitted()]
+        fingerprint += [a for own in self._bases[0].features.values() for a in own.fitted()]
         found: Evidence = self._driver.run(
             work, first, self._bases[0], fingerprint, light=self._light
         )
