@@ -25,6 +25,21 @@ from dkt.kernels.distances import Floats
 FEWEST_RUNS = 8
 """A shorter series has no spectrum to speak of."""
 
+FEW = 16
+"""Independent stretches, with fewer than which a test is all but blind."""
+
+RARE = 1e-3
+"""A chance below which a thing is taken to be no accident."""
+
+CLEARLY = 7.0
+"""The same as a z-score, for a quadratic form, whose tail is longer than the normal's."""
+
+DECISIVE = 100.0
+"""A Bayes factor, on the scale of Jeffreys."""
+
+INFLATED = 2.0
+"""A ratio of two estimated variances that their errors do not give."""
+
 # The grids.
 _EDGES = np.append([0, 1], np.outer(2 ** np.arange(9), [2, 3])[:-1])  # of the bands of cosines
 _CUTOFFS = (4, 8, 16)  # a shape holds up to one of these cosines, or for all
@@ -40,7 +55,7 @@ _FREE_RANGE = 8.0  # of the log of a band's level, beyond the cutoff
 _MISFIT = 400.0  # over its highest cosine: the most degrees of freedom in a band of a view
 _PRIOR_SERIES = 4.0  # what the plain prior is worth, beside the series that share one
 LOW = 8  # the cosines that show in how many directions a view's mean strays
-_RARE = 0.005  # the prior of each family that matters only to a map of many series
+_RARE_FAMILY = 0.005  # the prior of each family that matters only to a map of many series
 _FROZEN = 256.0  # so steep a spectrum may rise as much again at zero, if the series barely moves
 _LASTING = 8.0  # a spectrum this much higher at zero than at the last cutoff has not levelled off
 
@@ -233,6 +248,16 @@ def _banded(
     return energy + np.reshape(floor, (-1, 1)) + _TINY, pooled
 
 
+def credibility(samples: Sequence[Series]) -> Floats:
+    """For each series, the share of its evidence that counts: 1 if its runs are Gaussian.
+
+    Where a few runs hold all of the variation, it is no rare thing that two are neighbours.
+    """
+    squares = np.vstack([one.deviations() for one in samples]) + _TINY
+    squares /= squares.max(axis=0)
+    return np.minimum(3 * np.mean(squares, axis=0) ** 2 / np.mean(squares**2, axis=0), 1)
+
+
 def pooled_evidence(*spectra: Spectrum) -> float:
     """The log of the mean Bayes factor, in which each spectrum has an equal say.
 
@@ -304,7 +329,7 @@ def _shapes(n_runs: int, rare: bool = False) -> _Shapes:
         frozen = mixed[mixed[:, 0] > _FROZEN * mixed[:, -1]]
         frozen[:, 0] *= _FROZEN
         added = [family for family in (frozen, fractional[-1:]) if len(family)]
-        families, shares = [*families, *added], np.append(shares, [_RARE] * len(added))
+        families, shares = [*families, *added], np.append(shares, [_RARE_FAMILY] * len(added))
     spectra, sizes = np.vstack(families), [len(family) for family in families]
     cutoffs = np.array([edges[-1], *(cutoff for cutoff in _CUTOFFS if cutoff < edges[-1])])
     lasting = spectra[:, 0] > _LASTING * spectra[:, np.minimum(cutoffs, _CUTOFFS[-1])].T

@@ -6,7 +6,16 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from scipy import special
 
-from dkt.inference.dependence import FEWEST_RUNS, LongRun, Series, Spectrum
+from dkt.inference.dependence import (
+    CLEARLY,
+    FEW,
+    FEWEST_RUNS,
+    INFLATED,
+    RARE,
+    LongRun,
+    Series,
+    Spectrum,
+)
 from dkt.inference.runs import (
     Runs,
     Summands,
@@ -16,16 +25,13 @@ from dkt.inference.runs import (
     equal_say,
     off_diagonal_squares,
 )
-from dkt.inference.widening import RARE, Dependence
+from dkt.inference.widening import Dependence
 from dkt.kernels.distances import Floats
 
 _SURE = 0.9  # the chance that dependence is lasting, at which that alone is grounds
-_FEW = 16  # independent stretches, with fewer than which a test is all but blind
 _FAR_OUT = 22.0  # minus the log of the chance, under a Gaussian bound, of such a stretch
 _ROWS_OUT = 4.5  # and no fewer rows than this could account for it
-_CLEARLY = 7.0  # z-score at which independent rows would plainly differ
 _ALIKE = 2 / 3  # the share of one sample's slow swings that the other has too
-_INFLATED = 2.0  # a ratio of variances that a pilot's error does not give
 
 
 class Excursion(NamedTuple):
@@ -116,7 +122,7 @@ def _would_differ(runs: Runs, paired: bool) -> bool:
         means = centred(gram, counts) / counts.mean() ** 2
         trace = np.maximum(trace, diagonals(means).mean(axis=1))
         frobenius = np.maximum(frobenius, np.sqrt(off_diagonal_squares(means)) / len(counts))
-    limit = sum(1 / total for total in runs.totals) * (trace + _CLEARLY * np.sqrt(2) * frobenius)
+    limit = sum(1 / total for total in runs.totals) * (trace + CLEARLY * np.sqrt(2) * frobenius)
     return bool((runs.squared_mean > limit + runs.noise).any())
 
 
@@ -124,7 +130,7 @@ def _swing_alike(seen: Dependence, gram: Floats) -> bool:
     """Whether two samples slowly rise and fall together, given the runs' inner products."""
     if len(seen.series) == 1:
         return False
-    count = min(min(seen.runs.sizes) // 2, _FEW)
+    count = min(min(seen.runs.sizes) // 2, FEW)
     sides = [(one.cosines(count), seen.runs.sample(i)) for i, one in enumerate(seen.series)]
     (x, across), (_, y) = [[np.vdot(a @ gram[i, j], b) for b, j in sides] for a, i in sides]
     return bool(2 * across > _ALIKE * (x + y))
@@ -132,9 +138,9 @@ def _swing_alike(seen: Dependence, gram: Floats) -> bool:
 
 def _cancel(seen: Dependence) -> bool:
     """Whether the runs differ widely and yet add up to little, as classes stored in turn do."""
-    half, variance = np.minimum(seen.views.directions / 2, _FEW), seen.of_views.variance
+    half, variance = np.minimum(seen.views.directions / 2, FEW), seen.of_views.variance
     plain = seen.plain_variances().sum(axis=0)
-    varies = (plain > seen.runs.noise) & (seen.runs.squared_mean * _FEW < plain * seen.views.n_runs)
+    varies = (plain > seen.runs.noise) & (seen.runs.squared_mean * FEW < plain * seen.views.n_runs)
     ratios = seen.runs.squared_mean[varies].clip(0) / variance[varies]
     return bool((special.gammainc(half[varies], half[varies] * ratios) < RARE**2).any())
 
@@ -159,7 +165,7 @@ def order_doubt(seen: Dependence, held_back: bool) -> Doubt | None:
     plain = seen.is_plain
     if seen.memory is not None or not (plain or held_back):
         return None
-    limit, most = 0.5 if held_back else _SURE, min(seen.runs.sizes) / _FEW
+    limit, most = 0.5 if held_back else _SURE, min(seen.runs.sizes) / FEW
 
     def blind(model: LongRun, variances: Floats) -> Any:
         return (model.lasting > limit) | (plain & (model.least_variance(limit) > most * variances))
@@ -207,4 +213,4 @@ def inflation(seen: Dependence) -> tuple[float, ...]:
     totals = np.array(runs.totals[: len(series)])
     ratios = np.max(variances[:, rows > 0] * totals[:, None] / rows[rows > 0], axis=1, initial=1.0)
     # Dependence within a run leaves the spectrum flat, and shows only here, roughly.
-    return tuple(np.where(known | (ratios > _INFLATED), ratios, 1.0).tolist())
+    return tuple(np.where(known | (ratios > INFLATED), ratios, 1.0).tolist())

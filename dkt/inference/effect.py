@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from dkt.errors import InputError
+from dkt.inference.dependence import FEW, FEWEST_RUNS
 from dkt.inference.runs import Runs, Units, centred_sums, inner_products
 from dkt.inference.widening import Dependence
 from dkt.kernels.catalogue import Kernel
@@ -26,8 +27,6 @@ from dkt.kernels.scales import Scales, stated_bandwidth
 __all__ = ["Effect", "Interval", "effect_of", "stated_bandwidth"]
 
 _MOST_RUNS = 64
-_LONG_RUNS = 16  # for rows that depend on each other
-_FEWEST_FOR_GAP = 8
 _UNEQUAL = 1.5
 
 
@@ -247,12 +246,12 @@ def effect_of(
     ordered, trend, widening, variance = ordered and runs.labels is None, False, 1.0, 0.0
     if ordered:
         seen = Dependence(runs, paired, memory)
-        runs = runs.merged(_LONG_RUNS if seen.found else _MOST_RUNS)
+        runs = runs.merged(FEW if seen.found else _MOST_RUNS)
         if seen.found:
             variance, trend = seen.of_views.variance[0], seen.of_views.lasting[0] > 0.5
             plain = Dependence(runs, paired).plain_variances().sum()
             widening = max(variance / plain, 1.0) if plain > 0 else 1.0
-    gap = ordered and min(runs.sizes) >= _FEWEST_FOR_GAP
+    gap = ordered and min(runs.sizes) >= FEWEST_RUNS
     units, n_rows = _units(runs, paired), tuple(round(total) for total in runs.totals)
     terms = _decompose(runs, units, gap)
     if terms is None:

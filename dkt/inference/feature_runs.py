@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.inference.dependence import LOW, LongRun, Series, Spectrum
+from dkt.inference.dependence import INFLATED, LOW, LongRun, Series, Spectrum, credibility
 from dkt.kernels.distances import Floats
 
-_SLOWER = 2.0  # times the usual long-run variance, at which a feature leaves a sum of many
 _SOME = 96  # features in an even spread
 _NOTABLE = 1.5  # standard errors, or times the usual variance, at a rough look
 
@@ -63,14 +62,8 @@ class FeatureRuns:
         return np.cumsum(squares, axis=0) / np.arange(1, count + 1)[:, None] + self._floor
 
     def _evidence(self, which: NDArray[Any], spectrum: Spectrum) -> Floats:
-        """The model takes runs to be Gaussian. Where a few hold all of a feature's variation, it is
-        no rare thing that two of them are neighbours, so the evidence counts for that share."""
         found = spectrum.evidence()
-        squares = np.vstack([one.deviations() for one in self._some(which[found > 0])])
-        squares += self._floor[which[found > 0]]
-        squares /= squares.max(axis=0)
-        kurtosis = np.mean(squares**2, axis=0) / np.mean(squares, axis=0) ** 2
-        found[found > 0] *= np.minimum(3 / kurtosis, 1)
+        found[found > 0] *= credibility(self._some(which[found > 0]))
         return found
 
     def evidence(self) -> Floats:
@@ -93,7 +86,7 @@ class FeatureRuns:
         if not varies[self._spread].any():
             return slow
         widening = self._shared.variance / self.plain_variances[self._spread]
-        limit = _SLOWER * np.median(widening[varies[self._spread]])
+        limit = INFLATED * np.median(widening[varies[self._spread]])
         if self._few:
             return widening > limit
         rough = self._rough[:LOW][-1] / self.plain_variances

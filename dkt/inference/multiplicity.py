@@ -18,6 +18,7 @@ from dkt.inference.cell_signs import (
 )
 from dkt.inference.cells import Evidence
 from dkt.inference.dependence import (
+    DECISIVE,
     FEWEST_RUNS,
     LongRun,
     Series,
@@ -33,7 +34,6 @@ CORRECTIONS = ("max_t", "fdr")
 
 _WITNESSES = 1024  # cells that say whether any is dependent: so many spread out, and the likeliest
 _STANDS_OUT = 0.2  # a term's tail at face value
-_CLEAR = 100.0  # a Bayes factor, for each cell that was asked
 _RUNS_PER_DIRECTION = 4  # independent ones, without which whitening would fit a slow wander
 
 
@@ -82,13 +82,15 @@ def _clearly_dependent(found: NDArray[np.void], n_runs: int) -> NDArray[np.bool_
     """Cells whose runs leave no doubt, however many are asked."""
     clear = np.zeros(len(found), bool)
     for _, cells, spectrum in _spectra(found, n_runs):
-        clear[cells] |= spectrum.evidence() > np.log(_CLEAR * len(found))
+        clear[cells] |= spectrum.evidence() > np.log(DECISIVE * len(found))
     return clear
 
 
 def _any_dependent(found: NDArray[np.void], worth: float, n_runs: int) -> bool:
-    """Whether in some view a few of the cells show dependence, or all of them together do."""
-    spectra, energy, freedom = [], 0.0, 0.0
+    """Whether in some view a few of the cells show dependence, or all of them together do; or the
+    cell nearest to an alarm does, in its smoothest view. Its mean says nothing of its spectrum."""
+    nearest = found[np.argsort(found["tail"], kind="stable")[:1]]
+    spectra, energy, freedom = [own for *_, own in _spectra(nearest, n_runs)][:1], 0.0, 0.0
     for _, cells, own in _spectra(found, n_runs):
         share = min(worth / len(cells), 1) * own.freedom.astype(np.float64)
         energy += (share * own.energy).sum(axis=0, keepdims=True)

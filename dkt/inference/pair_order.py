@@ -5,13 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from dkt.errors import InputError
-from dkt.inference.order import FEWEST_RUNS, neighbour_correlation
-from dkt.inference.runs import centred
+from dkt.inference.dependence import CLEARLY, DECISIVE, FEW, Series, Spectrum, credibility
+from dkt.inference.runs import centred_sums
 from dkt.kernels.distances import Floats
-
-_CORRELATED = 4.5
-_CLUSTERED = 7.0
-_SORTED = 0.5
 
 
 def _weighed(moments: Floats) -> Floats:
@@ -32,6 +28,17 @@ def _clustering(strips: Floats, spans: Floats, weigh: Floats, n_rows: float) -> 
     return float(np.trace(weigh.T @ (spans - strips) @ weigh) / spread) if spread > 0 else 0.0
 
 
+def _shows_dependence(sums: Floats, counts: Floats) -> bool:
+    series = [Series((sums @ sums.T)[None], counts)]
+    return bool(Spectrum.of_grams(series).evidence() * credibility(series) > np.log(DECISIVE))
+
+
+def _is_sorted(sums: Floats, counts: Floats) -> bool:
+    """Whether neighbouring runs have more in common than sets them apart."""
+    means = centred_sums(sums, counts) / np.sqrt(counts)[:, None]
+    return bool((np.diff(means, axis=0) ** 2).sum() < (means**2).sum())
+
+
 def refuse_ordered(
     sums: Sequence[Floats], names: list[str], design: str, *, only_sorted: bool, remedy: str
 ) -> None:
@@ -43,20 +50,12 @@ def refuse_ordered(
     series = zip(names, *sums, strict=False)
     for name, runs, strips, spans in series:
         runs = runs[runs[:, -1] > 0]
-        if len(runs) < 2 * FEWEST_RUNS:
+        if len(runs) < 2 * FEW:
             continue
-        weigh = _weighed(strips)
-        points = runs @ weigh
-        null = centred(np.diag(runs[:, -1]), runs[:, -1])
-        z, _ = neighbour_correlation(centred(points @ points.T, runs[:, -1]), null)
-        plain = runs[:, :-1] @ runs[:, :-1].T
-        is_sorted = (
-            z > _CORRELATED
-            and neighbour_correlation(centred(plain, runs[:, -1]), null)[1] > _SORTED
-        )
-        dependent = (
-            z > _CORRELATED or _clustering(strips, spans, weigh, runs[:, -1].sum()) > _CLUSTERED
-        )
+        weigh, counts = _weighed(strips), runs[:, -1]
+        plain = _shows_dependence(runs @ weigh, counts)
+        is_sorted = plain and _is_sorted(runs[:, :-1], counts)
+        dependent = plain or _clustering(strips, spans, weigh, counts.sum()) > CLEARLY
         if is_sorted or (dependent and not only_sorted):
             cause = "are sorted, or drift" if is_sorted else "depend on their neighbours"
             raise InputError(

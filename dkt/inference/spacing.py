@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from dkt.errors import InputError
-from dkt.inference.order import LagOne
 from dkt.kernels.distances import Floats
 
 FEWEST_BLOCKS = 16
@@ -37,7 +36,7 @@ def correlations_of(blocks: Floats) -> Floats:
     """Of each coordinate's ranks, between neighbouring blocks."""
     ranks = np.empty(blocks.shape[::-1])
     np.put_along_axis(ranks, blocks.T.argsort(axis=1), np.linspace(-1, 1, len(blocks)), axis=1)
-    return LagOne.of(ranks).correlation
+    return np.einsum("cb,cb->c", ranks[:, 1:], ranks[:, :-1]) / (ranks**2).sum(axis=1)
 
 
 def choose_spacing(blocks: Floats) -> Spacing:

@@ -9,15 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.inference.column_views import standardised
-from dkt.inference.dependence import LongRun, Series, Spectrum, pool_evidence, shows_dependence
+from dkt.inference.dependence import (
+    RARE,
+    LongRun,
+    Series,
+    Spectrum,
+    pool_evidence,
+    shows_dependence,
+)
 from dkt.inference.feature_runs import FeatureRuns
 from dkt.inference.resampling import Resampled
 from dkt.inference.runs import Runs, Summands
 from dkt.inference.signs import Contrast
 from dkt.kernels.distances import Floats
-
-RARE = 1e-3
-"""A chance below which a thing is taken to be no accident."""
 
 # A series that has hardly moved has not met its rare large values, so its mean strays further than
 # its spectrum says: by this factor in variance, alone or beside another that lacks them too.

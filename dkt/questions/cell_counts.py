@@ -14,6 +14,7 @@ from dkt.inference.adjusting import tail
 from dkt.inference.cells import RUNS
 from dkt.inference.combining import Combination
 from dkt.inference.decision import Procedure, decide
+from dkt.inference.dependence import FEW
 from dkt.inference.multiplicity import Decisions
 from dkt.inference.pairing import Pairing
 from dkt.inference.shifts import Shifts, corrected
@@ -27,7 +28,6 @@ SHARE = 0.2
 """Of alpha. The kernel test has the rest."""
 
 _PLAINLY = 2.0  # margins
-_FEWEST_GROUPS = 16  # independent ones, below which a cell is slow
 _ANYWHERE = ("gaps", "digits")
 
 Mask = NDArray[np.bool_]
@@ -87,7 +87,7 @@ def _peaks(
     alpha: float,
     rng: np.random.Generator,
 ) -> _Peaks | None:
-    slow = found.dependent & (found.n_groups < _FEWEST_GROUPS) & (pairing.memory is None)
+    slow = found.dependent & (found.n_groups < FEW) & (pairing.memory is None)
     own = _features(counted, found.cells[slow])
     if not len(cells := np.unique(own.cell)):
         return None

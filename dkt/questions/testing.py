@@ -30,6 +30,7 @@ from dkt.execute.blas import serial_blas
 from dkt.inference.centring import is_well_seen
 from dkt.inference.combining import combine
 from dkt.inference.decision import Decision, Procedure, by_signs, decide
+from dkt.inference.dependence import RARE
 from dkt.inference.doubts import Doubt, order_doubt
 from dkt.inference.drift import Drift, drift_of
 from dkt.inference.effect import Effect
@@ -37,7 +38,7 @@ from dkt.inference.permutations import permute_rows
 from dkt.inference.resampling import NEAR, Resampled, require_outcomes
 from dkt.inference.runs import Runs, Units, centred, equal_say, inner_products
 from dkt.inference.signs import Contrast, contrasts
-from dkt.inference.widening import RARE, Dependence
+from dkt.inference.widening import Dependence
 from dkt.kernels.distances import Floats
 from dkt.kernels.space import as_items
 from dkt.options import DataOptions, Options

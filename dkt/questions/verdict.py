@@ -10,6 +10,7 @@ from dkt.channels.basis import Views
 from dkt.engine.scoring import Scorer
 from dkt.execute.blas import serial_blas
 from dkt.inference.decision import Decision, Procedure
+from dkt.inference.dependence import INFLATED
 from dkt.inference.drift import Drift
 from dkt.inference.effect import Effect
 from dkt.kernels.catalogue import named
@@ -87,7 +88,7 @@ def _against_tolerance(outcome: Outcome, tolerance: float, plain: Judgement) -> 
         return Judgement("no difference", *found, (note,))
     # The effect size cannot even see a difference that is known to be there.
     note += " The effect size is too uncertain to set against so small a tolerance."
-    blurred = effect.cautious is not None or max(outcome.decision.inflation) > 2
+    blurred = effect.cautious is not None or max(outcome.decision.inflation) > INFLATED
     note += f" {outcome.circumstances.unordered}" if blurred else " Raise it, or leave it out."
     return Judgement("inconclusive", *found, (note,))
 
