@@ -87,7 +87,7 @@ def leads_in(
         return []
     steady = runs.steadied()
     bare = replace(steady, steady=np.arange(len(steady.gram)), peaks=(), surrogate=None, thinned={})
-    bare = replace(bare, surrogate_peaks=(), summands=(), totalled=())
+    bare = replace(bare, surrogate_peaks=(), summands=(), totalled=(), shares=())
     alike = [(clues.name, clues.together) for clues, _ in families]
     shares = np.array([FINDINGS.get(name[0], 1.0) / alike.count(name) for name in alike])
     weights = np.append(np.full(len(bare.gram), 1e-3), shares := shares / shares.sum())

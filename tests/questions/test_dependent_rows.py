@@ -100,3 +100,10 @@ def test_hsic_allows_for_a_rare_value_that_the_pilot_did_not_meet():
         return rng.random(60_000) < 4e-4, rng.random(60_000) < 0.006
 
     assert cases.verdicts(dkt.hsic_test, problem, 8, n_resamples=99)["difference"] <= 0.125
+
+
+def test_a_slow_column_that_keeps_to_one_side_of_a_quantile_is_no_finding(rng):
+    x, y = cases.two(cases.walk, 1000, d=1)(rng)
+    y += x.max() - y.min()
+    assert dkt.mmd_test(x, y, rng=0).verdict == "inconclusive"
+    assert dkt.mmd_test(x, y + 1e4, rng=0).reject
