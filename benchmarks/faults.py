@@ -154,8 +154,8 @@ _TUNING = [
     Fault("rodents", "plot_type from another row in 15%", shuffled("plot_type"), 0.15),
     Fault("rodents", "weight missing for females of DO in 40%", filled("weight", np.nan), 0.4,
           "species_id == 'DO' and sex == 'F'"),
-    Fault("rodents", "day and month swapped in 50%, where they can be", swapped("day", "month"),
-          0.5, "day <= 12"),
+    Fault("rodents", "weight and hindfoot_length swapped in 3%",
+          swapped("weight", "hindfoot_length"), 0.03),
 ]
 _HELD_OUT = [
     Fault("wages", "Separated is merged into Divorced in 50%", filled("maritalcat", "Divorced"),

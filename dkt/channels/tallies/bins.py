@@ -1,5 +1,6 @@
 """Cut each series of numbers into slots: its common values, the ranges between, and its gaps."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -121,8 +122,14 @@ def _common(ordered: Floats, margins: Floats, most: int) -> tuple[Floats, Floats
     return ordered[(first + last) // 2], low, np.nextafter(high, np.inf)
 
 
-def _series(cuts: Floats, above: Floats, common: tuple[Floats, Floats, Floats]) -> list[Any]:
-    """Its edges, pieces, values, ranges and cuts. A range ends just below each of ``above``."""
+@functools.cache
+def _only_ranges(n_cuts: int) -> tuple[Indices, Floats, Indices]:
+    pieces = np.arange(1 << n_cuts.bit_length()).clip(0, n_cuts)
+    return pieces, np.full(n_cuts + 2, np.nan), np.arange(n_cuts + 2)
+
+
+def _with_values(cuts: Floats, above: Floats, common: tuple[Floats, Floats, Floats]) -> list[Any]:
+    """A series' edges, pieces, values, ranges and cuts. A range ends just below each ``above``."""
     values, low, high = common
     own = above.searchsorted(values, "right")
     of_values, numbers = np.arange(len(values)) + own, np.arange(len(cuts) + 1)
@@ -130,10 +137,9 @@ def _series(cuts: Floats, above: Floats, common: tuple[Floats, Floats, Floats]) 
     edges = np.full(1 << (len(cuts) + 2 * len(values)).bit_length(), np.inf)
     edges[: len(cuts) + 2 * len(values)] = np.sort(np.concatenate([above, low, high]))
     floors = np.append(-np.inf, edges[:-1])
-    pieces = of_others[above.searchsorted(floors, "right")]
-    if len(values):
-        nearest = low.searchsorted(floors, "right") - 1
-        pieces = np.where((nearest >= 0) & (floors < high[nearest]), of_values[nearest], pieces)
+    nearest = low.searchsorted(floors, "right") - 1
+    inside = (nearest >= 0) & (floors < high[nearest])
+    pieces = np.where(inside, of_values[nearest], of_others[above.searchsorted(floors, "right")])
     held, ends = np.full((2, len(values) + len(cuts) + 2), np.nan)
     ranges = np.full(len(held), len(cuts) + 1)
     held[of_values], ends[of_others[:-1]] = values, cuts
@@ -151,16 +157,22 @@ def fit_bins(
     cuts.sort()
     above = np.nextafter(cuts + tolerance.at(every, cuts), np.inf)
     distinct = cuts > np.hstack([np.full((len(cuts), 1), -np.inf), above[:, :-1]])
+    room = ((0, 0), (0, cuts.shape[1] + 2))
+    cuts = np.pad(np.sort(np.where(distinct, cuts, np.nan)), room, constant_values=np.nan)
+    above = np.pad(np.sort(np.where(distinct, above, np.inf)), room, constant_values=np.inf)
     spans = sample.ordered[:, FEWEST - 1 :] - sample.ordered[:, : 1 - FEWEST]
     widest = tolerance.at(every, sample.quantiles((0, 1))).max(axis=1, initial=0)
-    repeats, none = (spans <= widest[:, None]).any(axis=1), np.zeros(0)
-    parts: list[list[Any]] = [[none] * 5]
-    for series, kept in enumerate(distinct):
-        common = none, none, none
+    repeats = (spans <= widest[:, None]).any(axis=1) & (n_values > 0)
+    parts: list[list[Any]] = [[np.zeros(0)] * 5]
+    for series, count in enumerate(distinct.sum(axis=1).tolist()):
+        pieces, values, ranges = _only_ranges(count)
+        own = [above[series, : len(pieces)], pieces, values, ranges, cuts[series, : count + 2]]
         if repeats[series]:
             ordered = sample.ordered[series, : sample.present[series]].astype(np.float64)
             common = _common(ordered, tolerance.at(series, ordered), n_values)
-        parts.append(_series(cuts[series, kept], above[series, kept], common))
+            if len(common[0]):
+                own = _with_values(cuts[series, :count], above[series, :count], common)
+        parts.append(own)
     edges, pieces, values, ranges, ends = map(np.concatenate, zip(*parts, strict=True))
     offsets, starts = (np.cumsum([len(part[at]) for part in parts]) for at in (0, 2))
     pieces += starts[:-1].repeat(np.diff(offsets))

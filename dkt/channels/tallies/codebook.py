@@ -27,6 +27,7 @@ _UNITS = np.array([1, 0.5, 0.1, 0.05, 0.01, 0.005, 0.001, 0.0001])  # each divid
 _ROUND = 200  # tolerances, that the finest unit must span
 _SEGMENT_LEVELS, _SEGMENT_SHARE = 16, 0.005
 _ALL_PAIRS, _MOST_CODINGS = 24, 96
+_ALL_CUTS = 768  # among many numbers, only the tails are cut: their powers see to the middle
 _KIN = 16
 
 
@@ -218,7 +219,7 @@ def fit_codebook(
     sample, each = Sample.of(cells), max(most // (4 * len(cells)), 2)
     spreads, middles = sample.spreads() * numbers, sample.quantiles((0.5,))[:, 0]
     whole = ~(np.abs(cells[:, :256] - cells[:, :256].round()) > 0).any(axis=1)
-    tolerance, n_cuts = Tolerance.of(spreads), min(each, MOST_CUTS)
+    tolerance, n_cuts = Tolerance.of(spreads), min(each, MOST_CUTS, max(_ALL_CUTS // len(cells), 4))
     tolerance.most[~numbers] = 0
     bins = fit_bins(sample, tolerance, n_cuts * numbers, min(each, _MOST_VALUES), whole)
 
