@@ -147,6 +147,16 @@ _IN_TURN = [
     Fault("stops", "Whittier's rows twice in 50%", doubled("neighborhood"), 0.5,
           "neighborhood == 'Whittier'"),
     Fault("stops", "lat and long from another row in 10%", shuffled("lat", "long"), 0.1),
+    # Broad changes in one column, for which a plain test of each column is near the best.
+    Fault("flights", "EWR's rows lost in 20%", lost("origin"), 0.2, "origin == 'EWR'"),
+    Fault("diamonds", "Ideal cuts twice in 25%", doubled("cut"), 0.25, "cut == 'Ideal'"),
+    Fault("weather", "wind_dir missing in a further 1.5%", filled("wind_dir", np.nan), 0.015),
+    Fault("flights", "air_time missing in a further 2%", filled("air_time", np.nan), 0.02),
+    Fault("diamonds", "colours D to F lost in 25%", lost("color"), 0.25, "color < 'G'"),
+    Fault("stops", "traffic stops lost in 25%", lost("problem"), 0.25, "problem == 'traffic'"),
+    Fault("weather", "temp above 60 lost in 25%", lost("temp", "dewp"), 0.25, "temp > 60"),
+    Fault("flights", "late departures lost in 20%", lost("dep_delay", "arr_delay"), 0.2,
+          "dep_delay > 0"),
 ]
 _TUNING = [
     Fault("rodents", "species_id OL is lost in 70%", lost("species_id", "species"), 0.7,

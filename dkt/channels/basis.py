@@ -11,6 +11,7 @@ from dkt.channels.base import Arrays, Channel, Features, Pilot, Resampling, Sett
 from dkt.channels.close_pairs import ClosePairs
 from dkt.channels.columns import ColumnPowers, CrossedColumns, SteinColumns
 from dkt.channels.landmarks import Landmarks
+from dkt.channels.level_means import LevelsOfX, LevelsOfY
 from dkt.channels.products import Products
 from dkt.channels.tallies.channel import Tallies
 from dkt.channels.weights import WEIGHTS, Weights
@@ -33,6 +34,8 @@ CHANNELS: dict[str, type[Channel]] = {
         ColumnPowers,
         SteinColumns,
         CrossedColumns,
+        LevelsOfX,
+        LevelsOfY,
         Tallies,
     )
 }

@@ -191,6 +191,7 @@ class CrossedColumns(_Columns):
     """Each column of x times each of y."""
 
     name = "crossed"
+    of_levels: ClassVar[bool] = False
     discrepancy = HSIC
     offered: ClassVar = {
         "products": ColumnView((0,), "sum"),
@@ -217,7 +218,7 @@ class CrossedColumns(_Columns):
         products, own = centred_products(products, moments, counts)
         a, b = (inner_products((each / counts[:, None])[None]) for each in own)
         mending, surrogate = centring_repairs(a, b, counts, how.rng)
-        stand_ins = stand_in_products(own, how.rng)
+        stand_ins = stand_in_products(own, how.rng, self.of_levels)
         # A product of independent series forgets its past as fast as either does, or faster.
         inflation = np.minimum.outer(*((each**2).sum(axis=0) / counts.sum() for each in own))
         spread = np.sqrt(inflation.ravel().clip(1)) if how.ordered else 1.0

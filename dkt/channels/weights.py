@@ -25,18 +25,32 @@ WEIGHTS: dict[str, Weights] = {
         "one mean or spread": 1.2,
         "one shape or product": 0.7,
         "all columns alike": 1.8,
-        "gaps": 0.5,
-        "values": 2.0,
-        "rare values": 1.0,
-        "mixes of values": 1.0,
-        "digits": 1.0,
-        "quantiles": 1.0,
-        "pairs": 2.0,
-        "residuals": 2.0,
-        "gaps in segments": 1.0,
-        "means in segments": 2.0,
+        # Those of the tallies were set on the tuning half of benchmarks/faults.py. The views of
+        # one column have the most, as there a plain test of each column is a close rival.
+        "gaps": 4,
+        "few levels": 7,
+        "mix of levels": 8,
+        "ranks": 8,
+        "quantiles": 5,
+        "levels": 5,
+        "values": 2,
+        "mix of integers": 1.5,
+        "rare values": 1.5,
+        "digits": 1.5,
+        "pairs": 2,
+        "residuals": 2,
+        "gaps in segments": 2,
+        "means in segments": 2,
+        "tallies of plain numbers": 0.1,
     },
-    "hsic": {"ladder": (2, 1.4, 1, 0.7), "clumps": 1.5, "products": 1.5, "one product": 3.5},
+    "hsic": {
+        "ladder": (2, 1.4, 1, 0.7),
+        "clumps": 1.5,
+        "products": 1.5,
+        "one product": 3.5,
+        "levels": 1.5,
+        "one level": 1.5,
+    },
     "ksd": {
         "ladder": (1.8, 1.8, 1.8, 0.8, 0.4),
         "clumps": 1.5,
@@ -48,9 +62,6 @@ WEIGHTS: dict[str, Weights] = {
         "all columns alike": 1.3,
     },
 }
-
-FINDINGS: Weights = {"mixes of values": 0.5, "gaps in segments": 0.5, "shapes": 0.5}
-"""Each family's share of alpha, when a test has rejected and its findings are sought."""
 
 # Wide kernels are smooth, and need whitening to see more than the mean. The narrowest is left
 # alone, since it is there for clumps, and whitening would flatten them.

@@ -85,11 +85,17 @@ def centred_products(
     return (products * np.outer(*scales)).reshape(len(counts), -1), own
 
 
-def stand_in_products(own: Sequence[Floats], rng: np.random.Generator) -> Floats:
-    """For each group, products of Gaussian columns that are correlated as the real ones are."""
+def stand_in_products(
+    own: Sequence[Floats], rng: np.random.Generator, levels: bool = False
+) -> Floats:
+    """For each group, products of Gaussian columns that are correlated as the real ones are.
+
+    The indicators of ``levels`` are not, and so few groups would show many of them to be.
+    """
     count = len(own[0])
     a, b = (
         rng.standard_normal((count, count)) @ (sums / (np.linalg.norm(sums, axis=0) + 1e-30))
         for sums in own
     )
+    a = rng.standard_normal(a.shape) * own[0].any(axis=0) if levels else a
     return (a[:, :, None] * b[:, None]).reshape(count, -1)

@@ -13,7 +13,6 @@ from dkt.channels.moments import moments_of
 from dkt.channels.phrases import in_share
 from dkt.channels.tallies.channel import Tallies
 from dkt.channels.tallies.wording import Words
-from dkt.channels.weights import FINDINGS
 from dkt.inference.adjusting import adjusted
 from dkt.inference.combining import Combination
 from dkt.inference.decision import Procedure, decide
@@ -89,7 +88,7 @@ def leads_in(
     bare = replace(steady, steady=np.arange(len(steady.gram)), peaks=(), surrogate=None, thinned={})
     bare = replace(bare, surrogate_peaks=(), summands=(), totalled=(), shares=())
     alike = [(clues.name, clues.together) for clues, _ in families]
-    shares = np.array([FINDINGS.get(name[0], 1.0) / alike.count(name) for name in alike])
+    shares = np.array([1 / alike.count(name) for name in alike])
     weights = np.append(np.full(len(bare.gram), 1e-3), shares := shares / shares.sum())
     how = Combination("bonferroni", weights / weights.sum(), procedure.combination.alpha)
     second = procedure._replace(combination=how._replace(method="aggregate"))

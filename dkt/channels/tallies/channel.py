@@ -17,7 +17,7 @@ from dkt.channels.clues import Clues, standing, with_clues
 from dkt.channels.tallies.codebook import SUMS, Codebook, fit_codebook
 from dkt.channels.tallies.families import Families, Family
 from dkt.channels.tallies.loops import Counts
-from dkt.channels.weights import Weights
+from dkt.channels.weights import Weights, breadth
 from dkt.designs import Design, Hybrid
 from dkt.discrepancies.base import Discrepancy
 from dkt.inference.runs import Runs
@@ -30,6 +30,7 @@ MOST_CELLS = 4096
 
 PILOT_ROWS = 8192
 _PILOT_CELLS = 2**19
+_TABLE_CELLS = 64
 _NEAR_THE_TOP = 0.8
 
 
@@ -82,10 +83,16 @@ class Tallies(Channel):
         return [(Kernel(COUNTS, 0.0),)]
 
     def views(self, weights: Weights) -> list[View]:
+        """They weigh in full for a table, whose columns repeat their values and are not so many
+        as an image's. On plain numbers the smooth channels see more."""
+        bins, n_cells = self.book.bins, len(self.book.centres)
+        repeat = np.add.reduceat(~np.isnan(bins.values), bins.starts[:-1])[:n_cells] > 0
+        table = min(3 * repeat.mean(), 1) * min(_TABLE_CELLS / n_cells, 1) ** 2
+        scale = max(table, weights.get("tallies of plain numbers", 1.0) * breadth(n_cells))
         alike = Counter(family.name for family in self._families)
         return [
-            View(0, weights.get(f.name, 1.0) / alike[f.name], not f.together)
-            for f in self._families
+            View(0, scale * weights.get(family.name, 1.0) / alike[family.name], not family.together)
+            for family in self._families
         ]
 
     def steps(self, sums: Floats) -> Floats:

@@ -22,7 +22,9 @@ from dkt.summaries.grouping import Indices
 SUMS = 2**14
 """About the most that a group has."""
 
-_MOST_VALUES, _MOST_BUCKETS, _FEWEST_BUCKETS = 255, 256, 16
+FEWEST_BUCKETS = 16
+
+_MOST_VALUES, _MOST_BUCKETS = 255, 256
 _UNITS = np.array([1, 0.5, 0.1, 0.05, 0.01, 0.005, 0.001, 0.0001])  # each divides those before it
 _ROUND = 200  # tolerances, that the finest unit must span
 _SEGMENT_LEVELS, _SEGMENT_SHARE = 16, 0.005
@@ -37,6 +39,8 @@ class Places(NamedTuple):
     buckets: int
     digits: int
     ratios: int
+    scores: int
+    """Each cell's, summed."""
     rows: int
     """And next, how many of them were counted."""
     segments: int
@@ -75,7 +79,7 @@ class Codebook(NamedTuple):
         stride = 1 + 3 * (n_cells + len(self.residuals.terms))
         sizes = (
             *(self.bins.starts[-1], self.buckets[-1], self.units.size),
-            *(len(self.pairs.cells) * (len(RATIOS) + 1), 2, len(self.segments) * stride),
+            *(len(self.pairs.cells) * (len(RATIOS) + 1), n_cells, 2, len(self.segments) * stride),
             3 * n_cells,
         )
         *starts, tails, end = np.cumsum(sizes).tolist()
@@ -251,8 +255,8 @@ def fit_codebook(
     gains = codings.gains() if relate else np.zeros((len(codings.cells),) * 2)
 
     others = (sample.present - covered * len(rows)) * (whole | ~numbers)
-    buckets = others.clip(_FEWEST_BUCKETS, _MOST_BUCKETS).astype(np.int64).clip(0, each)
-    buckets[(others < 1) & numbers & (each < _FEWEST_BUCKETS)] = 0
+    buckets = others.clip(FEWEST_BUCKETS, _MOST_BUCKETS).astype(np.int64).clip(0, each)
+    buckets[(others < 1) & numbers & (each < FEWEST_BUCKETS)] = 0
     stride = 1 + 3 * (len(cells) + len(left))
     return Codebook(
         layout,

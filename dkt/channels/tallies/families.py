@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dkt.channels.clues import Statement, Totals, single
-from dkt.channels.tallies.codebook import Codebook
+from dkt.channels.tallies.codebook import FEWEST_BUCKETS, Codebook
 from dkt.channels.tallies.relations import RATIOS
 from dkt.channels.tallies.wording import Words
 from dkt.kernels.distances import Floats
 from dkt.summaries.grouping import Indices
 
-_MIXED_VALUES, _MOST_MIXES = 8, 12
+_FEW_LEVELS, _MOST_MIXES = 4, 12
 
 
 class Stretches(NamedTuple):
@@ -77,27 +77,47 @@ class Families:
         return Family(name, kind, sums, self._present.only(series), self._columns[series], word)
 
     def _values(self) -> Iterator[Family]:
+        """A column with few levels is spared the correction for all the values of the others."""
         book, cells, words = self._book, self._cells, self._words
         gaps, columns = Stretches.at(self._present.stops[cells]), single(book.cells.columns)
         yield Family("gaps", "gaps", gaps, self._all, columns, _each(words.gaps, cells), 2.0)
         slots = np.flatnonzero(~np.isnan(book.bins.values))
-        owners = book.series_of(slots)
-        yield self._within(
-            "values", "value", Stretches.at(slots), owners, _each(words.value, slots)
-        )
+        owners, is_category = book.series_of(slots), book.cells.spans > 1
         sizes, starts = np.diff(book.buckets), self._places.buckets + book.buckets
+        variety = np.bincount(owners, minlength=len(cells)) + sizes * (sizes > FEWEST_BUCKETS)
+        few, named = variety[owners] <= _FEW_LEVELS, is_category[owners]
+        for name, own in {
+            "few levels": few,
+            "levels": ~few & named,
+            "values": ~few & ~named,
+        }.items():
+            word = _each(words.value, slots[own])
+            yield self._within(name, "value", Stretches.at(slots[own]), owners[own], word)
         hashed, buckets = cells.repeat(sizes), np.arange(starts[0], starts[-1])
         rare = Stretches(starts[:-1], starts[1:]).only(sizes > 0).joined(Stretches.at(buckets))
         series = np.append(cells[sizes > 0], hashed)
         family = self._within("rare values", "value", rare, series, _each(words.rare, series))
         yield family._replace(clarity=0.5)
-        variety = np.bincount(owners, minlength=len(cells)) + np.where(sizes > 16, sizes, 0)
-        order = np.lexsort((-variety, book.cells.spans == 1))
-        for cell in np.sort(order[variety[order] >= _MIXED_VALUES][:_MOST_MIXES]).tolist():
+        fractions = np.bincount(owners, book.bins.values[slots] % 1 != 0, len(cells))
+        order = np.lexsort((-variety, ~is_category))
+        for cell in np.sort(
+            order[((variety > _FEW_LEVELS) & (fractions == 0))[order]][:_MOST_MIXES]
+        ):
             own = Stretches.at(np.append(slots[owners == cell], buckets[hashed == cell]))
-            series = np.full(len(own.starts), cell)
-            family = self._within("mixes of values", "value", own, series, _each(words.mix, series))
+            series, name = (
+                np.full(len(own.starts), cell),
+                "levels" if is_category[cell] else "integers",
+            )
+            family = self._within(f"mix of {name}", "value", own, series, _each(words.mix, series))
             yield family._replace(clarity=0.1, together=True)
+
+    def _ranks(self) -> Family:
+        """The test of van der Waerden, on each number."""
+        book = self._book
+        scored = np.add.reduceat(np.abs(book.scores), book.bins.starts[:-1])[self._cells] > 0
+        cells = self._cells[scored & (book.cells.spans == 1)]
+        own = Stretches.at(self._places.scores + cells), cells, _each(self._words.ranks, cells)
+        return self._within("ranks", "quantile", *own)._replace(shares=False, clarity=0.8)
 
     def _digits(self) -> Family:
         units = self._book.units
@@ -149,5 +169,12 @@ class Families:
 
     def listed(self) -> list[Family]:
         """Those that have any feature, with the peaks last."""
-        every = *self._values(), self._digits(), *self._ranges(), self._pairs(), *self._segments()
+        every = (
+            *self._values(),
+            self._digits(),
+            self._ranks(),
+            *self._ranges(),
+            self._pairs(),
+            *self._segments(),
+        )
         return sorted((f for f in every if len(f.columns)), key=lambda f: not f.together)

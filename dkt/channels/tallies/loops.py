@@ -117,7 +117,7 @@ def _is_multiple(value: float, unit: float, margin: float) -> bool:
 
 @inner
 def _add_cell(book: Codebook, places: Places, cell: int, count: int, room: _Room, out: Any) -> None:
-    """Its digits, its hashed values, and its tails."""
+    """Its score, its digits, its hashed values, and its tails."""
     values, slots, units = room.values[cell], room.slots[cell], book.units[cell]
     least, most = book.tolerance.least[cell], book.tolerance.most[cell]
     n_units, centre, reach = 0, book.centres[cell], book.reaches[cell]
@@ -127,6 +127,7 @@ def _add_cell(book: Codebook, places: Places, cell: int, count: int, room: _Room
     buckets, n_buckets = book.buckets[cell], book.buckets[cell + 1] - book.buckets[cell]
     for i in range(count):
         value = values[i]
+        _put(out, i, places.scores + cell, book.scores[slots[i]])
         margin = min(least + ROUNDING * abs(value), most)
         if _is_multiple(value, finest, margin):
             coarsest = 0

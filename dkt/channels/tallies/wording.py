@@ -145,6 +145,14 @@ class Words:
         text = f"{self._name(totals, cell)} is {side} {self._cut(totals, cell, slot)} "
         return Statement("quantile", *shares.tolist(), text + in_share(*shares))
 
+    def ranks(self, totals: Totals, cell: int) -> Statement:
+        """By the cut at which the two samples are furthest apart."""
+        own = self._bins.slots(cell)
+        gaps = np.abs(np.diff(self._shares(totals, cell, own).cumsum(axis=1), axis=0))[0]
+        return self.quantile(
+            totals, own.start + np.where(np.isnan(self._bins.cuts[own]), -1, gaps).argmax()
+        )
+
     def residual(self, totals: Totals, slot: int) -> Statement:
         series, below = self._below(totals, slot)
         cell, *terms = self._book.residuals.terms[series - len(self._book.centres)].tolist()
