@@ -10,8 +10,9 @@ import numpy as np
 from dkt.channels.basis import Basis
 from dkt.channels.clues import Clues, Standing, Totals, standing, with_clues
 from dkt.channels.moments import moments_of
-from dkt.channels.phrases import in_share
+from dkt.channels.phrases import and_joined, in_share
 from dkt.channels.tallies.channel import Tallies
+from dkt.channels.tallies.relations import most_related
 from dkt.channels.tallies.wording import Words
 from dkt.inference.adjusting import adjusted
 from dkt.inference.combining import Combination
@@ -26,6 +27,7 @@ MOST_FINDINGS = 20
 
 _MOST_LEADS = 500  # of one family
 _LIKELY = 0.7  # the corrected p-value up to which a feature is named as the likeliest cause
+_NEARLY = 100  # and the most times the test's own that it may be
 _EXPLAINS = 0.25  # of a relation's evidence, that a change in one of its columns must have
 _BY_CHANCE = 3.0  # standard errors
 
@@ -230,6 +232,26 @@ def worded(leads: Sequence[Lead], totals: Totals, basis: Basis) -> tuple[Finding
     return tuple(findings)
 
 
+def _joint(basis: Basis, names: Naming, kept: Sequence[Floats]) -> tuple[Finding, ...]:
+    """Where no feature shows what the kernel on whole rows saw: the only columns that there are,
+    or the two that go together most in some ``kept`` rows of x and y."""
+    sides = [basis.setting.cells(side) for side in range(len(basis.encoding.spaces))]
+    columns = np.concatenate(
+        [own.columns + at * sides[0].spans.sum() for at, own in enumerate(sides)]
+    )
+    if len(columns) > 2:
+        numbers = np.concatenate([own.spans == 1 for own in sides])
+        cells = (own.of(rows) for own, rows in zip(sides, kept, strict=False))
+        if len(sides) == 1 or (pair := most_related(*cells, numbers)) is None:  # type: ignore[call-arg]
+            return ()
+        columns = columns[[pair[0], len(sides[0].spans) + pair[1]]]
+    which = and_joined([names.column(column) for column in columns])
+    text = f"The distribution of {which} differs in its finer shape"
+    if len(sides) == 2:
+        text = f"{which} depend on each other in a way that their correlation does not show"
+    return (Finding("joint", tuple(map(names.key, columns)), {}, np.nan, np.nan, np.nan, text),)
+
+
 def findings_of(
     basis: Basis,
     runs: Runs,
@@ -238,16 +260,22 @@ def findings_of(
     rng: np.random.Generator,
     names: Naming,
     rows: Callable[[], Floats],
+    pvalue: float,
+    kept: Sequence[Floats] = (),
     weighed: Callable[[Totals], Totals] | None = None,
 ) -> tuple[Finding, ...]:
-    """Those that are certain at the test's level; or else the likeliest, as a joint finding whose
-    p-value is yet to be set. Where sums were adjusted, ``weighed`` gives their plain totals."""
-    if not (leads := leads_in(basis, runs, summary, procedure, rng)):
-        return ()
+    """Those that are certain at the test's level. Or else one joint finding, which rests on the
+    test's own ``pvalue``, and whose NaNs are for the test to fill.
+
+    Where sums were adjusted, ``weighed`` gives their plain totals.
+    """
+    leads, alpha = leads_in(basis, runs, summary, procedure, rng), procedure.combination.alpha
+    if not (leads := [lead for lead in leads if lead.pvalue <= max(_NEARLY * pvalue, alpha)]):
+        return _joint(basis, names, kept)
     sums = {c.name: summary.filled(c.name) for c in basis.channels[1:] if c.features}
     totals = totals_of(basis, runs, sums, names, rows)
     totals = weighed(totals) if weighed else totals
-    if sure := [lead for lead in leads if lead.pvalue <= procedure.combination.alpha]:
+    if sure := [lead for lead in leads if lead.pvalue <= alpha]:
         return worded(sure, totals, basis)
     (best,) = worded([min(leads, key=lambda lead: lead.pvalue)], totals, basis)
     text = f"No single change is certain. The likeliest: {best.text}"

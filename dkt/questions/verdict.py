@@ -43,7 +43,7 @@ class Outcome(NamedTuple):
     notes: tuple[str, ...] = ()
     drift: tuple[Drift, ...] = ()
     scorer: Scorer | None = None
-    findings: Callable[[], tuple[Finding, ...]] = tuple
+    findings: Callable[[float], tuple[Finding, ...]] = lambda pvalue: ()
     """They are sought only if the test rejects."""
 
 
@@ -122,14 +122,16 @@ def _dated_drift(outcome: Outcome) -> tuple[Drift, ...]:
 
 
 def _findings(outcome: Outcome, judged: Judgement) -> tuple[Finding, ...]:
-    """A finding that rests on the test as a whole has its p-value."""
+    """A joint finding rests on the test as a whole, and may have no size but its effect size."""
     if judged.verdict != "difference":
         return ()
     with serial_blas():
-        found = outcome.findings()
+        found = outcome.findings(outcome.decision.combined.pvalue)
     text = "It shows in whole rows, and was not traced to any one column"
-    found = found or (Finding("joint", (), {}, 0.0, outcome.effect.estimate, np.nan, text),)
-    return tuple(replace(f, pvalue=judged.pvalue) if np.isnan(f.pvalue) else f for f in found)
+    first, *others = found or (Finding("joint", (), {}, np.nan, np.nan, np.nan, text),)
+    if np.isnan(first.after):
+        first = replace(first, before=0.0, after=outcome.effect.estimate)
+    return replace(first, pvalue=judged.pvalue) if np.isnan(first.pvalue) else first, *others
 
 
 def result_of(outcome: Outcome) -> Result:

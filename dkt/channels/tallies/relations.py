@@ -20,6 +20,7 @@ _TRIMMED = 0.05  # of the rows, which may be the faulty ones
 _REGRESSED_ROWS = 2048
 _TABLE_WORK = 2**22  # pairs of columns times rows
 _PARTNERS = 2
+_GRADES, _MOST_TRACED = 6, 256
 
 
 class Residuals(NamedTuple):
@@ -187,3 +188,17 @@ def fit_pairs(codings: Codings, gains: Floats, most: int, hide_rows: bool) -> Pa
         np.cumsum([0, *map(len, tables)]),
         np.concatenate([np.zeros(0, np.uint8), *tables]),
     )
+
+
+def most_related(x: Floats, y: Floats, numbers: NDArray[np.bool_]) -> tuple[int, int] | None:
+    """The cell of x and the cell of y, both as cells x rows, that go together most, in any way."""
+    cells = np.vstack([x, y])
+    if len(cells) > _MOST_TRACED:
+        return None
+    codes = np.empty(cells.shape, np.int32)
+    for own, values, is_number in zip(codes, cells, numbers, strict=True):
+        below = np.sort(values).searchsorted(values) * _GRADES // len(values)
+        own[:] = below if is_number else np.unique(values, return_inverse=True)[1] % (4 * _GRADES)
+    sides = (np.arange(len(cells)) >= len(x)).astype(np.int64)
+    gains = Codings(codes, sides, sides, np.array([4 * _GRADES])).gains()[: len(x), len(x) :]
+    return divmod(int(gains.argmax()), len(y)) if gains.any() else None

@@ -1,0 +1,175 @@
+"""One fault gives one finding, which names it and gives its size."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import dkt
+from benchmarks.faults import SPECIAL
+from dkt.inference.adjusting import tail
+
+ROWS = 2500
+
+
+def trips(seed, n=ROWS):
+    rng = np.random.default_rng(seed)
+    route = rng.integers(12, size=n)
+    distance = 100.0 + 83 * route
+    return pd.DataFrame(
+        {
+            "route": [f"r{code}" for code in route],
+            "firm": rng.choice(["AA", "DL", "WN"], n, p=[0.6, 0.3, 0.1]),
+            "distance": distance,
+            "minutes": (20 + distance / 8 + rng.normal(0, 4, n)).round(),
+            "tip": np.where(rng.random(n) < 0.02, np.nan, rng.lognormal(0, 1, n)),
+        }
+    )
+
+
+def where(column, chosen, value):
+    return lambda y: y.assign(
+        **{column: y[column].mask(chosen(y), value(y) if callable(value) else value)}
+    )
+
+
+def share(of):
+    return lambda y: y.index % round(1 / of) == 0
+
+
+FAULTS = {  # the edit; and the finding's kind, first column, segment, and two figures
+    "gaps": (where("tip", share(0.1), np.nan), "gaps", "tip", {}, 0.02, 0.118),
+    "gaps in a segment": (
+        where("minutes", lambda y: y.firm == "WN", np.nan), "gaps", "minutes", {"firm": "WN"}, 0, 1,
+    ),
+    "a default": (where("tip", share(0.04), 1.0), "value", "tip", {}, 0, 0.04),
+    "rounding": (lambda y: y.assign(tip=y.tip.round(1)), "value", "tip", {}, 0, 1),
+    "other units": (lambda y: y.assign(distance=y.distance * 1.609), "mean", "distance", {}, 556, 895),
+    "one segment": (
+        where("minutes", lambda y: y.firm == "WN", lambda y: y.minutes + 8),
+        "relation", "minutes", {"firm": "WN"}, -0.4, 7.6,
+    ),
+    "a bad join": (
+        where("route", share(0.1), lambda y: y.route.values[::-1]), "relation", "route", {}, 0, 0.092,
+    ),
+}  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    dkt.sketch(trips(0, 24_000), rng=0).save(path := tmp_path_factory.mktemp("sketch"))
+    return dkt.load(path)
+
+
+@pytest.mark.parametrize("sketched", [False, True], ids=["rows", "sketch"])
+@pytest.mark.parametrize("fault", FAULTS)
+def test_one_fault_gives_one_finding(fault, sketched, saved):
+    edit, kind, column, segment, *figures = FAULTS[fault]
+    (found,) = dkt.mmd_test(saved if sketched else trips(0), edit(trips(1)), rng=0).findings
+    assert (found.kind, found.columns[0], found.segment) == (kind, column, segment)
+    assert [found.before, found.after] == pytest.approx(figures, abs=0.12 * max(figures))
+    assert found.pvalue < 0.01 and column in str(found)
+    assert np.sum([found.profile.before, found.profile.after], axis=1) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("sketched", [False, True], ids=["rows", "sketch"])
+def test_a_renamed_level_is_named_twice(sketched, saved):
+    y = trips(1).replace({"route": {"r7": "R7"}})
+    (found,) = dkt.mmd_test(saved if sketched else trips(0), y, rng=0).findings
+    assert "'r7'" in str(found) and "'R7'" in str(found)
+
+
+def test_two_faults_give_two_findings_and_their_rows():
+    y = FAULTS["a bad join"][0](FAULTS["rounding"][0](trips(1)))
+    assert [f.columns[0] for f in dkt.mmd_test(trips(0), y, rng=0).findings] == ["tip", "route"]
+    y = FAULTS["a default"][0](trips(1))
+    assert (dkt.mmd_test(trips(0), y, rng=0).most_telling(y, 20).rows.tip == 1).all()
+
+
+def test_the_columns_that_follow_a_changed_mix_are_its_echoes():
+    y = trips(1, 4000)
+    (found,) = dkt.mmd_test(trips(0), y[(y.distance < 700) | (y.index % 2 == 0)], rng=0).findings
+    assert {*found.columns, *found.echoes} == {"route", "distance", "minutes"}
+
+
+def test_findings_lead_and_are_saved(tmp_path):
+    result = dkt.mmd_test(trips(0), FAULTS["gaps in a segment"][0](trips(1)), rng=0)
+    assert (
+        str(result)
+        .splitlines()[1]
+        .startswith("- minutes is missing in 100% of the rows where firm is 'WN'")
+    )
+    assert "uncertain" not in str(result)
+    assert json.loads(result.to_json())["findings"][0]["segment"] == {"firm": "WN"}
+    result.save(tmp_path)
+    assert dkt.load(tmp_path).findings == result.findings
+
+
+def test_unchanged_columns_are_seldom_named_beside_a_changed_one():
+    wrong = 0
+    for seed in range(40):
+        x, y = np.random.default_rng(seed).poisson(3.0, (2, 600, 6)).astype(float)
+        y[:, 2] += 1.5
+        first, *others = dkt.mmd_test(x, y, rng=seed, n_resamples=399).findings
+        assert (first.kind, first.columns) == ("mean", (2,)) or first.columns == (2,)
+        wrong += bool(others)
+    assert wrong <= 4
+
+
+def test_nothing_is_found_unless_the_test_rejects():
+    result = dkt.mmd_test(trips(0), trips(1), rng=0)
+    assert not result.reject and result.findings == ()
+
+
+@pytest.mark.parametrize("case", SPECIAL)
+def test_what_smooth_kernels_miss(case):
+    draw, _, columns = SPECIAL[case]
+    (found,) = dkt.mmd_test(*draw(np.random.default_rng(0), 3000), rng=0).findings
+    assert set(found.columns) == set(columns)
+
+
+def test_a_design_without_columns_gives_one_joint_finding():
+    x, y = np.random.default_rng(0).normal(size=(2, 600, 3))
+    result = dkt.mmd_test(x, y + 1, design=dkt.Nystrom(8), rng=0)
+    (found,) = result.findings
+    assert (found.kind, found.pvalue, found.after) == ("joint", result.pvalue, result.effect_size)
+
+
+def test_hsic_names_the_pair():
+    x, y = np.random.default_rng(0).normal(size=(2, 3000, 3))
+    (found,) = dkt.hsic_test(x, y + np.outer(x[:, 2], [0, 0.2, 0]), rng=0).findings
+    assert (found.kind, found.columns, found.after) == (
+        "relation",
+        (2, 1),
+        pytest.approx(0.2, abs=0.05),
+    )
+    (found,) = dkt.hsic_test(x, y + np.outer(np.cos(2 * x[:, 0]), [0, 0, 2]), rng=0).findings
+    assert (found.kind, found.columns) == ("joint", (0, 2))
+
+
+def test_hsic_sees_one_level_among_many():
+    rng = np.random.default_rng(0)
+    shop = rng.integers(100, size=4000)
+    x, y = (
+        pd.DataFrame({"shop": [f"s{code}" for code in shop]}),
+        rng.normal(size=4000) + 1.5 * (shop == 7),
+    )
+    for inputs in ((x, y), (y, x)):
+        (found,) = dkt.hsic_test(*inputs, rng=0).findings
+        assert "where shop is 's7'" in str(found) and found.after == pytest.approx(1.5, abs=0.4)
+
+
+def test_ksd_names_the_column():
+    x = np.random.default_rng(0).normal(size=(3000, 4))
+    (moved,), (wide,) = (
+        dkt.ksd_test(rows, np.negative, rng=0).findings
+        for rows in (x + np.eye(4)[2] / 5, x * [1, 1.3, 1, 1])
+    )
+    assert (moved.kind, moved.columns, moved.after) == ("mean", (2,), pytest.approx(-0.2, abs=0.05))
+    assert (wide.kind, wide.columns, wide.after) == ("spread", (1,), pytest.approx(1.3, abs=0.05))
+
+
+def test_the_tail_goes_on_as_an_exponential_would():
+    null = np.random.default_rng(0).exponential(size=20_000)
+    assert np.log(tail(null, np.array([1.0, 5, 12]))) == pytest.approx([-1, -5, -12], rel=0.1)
