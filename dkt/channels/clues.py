@@ -92,6 +92,8 @@ class Clues(NamedTuple):
     """How much each feature's sentence is preferred to another with the same evidence."""
     steps: Floats | None = None
     """For each group, how many rows each counted one stands for, if that is ever more than one."""
+    blind: Callable[[Units], Any] = lambda units: False
+    """Which features cannot tell a difference between two samples from a slow drift."""
 
 
 class Standing(NamedTuple):
@@ -126,7 +128,7 @@ def _fewest(units: Units, steps: Floats) -> float:
 
 
 def standing(clues: Clues, units: Units, paired: bool) -> Standing:
-    """No flip of signs changes which features are kept, or how they are scaled."""
+    """On independent rows, no flip of signs changes which features are kept, or their scales."""
     if len(units.sizes) == 1:
         variances = np.einsum("gf,gf->f", clues.sums, clues.sums) / units.counts.sum()
         factors = 1 / np.sqrt(np.maximum(variances, 1))
@@ -135,7 +137,7 @@ def standing(clues: Clues, units: Units, paired: bool) -> Standing:
     steps, sizes = units.means(each * units.counts), np.array(units.totals)
     hits, among = (1 / each) @ clues.sums, (1 / each) @ clues.rows
     seen = np.minimum(hits, among - hits) if clues.shares else among + 0 * hits
-    kept = np.flatnonzero(seen >= _fewest(units, steps))
+    kept = np.flatnonzero((seen >= _fewest(units, steps)) & np.logical_not(clues.blind(units)))
     terms, rows = clues.sums[:, kept], clues.rows[:, kept] if len(among) > 1 else clues.rows
     means = terms.sum(axis=0) / rows.sum(axis=0).clip(1e-300)
     terms -= rows * means

@@ -27,7 +27,7 @@ WEIGHTS: dict[str, Weights] = {
         "all columns alike": 1.8,
         # Those of the tallies were set on the tuning half of benchmarks/faults.py. The views of
         # one column have the most, as there a plain test of each column is a close rival.
-        "gaps": 4,
+        "gaps": 7,
         "few levels": 7,
         "mix of levels": 8,
         "ranks": 8,

@@ -13,7 +13,7 @@ _LEAST = 1e-300
 def tail(null: Floats, values: Floats) -> Floats:
     """The chance of reaching each value. Beyond the resamples it falls off exponentially, as
     that of a maximum of squares does, and that of a sum of squares at the slowest."""
-    ordered, count = np.sort(null), max(round(_TAIL * len(null)), 1)
+    ordered, count = np.sort(null).astype(np.float64), max(round(_TAIL * len(null)), 1)
     seen = len(null) - ordered.searchsorted(values - 1e-4 * np.abs(values))
     start, scale = ordered[-count], max(ordered[-count:].mean() - ordered[-count], null.std() / 2)
     further = count * np.exp(-(values - start).clip(0) / (scale + _LEAST))

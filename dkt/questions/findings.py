@@ -6,6 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from dkt.channels.basis import Basis
 from dkt.channels.clues import Clues, Standing, Totals, standing, with_clues
@@ -59,7 +60,7 @@ class Lead(NamedTuple):
 
 
 def _evidence(clues: Clues, own: Standing, units: Units) -> Floats:
-    """Each feature's squared standard score, by the spread of the two samples taken together."""
+    """Each feature's squared standard score; or for a share, the deviance that is its like."""
     if len(units.sizes) == 1:
         spread = (centred_sums(own.terms, units.counts) ** 2).sum(axis=0)
         return own.terms.sum(axis=0) ** 2 / (
@@ -70,8 +71,13 @@ def _evidence(clues: Clues, own: Standing, units: Units) -> Floats:
     sizes = np.stack([rows[units.sample(i)].sum(axis=0) for i in (0, 1)]).clip(1e-300)
     means = np.stack([sums[units.sample(i)].sum(axis=0) for i in (0, 1)]) / sizes
     steps = 1 if clues.steps is None else units.means(clues.steps * units.counts)[:, None]
-    variance = own.means * (1 - own.means) if clues.shares else 1.0
-    return (means[0] - means[1]) ** 2 / ((steps / sizes).sum(axis=0) * variance + 1e-300)
+    counted = sizes / steps
+    if not clues.shares:
+        return (means[0] - means[1]) ** 2 / (1 / counted).sum(axis=0)
+    shares = means.clip(0, 1)
+    pooled = ((shares * counted).sum(axis=0) / counted.sum(axis=0)).clip(1e-300, 1 - 1e-16)
+    each = special.rel_entr(shares, pooled) + special.rel_entr(1 - shares, 1 - pooled)
+    return 2 * (counted * each).sum(axis=0).clip(0)
 
 
 def leads_in(
@@ -114,7 +120,15 @@ def leads_in(
 
 def _simpler(lead: Lead, leads: Sequence[Lead]) -> Lead:
     """A relation gives way to a change in one of its columns that accounts for it. A regression
-    shows a change of level far more plainly than the column does alone."""
+    shows a change of level far more plainly than the column does alone. And other digits give
+    way to another mean, which is what other units would bring."""
+    for other in leads if lead.clues.name == "digits" else ():
+        if (
+            other.clues.name == "means"
+            and other.columns == lead.columns
+            and not other.clues.together
+        ):
+            return other if other.evidence >= _EXPLAINS**2 * lead.evidence else lead
     for other in leads if len(lead.columns) > 1 else ():
         if (
             len(other.columns) == 1

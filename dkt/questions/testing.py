@@ -273,6 +273,17 @@ def run_test(discrepancy: Discrepancy, x: Any, other: Any, options: Options) -> 
         names = Naming(sides, problem.sources, inputs=outcome.inputs if len(sides) == 2 else ())
         later = partial(later_rows, problem.sources[-1], rng)
         names, weighed = like.findings(basis, summary, names) if like else (names, None)
-        seek = partial(findings_of, basis, runs, summary, procedure, rng, names, later, kept=kept, weighed=weighed)
+        seek = partial(
+            findings_of,
+            basis,
+            runs,
+            summary,
+            procedure,
+            rng,
+            names,
+            later,
+            kept=kept,
+            weighed=weighed,
+        )
         outcome = outcome._replace(findings=seek)
     return result_for_chains(like.noted(outcome) if like else outcome, problem, kept[0], keep[0])

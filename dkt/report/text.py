@@ -95,7 +95,7 @@ def effect_sentence(result: ResultFields) -> str:
         return f"{stated} (95% interval up to {size(high)})."
     if not result.reject:
         return f"{stated}. The 95% interval rules out any above {bound}."
-    return f"Over whole rows this is a small effect, of size at most {bound}."
+    return f"Over whole rows, the effect size is at most {size(high)}."
 
 
 def interval_phrase(result: ResultFields) -> str:

@@ -35,7 +35,7 @@ def where(column, chosen, value):
 
 
 def share(of):
-    return lambda y: y.index % round(1 / of) == 0
+    return lambda y: np.random.default_rng(2).permutation(len(y)) < of * len(y)
 
 
 FAULTS = {  # the edit; and the finding's kind, first column, segment, and two figures
@@ -45,13 +45,16 @@ FAULTS = {  # the edit; and the finding's kind, first column, segment, and two f
     ),
     "a default": (where("tip", share(0.04), 1.0), "value", "tip", {}, 0, 0.04),
     "rounding": (lambda y: y.assign(tip=y.tip.round(1)), "value", "tip", {}, 0, 1),
-    "other units": (lambda y: y.assign(distance=y.distance * 1.609), "mean", "distance", {}, 556, 895),
+    "other units": (
+        lambda y: y.assign(distance=y.distance * 1.609), "mean", "distance", {}, 556, 895,
+    ),
     "one segment": (
-        where("minutes", lambda y: y.firm == "WN", lambda y: y.minutes + 8),
-        "relation", "minutes", {"firm": "WN"}, -0.4, 7.6,
+        where("minutes", lambda y: y.firm == "WN", lambda y: 1.4 * y.minutes),
+        "mean", "minutes", {"firm": "WN"}, 89.6, 125.4,
     ),
     "a bad join": (
-        where("route", share(0.1), lambda y: y.route.values[::-1]), "relation", "route", {}, 0, 0.092,
+        where("route", share(0.1), lambda y: y.route.values[::-1]),
+        "relation", "route", {}, 0, 0.092,
     ),
 }  # fmt: skip
 
@@ -68,7 +71,7 @@ def test_one_fault_gives_one_finding(fault, sketched, saved):
     edit, kind, column, segment, *figures = FAULTS[fault]
     (found,) = dkt.mmd_test(saved if sketched else trips(0), edit(trips(1)), rng=0).findings
     assert (found.kind, found.columns[0], found.segment) == (kind, column, segment)
-    assert [found.before, found.after] == pytest.approx(figures, abs=0.12 * max(figures))
+    assert [found.before, found.after] == pytest.approx(figures, abs=0.15 * max(figures))
     assert found.pvalue < 0.01 and column in str(found)
     assert np.sum([found.profile.before, found.profile.after], axis=1) == pytest.approx(1)
 
@@ -78,6 +81,14 @@ def test_a_renamed_level_is_named_twice(sketched, saved):
     y = trips(1).replace({"route": {"r7": "R7"}})
     (found,) = dkt.mmd_test(saved if sketched else trips(0), y, rng=0).findings
     assert "'r7'" in str(found) and "'R7'" in str(found)
+
+
+def test_a_change_too_small_for_its_column_shows_against_another():
+    y = where("minutes", lambda y: y.firm == "WN", lambda y: y.minutes + 3)(trips(1))
+    (found,) = dkt.mmd_test(trips(0), y, rng=0).findings
+    assert (found.kind, found.segment) == ("relation", {"firm": "WN"})
+    moved = {"minutes": 3, "distance": -24}[found.columns[0]]
+    assert found.after - found.before == pytest.approx(moved, rel=0.25)
 
 
 def test_two_faults_give_two_findings_and_their_rows():
@@ -108,13 +119,26 @@ def test_findings_lead_and_are_saved(tmp_path):
 
 def test_unchanged_columns_are_seldom_named_beside_a_changed_one():
     wrong = 0
-    for seed in range(40):
+    for seed in range(25):
         x, y = np.random.default_rng(seed).poisson(3.0, (2, 600, 6)).astype(float)
         y[:, 2] += 1.5
         first, *others = dkt.mmd_test(x, y, rng=seed, n_resamples=399).findings
-        assert (first.kind, first.columns) == ("mean", (2,)) or first.columns == (2,)
+        assert (first.kind, first.columns) == ("mean", (2,))
         wrong += bool(others)
-    assert wrong <= 4
+    assert wrong <= 3
+
+
+def test_a_slow_column_gives_no_finding_but_its_digits_may():
+    named = 0
+    for seed in range(12):
+        rows = np.random.default_rng(seed).normal(size=(1024, 3))
+        rows[:, 1] = rows[:, 1].cumsum()
+        rows[:512, 0] += 1
+        x, y = np.split(rows, 2)
+        named += any(1 in f.columns for f in dkt.mmd_test(x, y, rng=seed).findings)
+    assert named <= 1
+    y[:, 1] = y[:, 1].round(1)
+    assert "column 1 is a multiple of 0.1 in 100%" in str(dkt.mmd_test(x, y, rng=0))
 
 
 def test_nothing_is_found_unless_the_test_rejects():

@@ -114,12 +114,16 @@ def _cuts(sample: Sample, count: int) -> Floats:
 
 def _common(ordered: Floats, margins: Floats, most: int) -> tuple[Floats, Floats, Floats]:
     """The commonest values, ascending, each with the two ends of the numbers that count as it."""
-    firsts = np.flatnonzero(np.diff(ordered, prepend=-np.inf) > margins)
+    firsts = np.flatnonzero(np.diff(ordered, prepend=-np.inf))
     counts = np.diff(firsts, append=len(ordered))
-    kept = np.sort(np.argsort(-counts, kind="stable")[: min(most, (counts >= FEWEST).sum())])
-    first, last = firsts[kept], firsts[kept] + counts[kept] - 1
-    low, high = ordered[first] - margins[first], ordered[last] + margins[last]
-    return ordered[(first + last) // 2], low, np.nextafter(high, np.inf)
+    values, margins, counts = (
+        each[counts >= FEWEST] for each in (ordered[firsts], margins[firsts], counts)
+    )
+    firsts = np.flatnonzero(np.diff(values, prepend=-np.inf) > margins)
+    kept = np.sort(np.argsort(-np.add.reduceat(counts, firsts), kind="stable")[:most])
+    first, last = firsts[kept], np.append(firsts[1:], len(values))[kept] - 1
+    low, high = values[first] - margins[first], values[last] + margins[last]
+    return values[first], low, np.nextafter(high, np.inf)
 
 
 @functools.cache
@@ -155,14 +159,15 @@ def fit_bins(
     cuts[whole] = np.floor(cuts[whole])
     cuts[np.arange(cuts.shape[1]) >= n_cuts[:, None]] = np.nan
     cuts.sort()
-    above = np.nextafter(cuts + tolerance.at(every, cuts), np.inf)
+    alike = sample.ordered[:, FEWEST - 1 :] == sample.ordered[:, : 1 - FEWEST]
+    repeats = alike.any(axis=1) & (n_values > 0)
+    # Only where values may lie on a cut, or within rounding of each other, does it need a margin.
+    loose = (repeats | whole | (n_values == 0))[:, None]
+    above = np.nextafter(cuts + loose * tolerance.at(every, cuts), np.inf)
     distinct = cuts > np.hstack([np.full((len(cuts), 1), -np.inf), above[:, :-1]])
     room = ((0, 0), (0, cuts.shape[1] + 2))
     cuts = np.pad(np.sort(np.where(distinct, cuts, np.nan)), room, constant_values=np.nan)
     above = np.pad(np.sort(np.where(distinct, above, np.inf)), room, constant_values=np.inf)
-    spans = sample.ordered[:, FEWEST - 1 :] - sample.ordered[:, : 1 - FEWEST]
-    widest = tolerance.at(every, sample.quantiles((0, 1))).max(axis=1, initial=0)
-    repeats = (spans <= widest[:, None]).any(axis=1) & (n_values > 0)
     parts: list[list[Any]] = [[np.zeros(0)] * 5]
     for series, count in enumerate(distinct.sum(axis=1).tolist()):
         pieces, values, ranges = _only_ranges(count)
@@ -170,8 +175,7 @@ def fit_bins(
         if repeats[series]:
             ordered = sample.ordered[series, : sample.present[series]].astype(np.float64)
             common = _common(ordered, tolerance.at(series, ordered), n_values)
-            if len(common[0]):
-                own = _with_values(cuts[series, :count], above[series, :count], common)
+            own = _with_values(cuts[series, :count], above[series, :count], common)
         parts.append(own)
     edges, pieces, values, ranges, ends = map(np.concatenate, zip(*parts, strict=True))
     offsets, starts = (np.cumsum([len(part[at]) for part in parts]) for at in (0, 2))

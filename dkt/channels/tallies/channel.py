@@ -17,10 +17,11 @@ from dkt.channels.clues import Clues, standing, with_clues
 from dkt.channels.tallies.codebook import SUMS, Codebook, fit_codebook
 from dkt.channels.tallies.families import Families, Family
 from dkt.channels.tallies.loops import Counts
+from dkt.channels.tallies.slowness import saturated, slow_series
 from dkt.channels.weights import Weights, breadth
 from dkt.designs import Design, Hybrid
 from dkt.discrepancies.base import Discrepancy
-from dkt.inference.runs import Runs
+from dkt.inference.runs import Runs, Units
 from dkt.kernels.catalogue import COUNTS, Kernel
 from dkt.kernels.distances import Floats
 from dkt.summaries.grouping import BLOCK
@@ -110,15 +111,20 @@ class Tallies(Channel):
             np.cumsum(sums[:, :at], axis=1, out=found[:, 1:])
             return found
 
-        return [
-            Clues(
-                **f._replace(
-                    sums=f.sums.of(sums, running), rows=f.rows.of(sums, running)
-                )._asdict(),
-                steps=steps if steps.max() > 1 else None,
-            )
-            for f in self._families
-        ]
+        slow = functools.cache(functools.partial(slow_series, self.book, sums))
+
+        def clues_of(family: Family) -> Clues:
+            hits, rows = family.sums.of(sums, running), family.rows.of(sums, running)
+            fields = family._asdict() | {"sums": hits, "rows": rows}
+            series = fields.pop("series")
+
+            def blind(units: Units) -> Any:
+                doubtful = series is not None and (slow(units)[series] & (series >= 0)).any(axis=1)
+                return np.any(doubtful) and doubtful & saturated(hits, rows, units)
+
+            return Clues(**fields, steps=steps if steps.max() > 1 else None, blind=blind)
+
+        return list(map(clues_of, self._families))
 
     def read(self, runs: Runs, sums: Floats, how: Resampling) -> Runs:
         families = self.clues(sums, runs.counts)

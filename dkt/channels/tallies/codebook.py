@@ -26,11 +26,12 @@ FEWEST_BUCKETS = 16
 
 _MOST_VALUES, _MOST_BUCKETS = 255, 256
 _UNITS = np.array([1, 0.5, 0.1, 0.05, 0.01, 0.005, 0.001, 0.0001])  # each divides those before it
-_ROUND = 200  # tolerances, that the finest unit must span
+_ROUND = 1000  # tolerances, that the finest unit must span
 _SEGMENT_LEVELS, _SEGMENT_SHARE = 16, 0.005
 _ALL_PAIRS, _MOST_CODINGS = 24, 96
 _ALL_CUTS = 768  # among many numbers, only the tails are cut: their powers see to the middle
 _KIN = 16
+_DISCRETE = 0.9
 
 
 class Places(NamedTuple):
@@ -64,6 +65,8 @@ class Codebook(NamedTuple):
     """Where each cell's hashed counts start, for levels and integers that have no slot."""
     units: Floats
     """Cells x units, descending, of which a number may be a multiple; or NaN."""
+    discrete: NDArray[np.bool_]
+    """For each cell, whether nearly all of its values are common ones."""
     residuals: Residuals
     pairs: Pairs
     segments: Indices
@@ -113,7 +116,14 @@ class Codebook(NamedTuple):
         """Compiled code trusts every index, so a file's are checked."""
         bins, pairs, terms, n_cells = self.bins, self.pairs, self.residuals.terms, len(self.centres)
         lengths, slots = np.diff(bins.offsets), np.diff(bins.starts)
-        by_cell = (*self.cells, *self.tolerance, self.reaches, self.buckets[1:], self.units)
+        by_cell = (
+            *self.cells,
+            *self.tolerance,
+            self.reaches,
+            self.buckets[1:],
+            self.units,
+            self.discrete,
+        )
         every = np.arange(len(lengths))
         return bool(
             {len(each) for each in by_cell} == {n_cells}
@@ -222,7 +232,7 @@ def fit_codebook(
     cells, numbers = layout.of(rows), layout.spans == 1
     sample, each = Sample.of(cells), max(most // (4 * len(cells)), 2)
     spreads, middles = sample.spreads() * numbers, sample.quantiles((0.5,))[:, 0]
-    whole = ~(np.abs(cells[:, :256] - cells[:, :256].round()) > 0).any(axis=1)
+    whole = ~(np.abs(cells[:, :256] - cells[:, :256].round().clip(-(2**53), 2**53)) > 0).any(axis=1)
     tolerance, n_cuts = Tolerance.of(spreads), min(each, MOST_CUTS, max(_ALL_CUTS // len(cells), 4))
     tolerance.most[~numbers] = 0
     bins = fit_bins(sample, tolerance, n_cuts * numbers, min(each, _MOST_VALUES), whole)
@@ -267,6 +277,7 @@ def fit_codebook(
         _scores(bins, counts, np.flatnonzero(~numbers)),
         np.cumsum(np.append(0, buckets)),
         _units(spreads, tolerance, middles, min(max(each // 2, 1), len(_UNITS))),
+        covered * len(rows) > _DISCRETE * sample.present,
         residuals,
         relations.fit_pairs(codings, gains, most // 128, hide_rows),
         _segments(bins, shares, numbers, relate * most // (2 * stride)),

@@ -52,6 +52,8 @@ class Family(NamedTuple):
     rows: Stretches
     columns: Indices
     word: Callable[[int, Totals], Statement]
+    series: Indices | None = None
+    """For each share, the series whose slowness could account for it, or -1."""
     clarity: Any = 1.0
     segments: Floats | None = None
     shares: bool = True
@@ -74,13 +76,23 @@ class Families:
 
     def _within(self, name: str, kind: str, sums: Stretches, series: Indices, word: Any) -> Family:
         """Shares of the rows in which a series has no gap."""
-        return Family(name, kind, sums, self._present.only(series), self._columns[series], word)
+        return Family(
+            name,
+            kind,
+            sums,
+            self._present.only(series),
+            self._columns[series],
+            word,
+            single(series),
+        )
 
     def _values(self) -> Iterator[Family]:
         """A column with few levels is spared the correction for all the values of the others."""
         book, cells, words = self._book, self._cells, self._words
         gaps, columns = Stretches.at(self._present.stops[cells]), single(book.cells.columns)
-        yield Family("gaps", "gaps", gaps, self._all, columns, _each(words.gaps, cells), 2.0)
+        yield Family(
+            "gaps", "gaps", gaps, self._all, columns, _each(words.gaps, cells), clarity=2.0
+        )
         slots = np.flatnonzero(~np.isnan(book.bins.values))
         owners, is_category = book.series_of(slots), book.cells.spans > 1
         sizes, starts = np.diff(book.buckets), self._places.buckets + book.buckets
@@ -97,7 +109,7 @@ class Families:
         rare = Stretches(starts[:-1], starts[1:]).only(sizes > 0).joined(Stretches.at(buckets))
         series = np.append(cells[sizes > 0], hashed)
         family = self._within("rare values", "value", rare, series, _each(words.rare, series))
-        yield family._replace(clarity=0.5)
+        yield family._replace(clarity=np.where(rare.stops - rare.starts > 1, 0.1, 0.6))
         fractions = np.bincount(owners, book.bins.values[slots] % 1 != 0, len(cells))
         order = np.lexsort((-variety, ~is_category))
         for cell in np.sort(
@@ -117,7 +129,9 @@ class Families:
         scored = np.add.reduceat(np.abs(book.scores), book.bins.starts[:-1])[self._cells] > 0
         cells = self._cells[scored & (book.cells.spans == 1)]
         own = Stretches.at(self._places.scores + cells), cells, _each(self._words.ranks, cells)
-        return self._within("ranks", "quantile", *own)._replace(shares=False, clarity=0.8)
+        return self._within("ranks", "quantile", *own)._replace(
+            series=None, shares=False, clarity=0.8
+        )
 
     def _digits(self) -> Family:
         units = self._book.units
@@ -125,7 +139,9 @@ class Families:
         starts = self._places.digits + cells * units.shape[1]
         word = _each(self._words.digits, cells, ranks)
         family = self._within("digits", "value", Stretches(starts, starts + ranks + 1), cells, word)
-        return family._replace(clarity=1.5 - ranks / 20)  # of two that tell as much, the coarser
+        # However slow a number is, its last digits are not, unless it keeps to a few values.
+        series = np.where(self._book.discrete[cells], cells, -1)
+        return family._replace(series=single(series), clarity=0.9 - ranks / 50)
 
     def _ranges(self) -> Iterator[Family]:
         ends = np.flatnonzero(~np.isnan(self._book.bins.cuts))
@@ -143,7 +159,7 @@ class Families:
         starts = self._places.ratios + pairs * (len(RATIOS) + 1)
         below, columns = Stretches(starts, starts + ranks + 1), self._book.cells.columns[cells]
         word = _each(self._words.pair, pairs, ranks)
-        return Family("pairs", "relation", below, self._all, columns[pairs], word)
+        return Family("pairs", "relation", below, self._all, columns[pairs], word, cells[pairs])
 
     def _segments(self) -> Iterator[Family]:
         book, places, n_cells = self._book, self._places, len(self._cells)

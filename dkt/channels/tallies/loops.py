@@ -65,10 +65,7 @@ def _put_in_scores(out: _Scores, row: int, place: Any, amount: float) -> None:
 
 @inlined
 def bucket_of(value: float, count: int) -> int:
-    return int(
-        (mix(np.int64(min(max(value, -9e18), 9e18)), 1) >> np.uint64(32)) * np.uint64(count)
-        >> np.uint64(32)
-    )
+    return int((mix(np.int64(value), 1) >> np.uint64(32)) * np.uint64(count) >> np.uint64(32))
 
 
 @inner
@@ -123,19 +120,21 @@ def _add_cell(book: Codebook, places: Places, cell: int, count: int, room: _Room
     n_units, centre, reach = 0, book.centres[cell], book.reaches[cell]
     for unit in units:
         n_units += unit > 0
+    usual = min(4 * least + ROUNDING * abs(centre), most)  # so that chance hits follow no shift
     finest, digits = units[n_units - 1], places.digits + cell * len(units)
     buckets, n_buckets = book.buckets[cell], book.buckets[cell + 1] - book.buckets[cell]
     for i in range(count):
         value = values[i]
         _put(out, i, places.scores + cell, book.scores[slots[i]])
         margin = min(least + ROUNDING * abs(value), most)
-        if _is_multiple(value, finest, margin):
+        if _is_multiple(value, finest, usual):
             coarsest = 0
             for k in range(n_units - 1):
-                coarsest += not _is_multiple(value, units[k], margin)
+                coarsest += not _is_multiple(value, units[k], usual)
             _put(out, i, digits + coarsest, 1.0)
         whole = np.rint(value)
-        if n_buckets and abs(value - whole) <= margin and np.isnan(book.bins.values[slots[i]]):
+        is_whole = abs(value - whole) <= margin and abs(whole) < 2.0**53
+        if n_buckets and is_whole and np.isnan(book.bins.values[slots[i]]):
             _put(out, i, places.buckets + buckets + bucket_of(whole, n_buckets), 1.0)
         if abs(value - centre) > reach:
             tails, far = places.tails + 3 * cell, value - centre

@@ -56,7 +56,8 @@ class Words:
             totals.rows()
         )
         values = values[
-            (values == values.round()) & np.isnan(self._bins.values[self._bins.of(cell, values)])
+            (values == values.round().clip(-(2**53), 2**53))
+            & np.isnan(self._bins.values[self._bins.of(cell, values)])
         ]
         seen, counts = np.unique(
             values[buckets_of(values, last - first) == bucket], return_counts=True
