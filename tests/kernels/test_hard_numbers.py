@@ -86,8 +86,9 @@ def test_an_infinity_is_refused_with_its_place(rng, value, design):
 
 def test_one_gap_goes_by_the_policy(rng):
     x, y = rng.normal(size=(2, 30_000, 3))
+    whole = dkt.mmd_test(x, y, rng=0).pvalue
     y[-1, 2] = np.nan
-    assert dkt.mmd_test(x, y, rng=0).verdict == "no difference"
+    assert dkt.mmd_test(x, y, rng=0).pvalue == pytest.approx(whole, abs=0.01)
     assert dkt.mmd_test(x, y, nan_policy="omit").n_used == (30_000, 29_999)
     with pytest.raises(dkt.InputError, match="row 29999, column 2"):
         dkt.mmd_test(x, y, nan_policy="raise")
