@@ -304,13 +304,13 @@ class DataOptions:
         None,
         Values("names"),
         "test what these leave unexplained: columns, parts of a date such as time.month, or arrays",
-        ("test",),
+        ("test", "locate"),
     )
     sample_weight: Any = _reading(
         None,
         Values("name"),
         "each row's weight, or the column or coordinate that holds it",
-        ("test",),
+        ("test", "locate"),
     )
     nan_policy: str = _reading(
         "auto",

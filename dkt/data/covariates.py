@@ -14,6 +14,8 @@ from dkt.data.source import Covariate, Source, Variable
 from dkt.errors import InputError
 
 SEASONS = ("DJF", "MAM", "JJA", "SON")
+UNNAMED = ("index", "time")
+"""What a table's index goes by, if it has no name."""
 
 _CYCLES = {"month": 12, "quarter": 4, "season": 4, "hour": 24, "dayofyear": 1}
 """The parts of a date that cut a smooth cycle, and into how many strata."""

@@ -18,10 +18,13 @@ from dkt.engine.subsample import draw_rows, subsample_size
 from dkt.engine.survey import SAMPLED, choose_strata, survey
 from dkt.errors import InputError
 from dkt.kernels.distances import Floats
+from dkt.kernels.splines import Regressors, Splines
 from dkt.passes.base import Pass
 from dkt.passes.weighted import WeightedPass
 from dkt.summaries.grouping import Grouping, Indices
 from dkt.summaries.strata import Cells, Usual, Weighing
+
+Regression = tuple[Splines, Regressors]
 
 _ROWS_TO_A_CELL = 100
 _MOST_CELLS = 48
@@ -112,13 +115,17 @@ class Conditioning:
         places = np.interp(shares * reached[-1], np.append(0, reached), np.append(0, ends))
         return places / self.problem.sizes[sample]
 
-    def usual(self, source: Source, given: Floats, rows: Floats) -> Usual | None:
-        """From some rows of a source, and their covariates."""
+    def regression(self, given: Floats) -> Regression | None:
+        """On the covariates of some rows, if there are any."""
         if not self.given.covariates:
             return None
-        splines = self.strata.splines(given, len(rows))
-        regressors = splines.at(*self.strata.of(given))
-        return Usual.fit(splines, regressors, rows, numeric_columns(source))
+        return (splines := self.strata.splines(given, len(given))), splines.at(
+            *self.strata.of(given)
+        )
+
+    def usual(self, source: Source, given: Floats, rows: Floats) -> Usual | None:
+        on = self.regression(given)
+        return on and Usual.fit(*on, rows, numeric_columns(source))
 
     def anomalies(self, usual: Usual | None, given: Floats, rows: Floats) -> Floats:
         return rows if usual is None else rows - usual.at(*self.strata.of(given))

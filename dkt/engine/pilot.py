@@ -8,6 +8,7 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
+from dkt.data.scanning import stretches
 from dkt.data.source import Source
 from dkt.discrepancies.items import Cursor, Screen
 from dkt.execute import execute
@@ -158,3 +159,15 @@ def fetch(source: Source, strips: Sequence[range], screen: Screen | None = None)
     """Bring some rows here. Without a screen, it is for a pass to refuse bad values."""
     screen = screen or Screen(source.name, policy="replace")
     return rows_in(execute(pilot_work([source], [strips], [screen]), light=True))[0]
+
+
+def rows_at(source: Source, rows: Indices) -> Floats:
+    """Some scattered rows, in ascending order. All between them are read."""
+    parts = (rows[(rows >= start) & (rows < stop)] for start, stop in stretches(source))
+    screen = Screen(source.name, policy="replace")
+    calls = [
+        Call(_pick, (0, [own], screen), ((Read(0, int(own[0]), int(own[-1]) + 1),),))
+        for own in parts
+        if len(own)
+    ]
+    return rows_in(execute(Work("pilot", calls, [source]), light=True))[0]

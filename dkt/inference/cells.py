@@ -96,7 +96,7 @@ class CellTest:
         sums = np.ascontiguousarray(raw.T, np.float64)
         means = sums.sum(axis=2) / self._counts.sum()
         if numbers:
-            land = means[:, 2] == 1
+            land = means[:, 2] > 1 - 1e-12
             if land.any():
                 cells, sums, means = cells[~land], sums[~land], means[~land]
         found = np.zeros(len(cells), EVIDENCE)

@@ -50,6 +50,12 @@ def _spread(sums: Floats, weights: Floats, targets: Indices, out: Floats) -> Non
                 part[:] = 0
 
 
+def part_of(name: str) -> tuple[str, bool]:
+    """The channel that a summary's array belongs to, and whether it holds sums of its features."""
+    channel = name.removesuffix(_WEIGHTS).removesuffix(_IN_CELLS)
+    return channel, channel != _COUNTS and not name.endswith(_WEIGHTS)
+
+
 def is_sparse(features: Features) -> bool:
     return bool(features.raw or features.by_level)
 
@@ -64,7 +70,7 @@ class _Sums:
         self._parts = [
             (
                 adder.add,
-                aligned((max(_SUMS_AT_ONCE // adder.size, 1), adder.size), adder.dtype),
+                aligned((max(_SUMS_AT_ONCE // (adder.size + 16), 1), adder.size), adder.dtype),
                 np.zeros((self._n_cells + n_groups * self._each, adder.size)),
             )
             for adder in features.adders()

@@ -26,6 +26,7 @@ from dkt.data.scanning import stretches
 from dkt.data.source import Inputs, Source, Variable
 from dkt.designs import Design
 from dkt.discrepancies.items import Lane, Stream
+from dkt.engine.conditioning import Conditioning, Regression
 from dkt.engine.driver import Driver
 from dkt.engine.layout import Layout, generator, groupings_for
 from dkt.engine.pilot import choose_strips, picks, rows_in
@@ -44,9 +45,11 @@ from dkt.kernels.distances import Floats
 from dkt.kernels.scaling import FAR, Scaling, fit_scaling, fixed_scaling
 from dkt.kernels.space import Space
 from dkt.passes.channels import ChannelPass
+from dkt.passes.weighted import part_of
 from dkt.questions.defaults import permutes_groups
 from dkt.questions.naming import Naming, later_rows
 from dkt.summaries.grouping import Indices
+from dkt.summaries.strata import Usual
 from dkt.summaries.summary import Summary
 
 STRIP_CELLS = 4096
@@ -60,6 +63,7 @@ MOST_COUNTED = 512
 
 _MOST_PIECES = 128  # that a strip's task takes without adding them up first
 _LIGHT = 2**22  # numbers
+_ROUNDING = 1e-9  # of a sum of weights
 _SUMS = {
     "numbers": ("numbers", Totals.name),
     "categories": ("categories",),
@@ -117,6 +121,8 @@ class Searched(NamedTuple):
     grain: float
     """To what share of its scale a value was rounded, as it was summed."""
     counted: Counted | None
+    n_used: tuple[int, ...] | None = None
+    """The rows of each sample, where the pairing has their weights."""
 
     @property
     def pairing(self) -> Pairing:
@@ -147,14 +153,20 @@ class _Fitting(NamedTuple):
     widen: bool
     counts: bool
     """Whether the band has tallies too."""
+    regression: Regression | None
+    """On the pilot's covariates."""
 
 
 def _fit(
     spans: Indices, numbers: Indices, how: _Fitting, *picked: Summary
-) -> list[tuple[Totals, Buckets, Codebook | None]]:
+) -> list[tuple[Totals, Buckets, Codebook | None, Usual | None]]:
     """From pilot rows pooled over both samples. The signs of a category stay as they are."""
     samples, ends = rows_in(add(*picked)), spans.cumsum()
-    rows = np.concatenate(samples)
+    rows = whole = np.concatenate(samples)
+    usual = how.regression and Usual.fit(*how.regression, rows, (spans == 1).repeat(spans))
+    if usual and how.regression:
+        rows = rows - how.regression[1].times(usual.coefficients)
+        samples = np.split(rows, [len(samples[0])])
     scaling = fixed_scaling(np.zeros(ends[-1]), np.ones(ends[-1]))
     unscaled = numbers[:0]
     if len(numbers):
@@ -182,12 +194,12 @@ def _fit(
     book = None
     if how.counts:
         book = fit_codebook(
-            generator(how.key, "tallies").permutation(rows),
+            generator(how.key, "tallies").permutation(whole),
             Cells.of_spans(spans),
             scaling,
             relate=False,
         )
-    return [(Totals(numbers, scaling, unscaled), Buckets(tuple(categories)), book)]
+    return [(Totals(numbers, scaling, unscaled), Buckets(tuple(categories)), book, usual)]
 
 
 def _in_band(band: int, function: Callable[..., Summary], job: Any, blocks: Any) -> Summary:
@@ -199,10 +211,10 @@ def _cut(band: int, kind: str, cells: slice, summary: Summary) -> Summary:
     """A band's counts, and the sums of some of its cells of one kind."""
     cut = Summary()
     for patch, sums in summary.patches.items():
-        if patch.name == f"{band} counts":
-            cut += Summary.of({"counts": sums}, *patch.corner)
-        elif patch.name in (names := {f"{band} {name}": name for name in _SUMS[kind]}):
-            cut += Summary.of({names[patch.name]: sums[..., cells]}, *patch.corner)
+        own, _, name = patch.name.partition(" ")
+        channel, is_sum = part_of(name)
+        if own == str(band) and channel in ("counts", *_SUMS[kind]):
+            cut += Summary.of({name: sums[..., cells] if is_sum else sums}, *patch.corner)
     return cut
 
 
@@ -217,7 +229,12 @@ def evidence_in(how: Signs, kind: str, cells: Indices, *pieces: Summary) -> Evid
     if Totals.name not in summary.names:
         return found
     present = units.counts[:, None] - sums[:, GAPS]
+    present[np.abs(present) < _ROUNDING * units.counts[:, None]] = 0
     return replace(found, shifts=(measure(pairing, cells, summary.filled(Totals.name), present),))
+
+
+def _finished(finish: Callable[[Summary], Summary], *pieces: Summary) -> Summary:
+    return finish(add(*pieces))
 
 
 def _kept(*pieces: Summary) -> Evidence:
@@ -241,23 +258,30 @@ class Search:
             rows = f"{min(problem.sizes)} rows"
             require_outcomes(2.0 ** (count - 1), options.alpha, rows, remedy)
         self._groupings = groupings_for(problem, problem.sizes, driver.seed, count=count)
-        savable = MOST_SAVED_COLUMNS * RUNS // max(self._groupings[0].n_groups, RUNS)
+        self._known = problem.inputs.given and Conditioning(problem, driver.seed)
+        self._usual: list[Usual | None] = []
+        self._n_cells = self._known.weighing.cells.size if self._known else 0
+        savable = (
+            MOST_SAVED_COLUMNS * RUNS // max(self._groupings[0].n_groups + self._n_cells, RUNS)
+        )
         if options.checkpoint is not None and width > savable:
             raise InputError(
                 f"checkpoint can hold the sums of {savable:,} columns, and there are {width:,}. "
                 "Leave it out, or search a part of them at a time."
             )
         self._light = width <= STRIP_CELLS and problem.n_rows * (width + 16) < _LIGHT
-        self._sources: list[Source] = list(
-            problem.inputs.groups.codes if problem.inputs.groups else ()
-        )
+        self._sources: list[Source] = list(problem.beside)
         self._bands = self._lay_out()
         self._bases = self._fit()
+        for index, (band, usual) in enumerate(zip(self._bands, self._usual, strict=True)):
+            if self._known:
+                way = self._known.weighted(band.layout.way, usual)
+                self._bands[index] = band._replace(layout=replace(band.layout, way=way))
 
     def _lay_out(self) -> list[_Band]:
         problem, most, found = self._problem, BAND_COLUMNS, []
-        if self._groupings[0].scattered:  # each task then has sums for every group
-            most //= 8 * -(-self._groupings[0].n_groups // RUNS)
+        if self._groupings[0].scattered or self._known:  # each task has every group, or every cell
+            most //= 8 * -(-(self._groupings[0].n_groups + self._n_cells) // RUNS)
         starts, divider = cell_starts(problem.sources[0]), partial(_at_cuts, self._sources)
         for place, sources in bands(problem.sources, STRIP_CELLS, most):
             cells, streams = np.unique(starts.searchsorted(place.columns(), "right") - 1), []
@@ -266,7 +290,8 @@ class Search:
                     len(self._sources), 0, source.n_rows, screen._replace(columns=place.columns)
                 )
                 labels = Lane(sample, 0, source.n_rows) if problem.inputs.groups else None
-                streams.append(Stream(source.n_rows, (lane,), labels))
+                given = Lane(len(problem.beside) - 2 + sample, 0, source.n_rows)
+                streams.append(Stream(source.n_rows, (lane,), labels, self._known and given))
                 self._sources.append(source)
             way = ChannelPass(tuple(streams), sources[0].width + 1, self._groupings)
             layout = Layout(
@@ -282,10 +307,12 @@ class Search:
             choose_strips(self._problem.sources, rng, pooled=True),
             int(rng.integers(2**32)),
         )
+        strips = known.spread_out(strips) if (known := self._known) else strips
         rules, (first, *others) = self._driver.rules, self._bands
         counts = Tallies.name in rules.channels and not others and len(first.cells) <= MOST_COUNTED
         counts &= not self._problem.options.paired  # a rounded copy is the same run of a model
-        how = _Fitting(key, self._driver.routines, not rules.older, counts)
+        on = known and known.regression(np.vstack(known.of_pilot(strips)))
+        how = _Fitting(key, self._driver.routines, not rules.older, counts, on)
         calls = [
             [
                 call
@@ -311,9 +338,10 @@ class Search:
             max(grouping.longest for grouping in self._groupings),
             Kernel(FAMILIES["gaussian"], 2**0.5),
         )
-        for band, (totals, buckets, book) in zip(
+        for band, (totals, buckets, book, usual) in zip(
             self._bands, execute(work, light=self._light), strict=True
         ):
+            self._usual.append(usual)
             no_items = np.zeros((0, totals.scaling.width + 1), np.float32)
             encoding = discrepancy.encoding([Space(totals.scaling, (kernel,), 1.0, no_items)])
             features: dict[str, Features] = {"categories": buckets} if buckets.categories else {}
@@ -338,14 +366,24 @@ class Search:
         for band, (centre, factor) in zip(self._bands, self._number_scalings(), strict=True):
             numbers = band.cells[band.spans == 1]
             centres[numbers], scales[numbers] = centre, scales_of(factor)
+        for band, usual in zip(self._bands, self._usual, strict=True):
+            if usual and self._known:
+                taken = self._known.mean_of(usual, np.ones(self._n_cells, bool))
+                centres[band.cells[band.spans == 1]] += taken[band.numbers]
         return centres, scales
 
     def _test_band(self, steps: Steps, how: Signs, index: int, sums: list[Any]) -> list[Any]:
         band, tests = self._bands[index], []
+
+        def cut(kind: str, cells: slice) -> list[Any]:
+            pieces = [steps.step("cut", partial(_cut, index, kind, cells), own) for own in sums]
+            finish = partial(_finished, band.layout.way.finished)
+            return [steps.step("adjust", finish, *pieces)] if self._known else pieces
+
         for kind, step in (("numbers", STRIP_CELLS), ("categories", STRIP_CELLS // 16)):
             cells = band.cells[(band.spans == 1) == (kind == "numbers")]
             for strip in (slice(start, start + step) for start in range(0, len(cells), step)):
-                pieces = [steps.step("cut", partial(_cut, index, kind, strip), own) for own in sums]
+                pieces = cut(kind, strip)
                 tests.append(
                     steps.step(
                         "resample",
@@ -355,10 +393,7 @@ class Search:
                     )
                 )
         if self._bases[index].channels:
-            cut = (
-                steps.step("cut", partial(_cut, index, Tallies.name, slice(None)), s) for s in sums
-            )
-            tests.append(steps.step("gather", _kept, *cut))
+            tests.append(steps.step("gather", _kept, *cut(Tallies.name, slice(None))))
         return tests
 
     def _counted(self, kept: Summary) -> Counted:
@@ -378,6 +413,8 @@ class Search:
         if Totals.name not in self._driver.rules.channels:
             note = "An earlier release began this checkpoint, so it has no shifts."
             inputs = inputs._replace(notes=(*inputs.notes, note))
+        if self._known:
+            inputs = inputs._replace(notes=(*inputs.notes, *self._known.notes()))
         return Searched(
             inputs,
             inputs.sources[0].variables,
@@ -387,6 +424,7 @@ class Search:
             *self._scales(),
             REACH * float(np.finfo(np.float32).eps),
             self._counted(evidence.kept) if evidence.kept.names else None,
+            self._known and self._known.n_used,
         )
 
     def evidence(self, draws: int) -> Evidence:
@@ -414,13 +452,14 @@ class Search:
             for index, own in enumerate(calls):
                 # A checkpoint has added up the sums of all bands already.
                 sums = results if len(results) == 1 else list(islice(left, len(own)))
-                sums = added(steps, sums, 1 if self._groupings[0].scattered else _MOST_PIECES)
+                sums = added(steps, sums, 1 if self._bands[0].layout.way.sorts else _MOST_PIECES)
                 tests += self._test_band(steps, how, index, sums)
             return tests
 
         work = Work("locate", [call for own in calls for call in own], self._sources, finish)
         fingerprint = [values for pair in self._number_scalings() for values in pair]
         fingerprint += [a for own in self._bases[0].features.values() for a in own.fitted()]
+        fingerprint += [values for band in self._bands for values in band.layout.way.fitted()]
         found: Evidence = self._driver.run(
             work, first, self._bases[0], fingerprint, light=self._light
         )

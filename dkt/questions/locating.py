@@ -17,6 +17,7 @@ from dkt.questions.cell_counts import with_counts
 from dkt.questions.cell_map import cell_map
 from dkt.questions.cell_search import Search, Searched
 from dkt.questions.cell_shifts import beyond, origins_of, rounding_of, tolerances_of
+from dkt.questions.clocks import cells_cycle_note
 from dkt.questions.procedure import resamples_for
 from dkt.questions.sketches.api import reference_or_rows
 from dkt.questions.sketches.cells import search_sketch
@@ -112,7 +113,7 @@ def locate(x: Any, y: Any, **options: Any) -> xr.Dataset:
         "n_rejected": int(found.reject.sum()),
         "n_inconclusive": int(found.inconclusive.sum()),
         "names": list(seen.names),
-        "n_used": [int(total) for total in pairing.totals],
+        "n_used": [int(total) for total in seen.n_used or pairing.totals],
         "alpha": float(parsed.alpha),
         "correction": parsed.correction,
         "n_resamples": draws,
@@ -129,6 +130,8 @@ def locate(x: Any, y: Any, **options: Any) -> xr.Dataset:
     said = {cell: text for cell, text in said.items() if cells["reject"].values.flat[cell]}
     cells.attrs["findings"] = list(said.values())
     cells.attrs["findings_in"] = locations.names_at(locations.checked(cells), list(said))
+    if parsed.given is None and not parsed.paired and found.dependent.any():
+        cells.attrs["notes"] += cells_cycle_note(inputs, at[found.dependent | found.inconclusive])
     if found.inconclusive.any():
         shown = locations.checked(cells)
         changed = np.isin(np.arange(shown.reject.size), found.cells[found.changed])

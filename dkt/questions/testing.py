@@ -1,6 +1,7 @@
 """Are two samples alike, two variables independent, or a sample as a model says?"""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -44,6 +45,7 @@ from dkt.kernels.space import as_items
 from dkt.options import DataOptions, Options
 from dkt.passes.channels import ChannelPass
 from dkt.questions.chains import result_for_chains
+from dkt.questions.clocks import cycle_note, may_cycle, position_note
 from dkt.questions.conditional import conditional
 from dkt.questions.defaults import choose_design, lay_out_test
 from dkt.questions.findings import findings_of
@@ -54,6 +56,7 @@ from dkt.questions.reasons import Circumstances
 from dkt.questions.verdict import Outcome
 from dkt.report.result import Result
 from dkt.store import migrations
+from dkt.summaries.grouping import Indices
 from dkt.summaries.summary import Summary
 
 _ORDERED_REMEDY = (
@@ -171,6 +174,18 @@ def _circumstances(problem: Problem, basis: Basis, halves: bool) -> Circumstance
     return Circumstances(unordered, variables, spaces, pairable, halves, problem.inputs.dates)
 
 
+def _clock_notes(
+    problem: Problem, pilot: PilotRows, keep: Sequence[Indices], kept: Sequence[Floats]
+) -> list[str]:
+    dates, options, apart = problem.inputs.dates, problem.options, problem.discrepancy.n_spaces == 2
+    if problem.discrepancy.against_model or not any(dates):
+        return []
+    notes = position_note(dates, [source.name for source in problem.sources]) if apart else []
+    if options.given is None and not options.paired and all(map(may_cycle, pilot.rows)):
+        notes += cycle_note(dates, keep, kept[:2], apart)
+    return notes
+
+
 def fit_test(
     driver: Driver, layout: Layout, rng: np.random.Generator
 ) -> tuple[Layout, Basis, PilotRows]:
@@ -264,7 +279,7 @@ def run_test(discrepancy: Discrepancy, x: Any, other: Any, options: Options) -> 
         tolerance=options.tolerance,
         factor=basis.encoding.factor,
         set_aside=problem.inputs.set_aside,
-        notes=problem.inputs.notes,
+        notes=(*problem.inputs.notes, *_clock_notes(problem, pilot, keep, kept)),
         drift=drift,
         scorer=scorer,
     )

@@ -188,3 +188,56 @@ def test_a_finding_is_of_what_is_left():
     (only,) = dkt.mmd_test(X, later.assign(wait=later.wait + 0.4), given="channel", rng=0).findings
     assert (only.columns, only.segment) == (("wait",), {})
     assert only.after - only.before == pytest.approx(0.4, abs=0.1)
+
+
+def grid(start, n, seed):
+    """A season that grows northwards, with a cell of land, a constant one, and one of ice."""
+    rng, time = np.random.default_rng(seed), pd.date_range(start, periods=n)
+    cycle = np.cos(2 * np.pi * time.day_of_year.to_numpy() / 365.25)
+    values = (
+        280 + np.multiply.outer(cycle, np.arange(20.0).reshape(4, 5)) + rng.normal(size=(n, 4, 5))
+    )
+    values[:, 0, 0], values[:, 0, 1], values[time.month < 5, 3, 4] = np.nan, 271.4, np.nan
+    return xr.DataArray(values.astype("f4"), {"time": time}, ("time", "lat", "lon"))
+
+
+def test_locate_maps_what_a_season_leaves():
+    x, y = grid("2001", 1100, 0), grid("2010-03-01", 600, 1)
+    y[:, 3, 2] += 0.5
+    found = dkt.locate(x, y, given="time.month", rng=0)
+    assert np.argwhere(found.reject.values).tolist() == [[3, 2]]
+    assert not found.inconclusive.any()
+    assert found.shift_low[3, 2] < 0.5 < found.shift_high[3, 2] < 0.8
+    assert np.isnan(found.pvalue[0, 0])
+    chunked = dkt.locate(x.chunk(time=300, lat=2), y.chunk(time=77), given="time.month", rng=0)
+    xr.testing.assert_allclose(found.pvalue, chunked.pvalue)
+
+
+def test_locate_on_a_table_with_weights():
+    found = dkt.locate(X, Y.assign(wait=Y.wait + 0.3), given="channel", rng=0)
+    assert found.reject.to_series().to_dict() == {"amount": False, "wait": True}
+    assert "Only x has channel phone" in " ".join(found.attrs["notes"])
+    weights = np.exp(X.wait), np.ones(len(Y))
+    shifts = dkt.locate(X, Y, variables="wait", sample_weight=weights, rng=0)["shift"]
+    assert shifts.item() == pytest.approx(
+        Y.wait.mean() - np.average(X.wait, weights=weights[0]), abs=1e-5
+    )
+
+
+def test_a_strong_cycle_gets_its_remedy():
+    x, y = grid("2001", 730, 0), grid("2010", 730, 1)
+    hint = "use given='time.month'."
+    assert dkt.mmd_test(x, y, rng=0).notes[0].endswith(hint)
+    assert any(n.endswith(hint) for n in dkt.locate(x, y[100:500], rng=0).attrs["notes"])
+    walks = (
+        own.copy(data=np.random.default_rng(0).normal(size=own.shape).cumsum(0)) for own in (x, y)
+    )
+    assert "given" not in " ".join(dkt.mmd_test(*walks, rng=0).notes)
+    at = pd.date_range("2024", periods=2000, freq="h")
+    load = pd.DataFrame(
+        {"load": np.sin(at.hour / 4) * 3 + np.random.default_rng(0).normal(size=2000)}, at
+    )
+    assert dkt.mmd_test(load[:1000], load[1000:], rng=0).notes[0].endswith("given='index.hour'.")
+    assert (
+        dkt.mmd_test(load[:1000], load[1000:], given="index.hour", rng=0).verdict == "no difference"
+    )

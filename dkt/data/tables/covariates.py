@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from dkt.data.covariates import covariate_of, date_columns, label_column, no_dates, split
+from dkt.data.covariates import UNNAMED, covariate_of, date_columns, label_column, no_dates, split
 from dkt.data.matching import find
 from dkt.data.source import Covariate
 from dkt.data.tables.columns import describe, is_settled
@@ -46,7 +46,10 @@ def table_covariates(whole: Table, names: Iterable[str], missing: Missing) -> di
     found = {}
     for name in names:
         table, columns = (whole, whole.columns) if columns_named(whole, [name]) else whole.index()
-        if (named := split(name, partial(find, columns=columns))) is None:
+        lookup = (
+            dict.fromkeys(UNNAMED, "0").get if table is not whole and columns == ("0",) else None
+        )
+        if (named := split(name, lookup or partial(find, columns=columns))) is None:
             continue
         own, part = named
         samples = sample_columns(table, [own], missing, partial(is_settled, table, False))
