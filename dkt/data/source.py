@@ -184,6 +184,8 @@ class Labelling(NamedTuple):
     """One column: floats, or Python strings. Dates are in seconds since 1970."""
     kind: str
     """One of "date", "number" and "text"."""
+    column: str | None = None
+    """The table's column that they are read from."""
 
 
 Dates = Callable[[], Labelling | None]

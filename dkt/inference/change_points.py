@@ -27,6 +27,7 @@ _STRENGTHS = np.array([1, 4, 16, 64, 256, 2e3, 1e5])  # over the white part, at 
 _MEMORIES = 6
 _MARGIN = 2  # the likelihood ratio holds the level over the prior, and this for each spectrum
 _BESIDE = 16  # periods
+_STEPS = 4  # that one series may have, and not seem to be given to jumps
 _NUMBERS = 2**13  # of the features that get the full reckoning, for each way to choose them
 
 
@@ -153,21 +154,44 @@ def _unrest(series: Floats, starts: Indices) -> Floats:
     return np.asarray(np.maximum(np.maximum(*near) / np.maximum(usual, 1e-300) / 1.5, 1))
 
 
+def _freedom(series: Floats) -> Floats:
+    """That of a Student's t whose tails are as heavy as each series' jumps, but for its largest."""
+    squares = np.sort(np.diff(series) ** 2, axis=1)[:, : -min(_STEPS, series.shape[1] // 4)]
+    excess = (squares**2).mean(axis=1) / np.maximum(squares.mean(axis=1) ** 2, 1e-300) - 3
+    return np.asarray(2 + 6 / (excess - np.sqrt(24 / squares.shape[1])).clip(1e-6))
+
+
+def _for_jumps(logs: Floats, series: Floats, starts: Indices, freedom: Floats) -> Floats:
+    """In a slow series, or near an end, the evidence for a step rests on one jump or a few. Weather
+    has its fronts, so that is judged by the tails of the series' own jumps."""
+    n = series.shape[1]
+    later = np.arange(n) >= starts[:, None]
+    means = [(series * side).sum(axis=1) / side.sum(axis=1) for side in (later, ~later)]
+    left = series - np.where(later, means[0][:, None], means[1][:, None])
+    slow = 2 * (left[:, 1:] * left[:, :-1]).sum(axis=1) > (left**2).sum(axis=1)
+    heavy = np.log(n) - (freedom + 1) / 2 * np.log1p(2 * (np.log(n) - logs) / freedom)
+    return np.where(slow | (np.minimum(starts, n - starts) < _BESIDE), heavy.clip(logs, 0), logs)
+
+
 def _best(
-    features: _Features, alpha: float, rng: np.random.Generator
+    features: _Features, stretch: slice, alpha: float, rng: np.random.Generator
 ) -> tuple[int, Indices, Floats, Floats]:
     """In one stretch: the place; and the features that change there, with log p-values and t."""
-    (t, sharpest), costs = _promise(features), features.costs
-    most = max(_NUMBERS // features.values.shape[1], 8)
+    t, sharpest = _promise(features._replace(values=features.values[:, stretch]))
+    n = stretch.stop - stretch.start
+    costs, most = features.costs + np.log(features.values.shape[1] / n), max(_NUMBERS // n, 8)
     tried = np.unique([np.argsort(key)[:most] for key in (costs - t**2 / 2, -sharpest, costs)])
     tried = tried[t[tried] > 0] if t[tried].any() else tried[:1]
-    series = features.values[tried]
+    whole = features.values[tried]
     # What is steadier than sampling allows, as the share of a rare value is, gets that noise.
-    lacking = (features.noise[tried] - np.median(np.diff(series) ** 2, axis=1)).clip(0)
-    series = series + np.sqrt(lacking)[:, None] * rng.standard_normal(series.shape)
-    series = _without_spikes(series / np.abs(series).max(axis=1, keepdims=True))
-    logs, places = evidence(series)
-    logs = logs / _unrest(series, places.argmax(axis=1) + SHORTEST) + costs[tried]
+    lacking = (features.noise[tried] - np.median(np.diff(whole[:, stretch]) ** 2, axis=1)).clip(0)
+    whole = whole + np.sqrt(lacking)[:, None] * rng.standard_normal(whole.shape)
+    whole = _without_spikes(whole / np.abs(whole).max(axis=1, keepdims=True))
+    logs, places = evidence(series := whole[:, stretch])
+    starts = places.argmax(axis=1) + SHORTEST
+    logs = (
+        _for_jumps(logs / _unrest(series, starts), series, starts, _freedom(whole)) + costs[tried]
+    )
     first = int(logs.argmin())
     here = np.abs(places.argmax(axis=1) - places[first].argmax()) <= SHORTEST
     kept = np.flatnonzero(here & (logs <= max(np.log(alpha), logs[first])))
@@ -190,14 +214,12 @@ def changes(families: Sequence[Series], alpha: float, rng: np.random.Generator) 
         parts.append((values.T, middles, *constants))
         owners += [(number, feature) for feature in range(count)]
     every = _Features(*map(np.concatenate, zip(*parts, strict=True)))
-    found, stretches = list[Change](), [(0, count := every.values.shape[1])]
+    found, stretches = list[Change](), [(0, every.values.shape[1])]
     while stretches:
         start, stop = stretches.pop()
         if stop - start < 2 * SHORTEST + 2:
             continue
-        costs = every.costs + np.log(count / (stop - start))
-        own = every._replace(values=every.values[:, start:stop], costs=costs)
-        place, features, logs, t = _best(own, alpha, rng)
+        place, features, logs, t = _best(every, slice(start, stop), alpha, rng)
         pvalues, trace = np.exp(logs.clip(-690, 0)).tolist(), every.values[features[0]]
         each = [
             (*owners[f], p, score)

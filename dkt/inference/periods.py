@@ -15,6 +15,7 @@ from dkt.kernels.distances import Floats
 from dkt.summaries.grouping import Indices
 
 _NUMBERS_AT_ONCE = 2**21
+_ORDINARY = 0.75  # a ratio below this is no evidence, however small the others are
 _UNSHARED = 0.01  # of the noise in a mean
 _TAIL = 20  # periods, whose scores tell how heavy the tail is
 
@@ -167,7 +168,7 @@ class Pool:
         heaviness = np.maximum(heaviness, [*shared, max(of_means.values(), default=0)])
         normal = 1 / (1 + special.ndtri(tail / (4 * self.count)) ** 2)
         evened = self._ratios ** (normal / np.maximum(heaviness, normal))
-        return np.asarray(evened[:, : None if joint else -1].max(axis=1))
+        return np.asarray(evened[:, : None if joint else -1].max(axis=1).clip(_ORDINARY))
 
     @property
     def singles(self) -> Indices:

@@ -7,7 +7,7 @@ from scipy.signal import lfilter
 
 from dkt.channels.period_features import Repeats
 from dkt.inference import change_points
-from dkt.inference.periods import Joint, outlier_pvalues, periods_needed
+from dkt.inference.periods import Joint, Series, outlier_pvalues, periods_needed
 from dkt.summaries.grouping import Batch
 
 
@@ -52,6 +52,19 @@ def test_slow_series_have_no_step_until_one_is_added(memory, noise):
     assert np.mean(change_points.evidence(series)[0] <= np.log(0.05)) < 0.06
     logs, places = change_points.evidence(series[:20] + 10 * (1 + noise) * (np.arange(100) >= 30))
     assert (logs < -7).all() and (places.argmax(axis=1) + change_points.SHORTEST == 30).all()
+
+
+def changes_in(values):
+    series = Series(values[:, None], np.full((len(values), 1), 1e12), np.zeros(1, int))
+    found = change_points.changes([series], 0.05, np.random.default_rng(0))
+    return [change.start for change in found if change.pvalue <= 0.05]
+
+
+def test_fronts_are_no_changes_but_both_ends_of_an_episode_are():
+    rng = np.random.default_rng(0)
+    fronts = lfilter([1], [1, -0.95], rng.standard_t(3, (40, 400)))
+    assert sum(bool(changes_in(series)) for series in fronts) <= 4
+    assert changes_in(rng.normal(size=200) + 12 * (abs(np.arange(200) - 70) <= 20)) == [50, 91]
 
 
 @pytest.mark.parametrize("count", [300, 30_000])

@@ -75,7 +75,7 @@ def test_too_few_periods_are_refused_with_the_number_needed(reference):
 @pytest.mark.parametrize(
     ("edit", "words"),
     [
-        (lambda rows: rows[:60], "There are 60 rows, against 80"),
+        (lambda rows: rows[:60], "The number of rows is 60, against 80"),
         (lambda rows: pd.concat([rows[:50], rows[:30]]), "distinct rows are repeated"),
         (lambda rows: day(39).assign(date=rows.date), "those of 2024-02-09 over again"),
     ],
@@ -106,6 +106,11 @@ def test_the_other_columns_are_checked_beside_one_that_does_not_match(
     today = edit(day(40))
     assert findings(today) == [(True, (column,))]
     assert findings(today.assign(steady=today.steady + 3))[1:] == [(False, ("steady",))]
+
+
+def test_today_need_not_hold_the_times_that_made_the_periods():
+    result = dkt.check(dkt.sketch(days(25), by="1D", rng=0), day(25)[:1].drop(columns="date"))
+    assert [f.kind for f in result.findings] == ["volume"]
 
 
 def test_a_day_is_not_its_own_reference(reference):

@@ -112,6 +112,9 @@ def open_tables(inputs: Mapping[str, Any], options: DataOptions, purpose: Purpos
         _describe(table, [*names, *filter(None, [label, by]), *more], options, purpose)
         for table, names, label, more in zip(tables, chosen, labels, given, strict=True)
     ]
+    periods = table_periods(tables[0], options.by, options.missing or ())
+    if periods and periods.column:  # a length of time names no column until the rows are seen
+        chosen = [[name for name in names if name != periods.column] for names in chosen]
     columns = [[found[n] for n in names] for found, names in zip(described, chosen, strict=True)]
 
     sources: list[Source] = []
@@ -134,7 +137,6 @@ def open_tables(inputs: Mapping[str, Any], options: DataOptions, purpose: Purpos
         table_times(t, options.missing or (), purpose.guarded) if timed else None for t in tables
     ]
     left_out = tuple(dict.fromkeys(set_aside))
-    periods = table_periods(tables[0], options.by, options.missing or ())
     known = [table_covariates(t, options.covariates, options.missing or ()) for t in tables]
     dates = [partial(row_dates, table, options.missing or ()) for table in tables]
     return OpenedTables(

@@ -95,4 +95,4 @@ def table_periods(table: Table, by: Any, missing: Missing) -> Labelling | None:
     field, is_csv = ColumnFormat(name, spelling, repetitive=True), bool(holder.separator)
     reading = table.name, (field,), missing, is_csv, True, 8, False, False
     source = TableSource(holder, _Labels(*reading, how, column.is_calendar), [name])
-    return Labelling(source, kind)
+    return Labelling(source, kind, name)

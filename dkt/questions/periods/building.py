@@ -37,8 +37,8 @@ from dkt.kernels.space import Space
 from dkt.options import Options
 from dkt.passes.channels import ChannelPass
 from dkt.questions.naming import common_levels
-from dkt.questions.periods.evidence import rare_shares
 from dkt.questions.periods.history import MOMENTS, REPEATS, SCALED, History
+from dkt.questions.periods.wording import usual_novelty
 from dkt.summaries.grouping import BLOCK, Grouping, Indices
 from dkt.summaries.summary import Summary
 
@@ -189,9 +189,11 @@ def first_history(data: Any, options: Options, fewest: int = 1) -> Today:
     scaling, constants = basis.encoding.spaces[0].scaling, np.full(source.width, np.nan)
     constants[scaling.constant_columns] = scaling.centre[scaling.constant_columns]
     schema = replace(Schema.of(opened, options), constants=constants)
+    if labelling.column and labelling.column not in by:  # later inputs may hold it or not
+        schema = replace(schema, ignored=(*schema.ignored, (labelling.column, EXCLUDED)))
     blank = History(schema, basis, by, periods.kind, driver.seed, common_levels(basis, source))
     history = _summed(problem, periods, blank, driver)
-    history = replace(history, rare=tuple(rare_shares(history).tolist()))
+    history = replace(history, novelty=usual_novelty(history))
     return Today(history, opened, {}, np.zeros(source.width, bool), periods.spans)
 
 

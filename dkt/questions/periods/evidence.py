@@ -44,8 +44,10 @@ def _moment(which: str, columns: Any, feature: int, totals: Totals) -> Statement
 
 def _volume(_: int, totals: Totals) -> Statement:
     before, after = (totals.counts / totals.sums["periods"][:, 0]).tolist()
-    each = " a period" * bool(totals.sums["periods"][1, 0] > 1)
-    text = f"There are {number(after)} rows{each}, against {number(before)} on average before"
+    each = " in a period" * bool(totals.sums["periods"][1, 0] > 1)
+    text = (
+        f"The number of rows{each} is {number(after)}, against {number(before)} on average before"
+    )
     return Statement("volume", before, after, text)
 
 
@@ -62,7 +64,7 @@ def _of_rows(history: History) -> list[Clues]:
     none, counts = single([-1]), history.counts[:, None].astype(np.float64)
     found = [Clues("repeats", "volume", repeated, sampled, True, none, _repeats, clarity=2.0)]
     if not isinstance(history.by, int):
-        steady = np.minimum(counts, _STEADIEST) ** 2
+        steady = np.full_like(counts, min(np.median(counts), _STEADIEST) ** 2)
         found.append(
             Clues("volume", "volume", np.log(counts) * steady, steady, False, none, _volume)
         )
@@ -175,9 +177,12 @@ def joint_of(families: Sequence[Series], counts: Floats) -> Joint:
     return Joint.of(values * weights[:, None], noise)
 
 
-def rare_shares(history: History) -> Floats:
-    """For each cell, the share of a typical period's values that the tallies know by no slot."""
+def novelty(history: History) -> Floats:
+    """Periods x cells. For a category, the share of its values that the tallies know by no slot.
+    For a number, how many of the pilot's standard deviations its mean is from the pilot's."""
     if (tallies := history.basis.channel(Tallies)) is None:
-        return np.zeros(0)
+        return np.zeros((len(history), 0))
+    cells, factor = tallies.book.cells, history.basis.encoding.spaces[0].scaling.factor
     rare, values = _unknown(tallies, history.sums[Tallies.name])
-    return np.asarray(np.median(rare / values.clip(1e-300), axis=0))
+    far = np.abs(ColumnSums.of(history.sums[MOMENTS]).means) * factor
+    return np.where(cells.spans > 1, rare / values.clip(1e-300), far[:, cells.columns])

@@ -37,7 +37,9 @@ def concealed(history: History) -> History:
 
 def history_record(history: History) -> Record:
     schema, arrays = schema_entries(history.schema)
-    attributes = {name: getattr(history, name) for name in ("by", "kind", "seed", "rare", "labels")}
+    attributes = {
+        name: getattr(history, name) for name in ("by", "kind", "seed", "novelty", "labels")
+    }
     attributes["levels"] = {name: [*own.items()] for name, own in history.levels.items()}
     attributes |= {"schema": schema, "channels": [c.name for c in history.basis.channels]}
     parts = history.basis.stored() | {
@@ -66,7 +68,7 @@ def history_from(record: Record) -> History:
         held["kind"],
         held["seed"],
         levels,
-        tuple(held["rare"]),
+        tuple(held["novelty"]),
         labels,
         sums,
     )

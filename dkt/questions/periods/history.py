@@ -36,8 +36,8 @@ class History:
     seed: int
     levels: Levels
     """The names of the common ones."""
-    rare: tuple[float, ...] = ()
-    """For each cell, the share of its values that had no slot when the sketch was first made."""
+    novelty: tuple[float, ...] = ()
+    """For each cell, how far beyond the pilot its periods went when the sketch was first made."""
     labels: tuple[Label, ...] = ()
     sums: Summary = field(default_factory=Summary)
     """By period: ``counts``, `MOMENTS`, `SCALED`, `REPEATS` once condensed, and the tallies."""

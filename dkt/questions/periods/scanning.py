@@ -1,5 +1,6 @@
 """Which periods of one input are odd, and when did it change?"""
 
+import math
 from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -26,8 +27,6 @@ if TYPE_CHECKING:
 
 FEWEST_PERIODS = 10
 
-_MOST_ODD = 0.1  # of the periods
-
 
 def _beyond(oddest: float, pvalue: float, ratios: Floats) -> Floats:
     """A feature of an odd period shares its p-value, if no ordinary period has one so far out."""
@@ -47,10 +46,8 @@ def _scan(
     tried: list[Change] = changes(families, alpha / 2, np.random.default_rng(history.seed))
     found = [change for change in tried if change.pvalue <= alpha / 2]
     edges = [0, *(change.start for change in found), count]
-    level, most = (
-        [levelled(each, edges) for each in evidence.series],
-        max(int(_MOST_ODD * count), 1),
-    )
+    level = [levelled(each, edges) for each in evidence.series]
+    most = max(min(count // 10, math.isqrt(4 * count)), 1)
     pool = Pool(level, joint_of(level, history.counts), most)
     alone, lasting = 2 * outlier_pvalues(pool.evened(joint), most), np.ones(count)
     lasting[[change.start for change in tried]] = [2 * change.pvalue for change in tried]
@@ -67,7 +64,9 @@ def _scan(
     for period in np.flatnonzero(odd):
         usual = stretches[int(np.searchsorted(edges, period, "right")) - 1]
         contrast = Contrast(history, evidence, usual, np.array([period]), source, spans)
-        findings[period] += contrast.of_pool(pool, partial(_beyond, oddest, alone[period]), alpha)
+        findings[period] += contrast.of_pool(
+            pool, partial(_beyond, max(oddest, 1), alone[period]), alpha
+        )
     columns = [
         dict.fromkeys(str(name) for each in own for name in each.columns) for own in findings
     ]

@@ -47,7 +47,11 @@ def _read(history: History) -> tuple[Floats, Floats]:
 
 class PeriodWatcher:
     """Half of alpha goes to single periods that lie far beyond all of the reference. The other half
-    goes to a `Watch` of each period's largest ratio, and of the means that have no trend."""
+    goes to a `Watch` of each period's largest ratio, and of the means that have no trend.
+
+    If the reference drifts, later periods will all rank high among it. Their ratios then count only
+    where they pass all of its own.
+    """
 
     def __init__(
         self, reference: History, alpha: float, resumed: tuple[Tally, WatchState] | None = None
@@ -61,15 +65,17 @@ class PeriodWatcher:
         with serial_blas():
             largest, means = _read(self.reference)
         known = np.flatnonzero(~np.isnan(means).any(axis=0))
-        scores = np.column_stack([np.log(largest.clip(1e-3)), means[:, known]])
-        steady = correlations_of(
-            self._jittered(scores - scores.mean(axis=0), scores.std(axis=0), -1)
-        )
-        kept = np.flatnonzero(steady[1:] * math.sqrt(len(scores)) < 1.5)
+        scores = np.column_stack([np.log(largest), means[:, known]])
+        centred = self._jittered(scores - scores.mean(axis=0), scores.std(axis=0), -1)
+        trends = correlations_of(centred) * math.sqrt(len(scores))
+        self._drifts = trends.max() > math.sqrt(2 * math.log(100 * len(trends)))
+        kept = np.flatnonzero(trends[1:] < 1.5)
         kept = kept[:: -(-len(kept) // _MOST_MEANS) or 1]
         self._columns, scores = known[kept], scores[:, np.append(0, 1 + kept)]
+        scores[:, 0] *= not self._drifts
         self._centre = scores.mean(axis=0)
         self._spread = scores.std(axis=0) + 1e-12 * np.abs(self._centre) + 1e-100
+        self._spread[0] = max(self._spread[0], 0.1)
         self.feed, state = resumed or (Tally(), WatchState.empty(scores.shape[1]))
         self.watch = Watch(
             self._jittered(scores - self._centre, self._spread, -1), alpha, 0.5, state
@@ -118,7 +124,8 @@ class PeriodWatcher:
             pvalue = max(tail_pvalue(largest[-1], largest[:-1]), 1e-300)
             evidence = -math.log(2 * pvalue) - float(time_cost(state.n_blocks))
             state.evidence = max(state.evidence, evidence)
-            scores = np.append(math.log(max(largest[-1], 1e-3)), means[-1, self._columns])
+            far = largest[-1] > largest[:-1].max() if self._drifts else math.log(largest[-1])
+            scores = np.append(far, means[-1, self._columns])
             block = self._jittered(scores[None] - self._centre, self._spread, state.n_blocks)
             self.watch.add(block, np.array([marks]))
             if state.alarm is None and evidence >= -math.log(self.alpha):

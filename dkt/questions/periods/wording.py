@@ -17,7 +17,7 @@ from dkt.inference.periods import Pool
 from dkt.kernels.distances import Floats
 from dkt.questions.findings import Lead, worded
 from dkt.questions.naming import Naming, later_rows
-from dkt.questions.periods.evidence import Evidence, rare_shares
+from dkt.questions.periods.evidence import Evidence, novelty
 from dkt.questions.periods.history import MOMENTS, History
 from dkt.report.findings import Finding
 from dkt.summaries.grouping import Indices
@@ -43,20 +43,21 @@ def of_schema(faults: Mapping[str, str], pvalue: float) -> list[Finding]:
     ]
 
 
+def usual_novelty(history: History) -> tuple[float, ...]:
+    """For each cell, the most that it reaches in a few periods running, at a sketch's making."""
+    each = novelty(history)
+    windows = np.lib.stride_tricks.sliding_window_view(each, min(_LATEST, len(each)), axis=0)
+    return tuple(np.median(windows[::-_LATEST], axis=2).max(axis=0).tolist())
+
+
 def outgrown(history: History) -> list[str]:
     """A note, if the latest periods mostly lie where the pilot had no rows to tell them apart."""
     if not history.basis.channels:
         return []
-    latest, setting = history.take(slice(-_LATEST, None)), history.basis.setting
-    cells, factor = setting.cells(), setting.encoding.spaces[0].scaling.factor
-    far = np.median(np.abs(ColumnSums.of(latest.sums[MOMENTS]).means), axis=0) * factor > 3
-    new = rare_shares(latest) > 1.5 * np.array(history.rare) + _OUTGROWN
-    names = Naming([history.schema.variables])
-    if not (
-        found := [
-            *map(names.column, cells.columns[np.where(cells.spans > 1, new, far[cells.columns])])
-        ]
-    ):
+    cells, names = history.basis.setting.cells(), Naming([history.schema.variables])
+    latest = np.median(novelty(history.take(slice(-_LATEST, None))), axis=0)
+    beyond = latest - 1.25 * np.array(history.novelty) > np.where(cells.spans > 1, _OUTGROWN, 1)
+    if not (found := [*map(names.column, cells.columns[beyond])]):
         return []
     return [
         f"The latest periods have levels or ranges of {listed(found)} that the sketch was not "
