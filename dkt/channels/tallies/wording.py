@@ -12,6 +12,7 @@ from dkt.channels.tallies.relations import RATIOS
 from dkt.kernels.distances import Floats
 
 _BARS = 12
+_SWAPPED = 3  # the factor by which two shares move, where one value has taken the place of another
 
 
 def _ratio(sums: Floats, rows: Floats) -> list[float]:
@@ -79,7 +80,8 @@ class Words:
         if against[slot] < 0.5 and after < before:
             other = self._newcomer(totals, cell) or other
         moved = (other[1] - other[2]) / (after - before or 1)
-        if moved >= 0.5 and max(other[1:]) > 2 * min(other[1:]) and not np.isnan(other[0]):
+        swap = max(other[1:]) > _SWAPPED * min(other[1:]) and moved < 2
+        if moved >= 0.5 and swap and not np.isnan(other[0]):
             was, now = percents(*other[1:])
             text += (
                 f"; {self._spelt(totals, cell, other[0], after < before)} went from {was} to {now}"
