@@ -88,8 +88,8 @@ class Sample(NamedTuple):
     def spreads(self) -> Floats:
         """About a standard deviation, from the narrowest span of quantiles that has any width."""
         low, high = self.quantiles((0.16, 0.02, 0)), self.quantiles((0.84, 0.98, 1))
-        spans = high - low
-        return spans[np.arange(len(spans)), (spans > ROUNDING * abs(high)).argmax(axis=1)] / 2
+        spans = np.where(high - low > ROUNDING * abs(high), high - low, 0)
+        return spans[np.arange(len(spans)), (spans > 0).argmax(axis=1)] / 2
 
 
 class Tolerance(NamedTuple):
