@@ -15,7 +15,8 @@ from dkt.errors import listed
 from dkt.inference.change_points import Change
 from dkt.inference.periods import Pool
 from dkt.kernels.distances import Floats
-from dkt.questions.findings import Lead, worded
+from dkt.questions.findings import worded
+from dkt.questions.leads import Lead
 from dkt.questions.naming import Naming, later_rows
 from dkt.questions.periods.evidence import Evidence, novelty
 from dkt.questions.periods.history import MOMENTS, History
