@@ -119,6 +119,8 @@ class Pilot(NamedTuple):
     routines: Routines = Routines()
     rows: Sequence[Floats] = ()
     """Of each space, as the inputs have them. They must be shuffled before they are looked at."""
+    ranks: Indices | None = None
+    """For each column, where its variable comes by name. Draws go by that, and not by place."""
 
 
 class View(NamedTuple):

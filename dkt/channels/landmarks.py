@@ -77,6 +77,7 @@ def _feature_map(setting: Setting, pilot: Pilot, space: Space) -> FeatureMap:
             space,
             design.landmarks - middle,
             pilot.rng,
+            pilot.ranks,
         )
         points = np.vstack([np.zeros_like(points[:middle]), made_up])
     return FeatureMap.at_landmarks(KernelCore(space.table(), space.width), points)

@@ -47,18 +47,25 @@ def _clumps(space: Space, count: int) -> Floats:
     return candidates[chosen]
 
 
-def near(seeds: Floats, space: Space, count: int, rng: np.random.Generator) -> Floats:
+def near(
+    seeds: Floats, space: Space, count: int, rng: np.random.Generator, ranks: Floats | None = None
+) -> Floats:
     """Draw each item from the normal law of the few pilot rows around one of the ``seeds``.
 
     That follows clusters and thin shapes, which one law for all rows would miss. The nearest row
     takes no part, so an outlier leaves no trace. Rows that coincide have no spread, so each draw is
-    also moved a little.
+    also moved a little. The columns take their draws in the order of their ``ranks``.
     """
+    order = np.arange(space.width)
+    if ranks is not None:
+        order = np.append(ranks, len(ranks) + ranks[space.scaling.gap_columns]).argsort(
+            kind="stable"
+        )
     rows, blur = (
-        space.sample[:, :-1].astype(np.float64),
+        space.sample.take(order, axis=1).astype(np.float64),
         _BLUR * min(k.bandwidth for k in space.kernels),
     )
-    nearest = np.argsort(cdist(seeds[:, :-1], rows, "sqeuclidean"), axis=1, kind="stable")
+    nearest = np.argsort(cdist(seeds[:, order], rows, "sqeuclidean"), axis=1, kind="stable")
     nearest = nearest[:, 1 : _NEIGHBOURS + 1]
     # A sketch records its seed. The draws must not follow from that, or they could be undone.
     rng = np.random.default_rng([int(rng.integers(2**62)), *nearest[:16].ravel().tolist()])
@@ -69,4 +76,5 @@ def near(seeds: Floats, space: Space, count: int, rng: np.random.Generator) -> F
         item[:-1] = mean + rng.standard_normal(len(around)) @ (around - mean) / np.sqrt(len(around))
         item[:-1] += rng.standard_normal(len(mean)) * blur / np.sqrt(len(mean))
         item[-1] = item[:-1] @ item[:-1]
+    items[:, order] = items[:, :-1].copy()
     return items

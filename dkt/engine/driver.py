@@ -94,7 +94,12 @@ class Driver:
     ) -> Pilot:
         in_groups = partial(_in_groups, layout, encoding, pilot)
         rows = layout.problem.discrepancy.variables(pilot.rows)
-        return Pilot(rng, layout.problem.sizes[0], in_groups, routines=self.routines, rows=rows)
+        fitting = Pilot(rng, layout.problem.sizes[0], in_groups, routines=self.routines, rows=rows)
+        if Tallies.name not in self.rules.channels:  # an earlier checkpoint drew by place
+            return fitting
+        variables = layout.problem.sources[0].variables
+        ranks = np.unique([v.name for v in variables], return_inverse=True)[1]
+        return fitting._replace(ranks=ranks.repeat([v.width for v in variables]))
 
     def choices(self, layout: Layout) -> list[KernelChoice]:
         return [replace(choice, describe=self.routines.describe) for choice in layout.choices]

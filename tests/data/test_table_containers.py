@@ -271,3 +271,12 @@ def test_json_keys_that_come_late_and_values_that_change_type(tmp_path, monkeypa
         path.write_text(text)
         with pytest.raises(InputError, match="not a table in JSON lines"):
             rows_of(path)
+
+
+def test_the_order_of_the_columns_changes_no_answer():
+    x, y = (orders(1500, seed) for seed in (0, 1))
+    answers = [
+        (dkt.mmd_test(a, y, rng=0).pvalue, dkt.mmd_test(dkt.sketch(a, rng=0), y, rng=0).pvalue)
+        for a in (x, x[x.columns[::-1]])
+    ]
+    assert answers[0] == answers[1]
