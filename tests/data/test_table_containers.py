@@ -271,6 +271,9 @@ def test_json_keys_that_come_late_and_values_that_change_type(tmp_path, monkeypa
         path.write_text(text)
         with pytest.raises(InputError, match="not a table in JSON lines"):
             rows_of(path)
+    path.write_text("")
+    with pytest.raises(InputError, match="is empty"):
+        rows_of(path)
 
 
 def test_the_order_of_the_columns_changes_no_answer():

@@ -26,6 +26,8 @@ class JsonTable(TypedTable):
             _survey, [(f, p) for f, own in zip(files, parts, strict=True) for p in own]
         )
         self._schema = _unified(files[0], [schema for schema, _ in found])
+        if not self._schema.names:
+            raise InputError(f"{files[0].shown} is empty. Check that it was saved whole.")
         counts = (count for _, count in found)
         return [
             Footer.of(file, self._schema, [next(counts) for _ in own])
@@ -67,7 +69,7 @@ def _parse(file: File, block: bytes, schema: pa.Schema | None = None) -> pa.Tabl
 def _misshapen(file: File, error: Exception) -> InputError:
     return InputError(
         f"{file.shown} is not a table in JSON lines ({str(error)[:200]}). Write one object to a "
-        "line, and give each key values of one type."
+        "line, with null for a gap, and give each key values of one type."
     )
 
 
