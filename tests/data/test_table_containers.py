@@ -140,17 +140,31 @@ def test_filters_mean_what_they_do_in_arrow(store, condition):
     assert_array_equal(found, rows_of(expected, **chosen))
 
 
-def test_a_value_is_read_as_its_column_is():
-    days = pd.date_range("2024-01-01", periods=4, tz="Asia/Tokyo")
+def test_a_value_is_read_as_its_column_is(tmp_path):
+    days = pd.date_range("2024-01-01", periods=4, tz="America/Lima")
     prices = [Decimal("0.1"), Decimal("0.2"), None, None]
-    table = pa.table({"at": days, "day": days.date, "price": prices, "n": [1.0, 2, 3, 4]})
+    columns = {"at": days, "day": days.date, "price": prices, "n": [1.0, 2, 3, 4]}
+    columns |= {"narrow": np.float32([0.1, 0.2, 0.3, 0.1]), "tick": np.arange(4).astype("M8[ns]")}
+    pq.write_table(table := pa.table(columns), path := tmp_path / "t.parquet", row_group_size=1)
     for condition, expected in [
         (("at", "<=", "2024-01-02"), [1, 2]),
         (("day", "in", [np.datetime64("2024-01-04"), "2024-01-01"]), [1, 4]),
         (("price", "==", 0.1), [1]),
         (("price", "is", None), [3, 4]),
+        (("narrow", "==", 0.1), [1, 4]),
+        (("tick", ">", pd.Timestamp(1)), [3, 4]),
     ]:
-        assert rows_of(table, filters=[condition], variables="n")[:, 0].tolist() == expected
+        for given in (table, path):
+            assert rows_of(given, filters=[condition], variables="n")[:, 0].tolist() == expected
+
+
+def test_maps_and_intervals():
+    maps = pa.array([[("a", 1)], None] * 10, pa.map_(pa.string(), pa.int64()))
+    table = pa.table({"map": maps, "wait": pd.to_timedelta(np.arange(20) % 7 * 9, "h")})
+    for other in (table.to_pandas(), pl.from_arrow(table), duckdb.from_arrow(table)):
+        found = opened(table, other, filters=[("wait", ">", datetime.timedelta(0))])
+        assert found.set_aside == (("map", "nested values"),)
+        assert_array_equal(*map(numbers, found.sources))
 
 
 def test_filters_leave_other_partitions_and_row_groups_unread(tmp_path):

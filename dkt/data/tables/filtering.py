@@ -20,7 +20,7 @@ from dkt.data.scanning import scan
 from dkt.data.tables.derived import Kept, Marks, pieces
 from dkt.data.tables.files import File
 from dkt.data.tables.table import ArrowBatch, Batches, Bounds, Selection, Table
-from dkt.data.tables.values import GAPS, Missing, by_level, family, parse, to_text, without
+from dkt.data.tables.values import GAPS, Missing, by_level, family, parse, plain, to_text, without
 from dkt.errors import InputError, listed
 
 Condition = tuple[str, str, Any]
@@ -95,8 +95,15 @@ def _matches(table: Table, names: list[str], filters: Filters, missing: Missing)
     columns = tuple(str(find(name, table.columns)) for name in names)
     table.measure(columns)
     parts, stated = list(pairwise(table.edges)), table.bounds(columns)
-    bounds = {n: stated.get(c) or [None] * len(parts) for n, c in zip(names, columns, strict=True)}
-    possible = _any_of(filters, lambda condition: _may_meet(condition, bounds[condition[0]]))
+    types = dict(zip(columns, table.stored_types(columns), strict=True))
+
+    def may_meet(condition: Condition) -> Flags:
+        column = columns[names.index(condition[0])]
+        if column not in stated or len(types[column]) != 1:
+            return np.ones(len(parts), bool)
+        return _may_meet(condition, stated[column], *types[column])
+
+    possible = _any_of(filters, may_meet)
     wanted = [
         part for part, flag in zip(parts, possible, strict=True) if flag and part[0] < part[1]
     ]
@@ -125,14 +132,14 @@ def _masks(
     return [Mask.of(_any_of(filters, partial(meets, columns))) for columns in named]
 
 
-def _may_meet(condition: Condition, bounds: Sequence[Bounds | None]) -> Flags:
+def _may_meet(condition: Condition, bounds: Sequence[Bounds | None], dtype: pa.DataType) -> Flags:
     """For each part, whether its least and greatest value leave room for a row that does."""
     (_, operator, value), flags = condition, np.ones(len(bounds), bool)
     known = [i for i, own in enumerate(bounds) if own]
-    values = value if operator == "in" else [value]
+    values, dtype = value if operator == "in" else [value], getattr(dtype, "value_type", dtype)
     # Whatever cannot be compared here is read, and so is compared or refused there.
     with suppress(pa.ArrowException, TypeError, ValueError, OverflowError):
-        low, high = (pa.array([own[end] for own in bounds if own]) for end in (0, 1))
+        low, high = (plain(pa.array([own[end] for own in bounds if own], dtype)) for end in (0, 1))
         is_spelt = family(low.type) == "text" and not all(isinstance(v, str) for v in values)
         if known and not is_spelt and operator in ("<", "<=", ">", ">="):
             flags[known] = _compare(operator, value, low if "<" in operator else high)
@@ -196,7 +203,10 @@ def _as_kind_of(value: Any, array: pa.Array) -> pa.Array:
 def _as_value_of(dtype: pa.DataType, value: Any) -> Any:
     if pa.types.is_timestamp(dtype) and isinstance(value, str | datetime.date):
         time = pd.Timestamp(value)
-        return time.tz_localize(dtype.tz) if time.tz is None else time.tz_convert(dtype.tz)
+        time = time.tz_localize(dtype.tz) if time.tz is None else time.tz_convert(dtype.tz)
+        return pa.scalar(time, pa.timestamp("ns" if time.nanosecond else "us", dtype.tz))
+    if dtype == pa.uint64() and isinstance(value, int) and value >= 0:
+        return pa.scalar(value, dtype)
     if pa.types.is_decimal(dtype) and not isinstance(value, bool):
         return Decimal(str(value))
     if pa.types.is_floating(dtype) and isinstance(value, float | Decimal):

@@ -206,6 +206,8 @@ def _to_arrow(series: pd.Series, *, as_text: bool) -> pa.Array:
             pa.string() if as_text and dtype.kind == "O" and isinstance(dtype, np.dtype) else None,
         )
     except (pa.ArrowException, OverflowError, TypeError, ValueError):
+        if not as_text and all(isinstance(v, list | dict | np.ndarray) for v in series.dropna()):
+            return pa.array([None if gap else {} for gap in series.isna()], pa.struct([]))
         text = [None if gap else _spell(v) for v, gap in zip(series, series.isna(), strict=True)]
         return pa.array(text, pa.string())
     return plain(array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array)

@@ -94,20 +94,38 @@ def family(dtype: pa.DataType) -> str:
         return "dates"
     if dtype in _TEXT or dtype in _BYTES or types.is_fixed_size_binary(dtype):
         return "text"
-    numeric = (types.is_decimal, types.is_boolean, types.is_duration, types.is_time)
+    numeric = (
+        types.is_decimal,
+        types.is_boolean,
+        types.is_duration,
+        types.is_time,
+        types.is_interval,
+    )
     if any(test(dtype) for test in numeric):
         return "numbers"
     return "compound values"
 
 
 def plain(array: pa.Array) -> pa.Array:
-    """Without views and runs, which few of Arrow's functions take."""
+    """Without views, runs and intervals, which few of Arrow's functions take."""
     if pa.types.is_run_end_encoded(array.type):
         array = pc.run_end_decode(array)
-    is_indexed = pa.types.is_dictionary(array.type)
-    if (whole := _VIEWS.get(array.type.value_type if is_indexed else array.type)) is None:
-        return array
-    return array.cast(pa.dictionary(pa.int32(), whole) if is_indexed else whole)
+    if pa.types.is_interval(array.type):  # as in DuckDB, a month has 30 days
+        parts = np.frombuffer(array.buffers()[1], "i4,i4,i8", len(array), 16 * array.offset)
+        ticks = (parts["f0"] * np.int64(30) + parts["f1"]) * 86_400_000_000 + parts["f2"] // 1000
+        return pa.array(ticks, pa.duration("us"), np.asarray(array.is_null()))
+    return array if (dtype := _unviewed(array.type)) == array.type else array.cast(dtype)
+
+
+def _unviewed(dtype: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(dtype) and dtype.value_type in _VIEWS:
+        return pa.dictionary(pa.int32(), _VIEWS[dtype.value_type])
+    fields = [dtype.field(i) for i in range(dtype.num_fields)]
+    if (own := [field.with_type(_unviewed(field.type)) for field in fields]) == fields:
+        return _VIEWS.get(dtype, dtype)
+    if pa.types.is_map(dtype):
+        return pa.map_(*own[0].type)
+    return pa.struct(own) if pa.types.is_struct(dtype) else pa.large_list(own[0])
 
 
 def vector_lengths(array: pa.Array) -> set[int] | None:
