@@ -51,7 +51,7 @@ def in_parallel(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     """Map a function over the items, in at most a thousand tasks."""
     each, step = partial(_each, function), len(items) // 1000 + 1
     calls = [Call(each, items[i : i + step], ()) for i in range(0, len(items), step)]
-    return list(execute(Work("scan", calls, []), light=len(calls) == 1))
+    return list(execute(Work("scan", calls, []), light=len(calls) == 1)) if calls else []
 
 
 def glance(source: Source) -> NDArray[Any]:
