@@ -155,10 +155,15 @@ def _unrest(series: Floats, starts: Indices) -> Floats:
 
 
 def _freedom(series: Floats) -> Floats:
-    """That of a Student's t whose tails are as heavy as each series' jumps, but for its largest."""
-    squares = np.sort(np.diff(series) ** 2, axis=1)[:, : -min(_STEPS, series.shape[1] // 4)]
+    """That of a Student's t whose tails are as heavy as each series' jumps, but for its largest.
+
+    Without those, a t has an excess kurtosis near ``2 / (freedom - 2)``, and a normal law none.
+    """
+    squares = np.sort(np.diff(series) ** 2, axis=1)[
+        :, : -min(max(series.shape[1] // 100, 2), _STEPS)
+    ]
     excess = (squares**2).mean(axis=1) / np.maximum(squares.mean(axis=1) ** 2, 1e-300) - 3
-    return np.asarray(2 + 6 / (excess - np.sqrt(24 / squares.shape[1])).clip(1e-6))
+    return np.asarray(2 + 2 / excess.clip(1e-6))
 
 
 def _for_jumps(logs: Floats, series: Floats, starts: Indices, freedom: Floats) -> Floats:
