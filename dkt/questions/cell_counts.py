@@ -117,7 +117,7 @@ def _sentences(counted: Counted, peaks: _Peaks, sure: Mask, moved: Mask) -> dict
     for at in np.flatnonzero(sure):
         clues, feature = peaks.features[at]
         own = clues.word(feature, totals)
-        common = "values" in clues.name and own.after > own.before
+        common = own.kind == "value" and clues.name != "digits" and own.after > own.before
         if not moved[at] or own.kind == "gaps" or common:
             said[int(peaks.cells[at])] = own.text
     return said

@@ -120,7 +120,8 @@ def change(cell: Mapping[str, Any], units: str = "") -> str:
         said = f"it {said.removeprefix(subject)}" if said and said.startswith(subject) else said
     moved = f"{shown['shift']}{units} ({shown['interval']})"
     if cell["shift_low"] > 0 or cell["shift_high"] < 0:
-        moved = f"the mean moved by {moved}, from {shown['before']} to {shown['after']}"
+        ends = f", from {shown['before']} to {shown['after']}" * (shown["before"] != shown["after"])
+        moved = f"the mean moved by {moved}{ends}"
         return f"{moved}; {said}" if said else moved
     steady = f"; no clear shift of the mean: {moved}" * bool(shown["shift"])
     return f"{said or 'its values differ'}{steady}"

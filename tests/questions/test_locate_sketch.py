@@ -81,6 +81,13 @@ def test_a_sketch_may_be_either_sample_or_both(samples):
     assert both["reject"].values.tolist() == [False, *forwards["reject"].values[1:]]
 
 
+@pytest.mark.parametrize("sizes", [(300, 5000), (5000, 20)])
+def test_either_sample_may_be_short(rng, sizes):
+    x, y = (rng.normal(size=(n, 2)) for n in sizes)
+    found = dkt.locate(dkt.sketch(x, rng=0), y + np.array([0, 3]), rng=0)
+    assert found["reject"].values.tolist() == [False, True]
+
+
 def test_a_sketch_gives_the_effect_sizes_of_the_rows(rng):
     x, y = rng.normal(size=(2, 6000, 3))
     y = y * [1, 1, 1.5] + [0.5, 1, 0]

@@ -58,7 +58,7 @@ def _powers_of(basis: Basis, options: Options) -> ColumnPowers:
     if powers is None:
         raise InputError(
             "This sketch has no sums for single columns, which locate needs. Make it again with "
-            "the default design, or give locate the rows themselves."
+            "the default design and scales, or give locate the rows themselves."
         )
     if not powers.by_column:
         raise InputError(
@@ -79,7 +79,7 @@ def search_sketch(x: Any, y: Any, options: Options, draws: int) -> Searched:
     like = comparison.like
     basis, variables, scaling = like.basis, like.schema.variables, like.space.scaling
     powers, has_tallies = _powers_of(basis, options), basis.channel(Tallies) is not None
-    both = comparison.summed(RUNS)
+    both = comparison.summed(RUNS, alike=True)
     counts, layout = both.summary["counts"].astype(np.float64), cells_of(variables)
     sums = {c.name: both.summary[c.name] for c in basis.channels[1:]}
     how = Signs(

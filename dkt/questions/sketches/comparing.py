@@ -175,8 +175,8 @@ class Comparison:
             "nothing, sketch all of its rows in one call. Otherwise, give more rows."
         )
 
-    def summed(self, most_runs: int) -> Sides:
-        """Read whichever input is not a sketch."""
+    def summed(self, most_runs: int, *, alike: bool = False) -> Sides:
+        """Read whichever input is not a sketch. If ``alike``, both sides get as many runs."""
         rows = (data for name, data in self._inputs.items() if name not in self._sketches)
         driver = Driver(self._options, *rows)
         opened, layout = self._open(driver.seed)
@@ -184,6 +184,8 @@ class Comparison:
         own = [summed(layout, self.like, driver).runs] if layout else []
         sides = [settled(self._sketches[n].runs) if n in self._sketches else own[0] for n in "xy"]
         steps = [landmark_step(side, self.like.basis) for side in sides]
+        if alike:
+            most_runs = min(most_runs, *(len(side["counts"]) for side in sides))
         x, y = sides = [side.merged(run_starts(len(side["counts"]), most_runs)) for side in sides]
         slots = [len(side["counts"]) for side in sides]
         return Sides(driver, opened, names, n_rows, x.followed_by(y), slots, steps)
