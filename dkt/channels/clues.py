@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from dkt.inference.runs import Runs, Shares, Units
+from dkt.inference.runs import Runs, Units
 from dkt.kernels.distances import Floats
 from dkt.summaries.grouping import Indices
 
@@ -156,7 +156,7 @@ def standing(clues: Clues, units: Units, paired: bool) -> Standing:
 def with_clues(runs: Runs, families: Sequence[tuple[Clues, Standing]]) -> Runs:
     """Append a view for each family."""
     grams, noise, peaks, thinned = list[Floats](), [], list(runs.peaks), dict(runs.thinned)
-    shares = list(runs.shares)
+    cuts = dict(runs.cuts)
     for clues, own in families:
         if own.share != 1:
             place = (False, len(runs.gram) + len(grams)) if clues.together else (True, len(peaks))
@@ -165,10 +165,8 @@ def with_clues(runs: Runs, families: Sequence[tuple[Clues, Standing]]) -> Runs:
             grams.append(own.terms @ own.terms.T)
             noise.append(_ROUNDING * (1 + len(own.kept)) / runs.counts.sum())
         else:
-            if clues.shares and clues.kind != "gaps" and len(own.kept):
-                difference = runs.mean_weights @ own.terms / own.factors
-                shares.append(Shares(len(peaks), clues.columns[own.kept], own.means, difference))
+            if clues.kind in ("quantile", "relation") and len(own.kept):
+                series = np.unique(clues.columns[own.kept], axis=0, return_inverse=True)[1]
+                cuts[len(peaks)] = series.ravel()
             peaks.append(own.terms if len(own.kept) else np.zeros((len(runs.counts), 1)))
-    return replace(
-        runs.with_grams(grams, noise), peaks=tuple(peaks), thinned=thinned, shares=tuple(shares)
-    )
+    return replace(runs.with_grams(grams, noise), peaks=tuple(peaks), thinned=thinned, cuts=cuts)

@@ -142,7 +142,7 @@ def decide(
         decision = _as_independent(runs, procedure, rng, simulate)
     doubt = None
     if decision.combined.pvalue > alpha:
-        held_back = decision.unwidened <= _HELD_BACK * alpha
+        held_back = _HELD_BACK * alpha * (decision.unwidened <= _HELD_BACK * alpha)
         doubt = order_doubt(seen, held_back) if seen.found else None
         if (far := stretch()) and not (doubt and doubt.reason == "sorted"):
             doubt = stretch_doubt(seen, far)

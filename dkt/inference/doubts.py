@@ -45,7 +45,7 @@ class Excursion(NamedTuple):
 
 
 class Doubt(NamedTuple):
-    reason: Literal["stretch", "sorted", "shared trend", "slow", "cycle", "few groups"]
+    reason: Literal["stretch", "sorted", "shared trend", "slow", "uncertain", "cycle", "few groups"]
     columns: tuple[int, ...] = ()
     """Those concerned, where single columns were looked at, as `Summands.columns` numbers them."""
     stretch: Excursion | None = None
@@ -156,8 +156,23 @@ def _columns(chosen: Iterable[tuple[Summands, Any]]) -> tuple[int, ...]:
     return tuple(sorted({int(c) for own, at in chosen for c in own.columns[at].ravel() if c >= 0}))
 
 
-def order_doubt(seen: Dependence, held_back: bool) -> Doubt | None:
-    """Given that the runs show dependence. ``held_back`` says that signs alone would have rejected.
+def _only_by_the_tail(seen: Dependence, level: float) -> Doubt | None:
+    """A mean may be plainly too large for its likeliest variance, and pass only because dependence
+    might last longer than it seems to."""
+    runs, half = seen.runs, np.minimum(seen.views.directions / 2, FEW)
+    views = special.gammaincc(half, half * runs.squared_mean.clip(0) / seen.of_views.variance)
+    each = level / max(sum(own.sums.shape[1] for own in runs.summands), 1)
+    far = [
+        (own, (runs.mean_weights @ own.sums) ** 2 > special.chdtri(1, each) * its.long_run.variance)
+        for own, its in seen.of_summands
+    ]
+    found = views.min(initial=1) * len(views) < level or any(at.any() for _, at in far)
+    return Doubt("uncertain", _columns(far)) if found else None
+
+
+def order_doubt(seen: Dependence, held_back: float = 0.0) -> Doubt | None:
+    """Given that the runs show dependence. Signs alone would have rejected at any level that is
+    given as ``held_back``.
 
     Where dependence lasts, the test is all but blind, and a difference that grows along the rows
     looks like just that.
@@ -177,7 +192,7 @@ def order_doubt(seen: Dependence, held_back: bool) -> Doubt | None:
     lasting = views.any() or any(at.any() for _, at in slow)
     cancel = plain and _cancel(seen)
     if not (lasting or cancel):
-        return None
+        return _only_by_the_tail(seen, held_back) if held_back else None
     features = np.hstack([seen.runs.counts[:, None] * 0, *(own.sums[:, at] for own, at in slow)])
     view = seen.runs.gram[seen.evidence[0].argmax()]
     alike = _swing_alike(seen, features @ features.T if features.any() else view)

@@ -95,18 +95,25 @@ class FeatureRuns:
         slow[asked] = variances > limit * self.plain_variances[asked]
         return slow
 
-    def scores(self, means: Floats, shown: Callable[[Floats], Any], unseen: float) -> Floats:
+    def scores(
+        self, means: Floats, kin: NDArray[np.int64], shown: Callable[[Floats], Any], unseen: float
+    ) -> Floats:
         """For each, the size of a standard normal score as rare as its mean.
 
-        One whose own evidence has not ``shown`` dependence is spared the tail of what it may hide.
+        One is spared the tail of what it may hide unless its evidence has ``shown`` dependence, or
+        that of its ``kin`` has: the features with its number, which are of one series.
         """
         scores = np.abs(means) / np.sqrt(self._rough[:LOW][-1])
-        asked = np.flatnonzero(self._few | (scores > _NOTABLE))
+        related = np.isin(kin, kin[scores > 2 * _NOTABLE])
+        asked = np.flatnonzero(self._few | (scores > _NOTABLE) | related)
         spectrum = self._typical if self._few else self._spectrum(asked)
         model, own = self._shared.of(spectrum), np.abs(means[asked])
+        evidence, kin = self._evidence(asked, spectrum), kin[asked]
+        pooled = np.full(len(means), -np.inf)
+        np.logaddexp.at(pooled, kin, evidence - np.log(np.bincount(kin)[kin]))
         # Among many, some seem dependent by chance, and it takes more to stand out.
         many = np.log(max(len(means) / (2 * _SOME), 1)) / 2
-        doubtful = shown(self._evidence(asked, spectrum) - many)
+        doubtful = shown(np.maximum(evidence, pooled[kin]) - many)
         own[doubtful] = model.only(doubtful).scores(own[doubtful], unseen)
         own[~doubtful] /= np.sqrt(model.only(~doubtful).variance)
         scores[asked] = own

@@ -44,17 +44,6 @@ class Summands(NamedTuple):
     """For each feature, the columns that it concerns, or -1. Those of y follow those of x."""
 
 
-class Shares(NamedTuple):
-    """For each feature of a peak whose features are 0 or 1 in a row."""
-
-    peak: int
-    columns: NDArray[np.int64]
-    """Those that it concerns, and then -1."""
-    pooled: Floats
-    difference: Floats
-    """Between the two samples' shares."""
-
-
 SPREAD_ROWS = 256
 """Pilot items from which the spread of single rows is estimated."""
 
@@ -127,7 +116,8 @@ class Runs(Units):
     summands: tuple[Summands, ...] = ()
     totalled: tuple[tuple[int, list[Floats]], ...] = ()
     """The peaks whose first features are the totals of some blocks, each with those blocks."""
-    shares: tuple[Shares, ...] = ()
+    cuts: Mapping[int, NDArray[np.int64]] = field(default_factory=dict)
+    """For each peak that counts the rows below some cuts: the series that each feature cuts."""
     overall: tuple[Floats, ...] = ()
     """Features of whole rows, which a later channel may set beside the totals of its own."""
     thinned: Mapping[tuple[bool, int], float] = field(default_factory=dict)

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dkt.inference.dependence import FEW
 from dkt.inference.peaks import Peak, overstatement, with_peaks
 from dkt.inference.resampling import NEAR, Resampled, quadratic_forms, unit_scale
 from dkt.inference.runs import Runs, Units, centred, centred_sums, projected_out
 from dkt.kernels.distances import Floats
 
 _UNEQUAL = 1.1
-_FEWEST_FOR_GAP = 16
 
 
 class Contrast(NamedTuple):
@@ -51,7 +51,7 @@ def apart(positions: NDArray[np.int64], gap: int) -> NDArray[np.bool_]:
 
 def affordable(gap: int, n_groups: int) -> int:
     """A gap must leave enough pairs of groups to resample."""
-    return min(gap, n_groups // 4) if n_groups >= _FEWEST_FOR_GAP else 0
+    return min(gap, n_groups // 4) if n_groups >= FEW else 0
 
 
 def contrast_of(sums: Floats, pairs: Floats, noise: Floats, *, gap: int = 0) -> Contrast:

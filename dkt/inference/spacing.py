@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dkt.errors import InputError
+from dkt.inference.dependence import FEW
 from dkt.kernels.distances import Floats
 
-FEWEST_BLOCKS = 16
 _SIGNIFICANT = 4.0  # z-score of a correlation, which is the largest of some hundreds
 _BRIDGED = 0.25  # a correlation between neighbours that leaves next to none across a gap
 _LONG_CYCLE = 16  # blocks in half of it
@@ -42,12 +42,12 @@ def correlations_of(blocks: Floats) -> Floats:
 def choose_spacing(blocks: Floats) -> Spacing:
     """Every block, if they are uncorrelated at each scale. Otherwise the shortest sums that are
     only weakly correlated, there and at all longer scales, with gaps of their own length."""
-    if len(blocks) < FEWEST_BLOCKS:
+    if len(blocks) < FEW:
         raise InputError(
             f"The reference has {len(blocks)} blocks of 8 rows beside its pilot, and a monitor "
-            f"needs {FEWEST_BLOCKS}. Make the sketch from more rows."
+            f"needs {FEW}. Make the sketch from more rows."
         )
-    longest = max(len(blocks) // (2 * FEWEST_BLOCKS), 1)
+    longest = max(len(blocks) // (2 * FEW), 1)
     chosen = Spacing()
     for length in (2**power for power in range(longest.bit_length())):
         sums = Spacing(length).of(blocks)
@@ -65,7 +65,7 @@ def choose_spacing(blocks: Floats) -> Spacing:
         if correlation * np.sqrt(len(sums)) > _SIGNIFICANT:
             enough = 2 * length if correlation > _BRIDGED else max(chosen.length, 1)
             chosen = Spacing(enough, enough)
-    if chosen.gap and len(chosen.of(blocks)) < FEWEST_BLOCKS:
+    if chosen.gap and len(chosen.of(blocks)) < FEW:
         raise InputError(
             "The reference's latest rows are sorted, or drift, or depend on each other for too "
             "long to calibrate a monitor. Take out trends and cycles, thin the rows, or shuffle "

@@ -1,6 +1,6 @@
 """Allow for dependence between the runs of a joint test. Each view is judged by its own runs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from dkt.inference.column_views import standardised
 from dkt.inference.dependence import (
-    FEW,
     RARE,
     LongRun,
     Series,
@@ -27,7 +26,6 @@ from dkt.kernels.distances import Floats
 # A series that has hardly moved has not met its rare large values, so its mean strays further than
 # its spectrum says: by this factor in variance, alone or beside another that lacks them too.
 _UNSEEN = {1: 10.0, 2: 3.0}
-_GROSS = 0.5  # a difference between two shares that puts them on either side of a half
 _ROUNDING = 1e-12  # of a feature's mean square
 
 
@@ -123,33 +121,16 @@ class Dependence:
             peaks[peak] = np.hstack([totals, peaks[peak][:, len(blocks) :]])
         return Dependence(replace(runs, gram=gram, peaks=tuple(peaks)), self.paired, self.memory)
 
-    def _saturated(self) -> Iterator[tuple[int, NDArray[np.bool_]]]:
-        """A slow column may keep to one side of a cut in x, and to the other in y. The runs of that
-        count then show nothing of its wander, and those of the column's other counts must tell."""
-        runs, slow = self.runs, [np.zeros(0, np.int64)]
-        gross = [np.abs(own.difference) > _GROSS for own in runs.shares]
-        if not any(at.any() for at in gross):
-            return
-        asked = np.concatenate(
-            [own.columns[at].ravel() for own, at in zip(runs.shares, gross, strict=True)]
-        )
-        for peak, columns, pooled, _ in runs.shares:
-            common = np.minimum(pooled, 1 - pooled) > 1 / FEW
-            common &= np.isin(columns[:, 0], asked) & (columns[:, 1:] < 0).all(axis=1)
-            lasting = self.features(runs.peaks[peak][:, common]).long_run.lasting
-            slow.append(columns[common, 0][lasting > 0.5])
-        for own, at in zip(runs.shares, gross, strict=True):
-            yield own.peak, at & np.isin(own.columns, np.concatenate(slow)).any(axis=1)
-
     def with_ceilings(self, observed: Contrast) -> Contrast:
         """No feature of a peak counts for more than the score that its own runs allow it."""
         if not (peaks := self.runs.peaks):
             return observed
         means = self.runs.mean_weights @ np.hstack(peaks)
         ends = np.cumsum([peak.shape[1] for peak in peaks])[:-1]
-        scores = np.split(self._peaks.scores(means, self._shown, self._unseen), ends)
-        for peak, which in self._saturated():
-            scores[peak][which] = 0
+        kin = np.arange(len(means))
+        for peak, series in self.runs.cuts.items():
+            np.split(kin, ends)[peak][:] = np.append(0, ends)[peak] + series
+        scores = np.split(self._peaks.scores(means, kin, self._shown, self._unseen), ends)
         each = zip(observed.peaks, scores, strict=True)
         return observed._replace(peaks=[peak._replace(ceiling=most) for peak, most in each])
 

@@ -93,7 +93,7 @@ def leads_in(
         return []
     steady = runs.steadied()
     bare = replace(steady, steady=np.arange(len(steady.gram)), peaks=(), surrogate=None, thinned={})
-    bare = replace(bare, surrogate_peaks=(), summands=(), totalled=(), shares=())
+    bare = replace(bare, surrogate_peaks=(), summands=(), totalled=(), cuts={})
     alike = Counter((clues.name, clues.together) for clues, _ in families)
     shares = [1 / (len(alike) * alike[clues.name, clues.together]) for clues, _ in families]
     every = with_clues(bare, families)

@@ -20,6 +20,10 @@ _REASONS = {
         "The rows drift, or depend on each other for much of their length{where}, and a "
         "difference cannot be told from that."
     ),
+    "uncertain": (
+        "There is a difference{where}, unless the rows depend on each other for longer than they "
+        "seem to."
+    ),
     "cycle": "A pattern repeats in both halves of the rows, where the test cannot see it.",
     "few groups": "The rows depend on each other, and are too few to allow for that.",
     "stretch": "{rows} stand far from the rest{where}, but could be a passing event.",
@@ -68,6 +72,8 @@ class Circumstances(NamedTuple):
     def remedy(self, reason: str) -> str:
         if reason == "shared trend" and self.pairable:
             return "If they follow one clock, use paired=True."
+        if reason == "uncertain":
+            return "State how long dependence lasts with memory=, or give more rows."
         if reason in ("slow", "shared trend"):
             return (
                 "If you know how long dependence lasts, state it with memory=; a series that "

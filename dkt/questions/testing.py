@@ -152,7 +152,7 @@ def _with_second_opinion(
     Where they reject beyond doubt, with their own allowance for dependence, the halves need none.
     """
     seen, pvalue = Dependence(runs, False, procedure.memory), decision.combined.pvalue
-    doubt = order_doubt(seen, held_back=False) if seen.found else None
+    doubt = order_doubt(seen) if seen.found else None
     if effect.pvalue(0.0) < RARE:
         pvalue, doubt = min(pvalue, decision.unwidened), Doubt("cycle")
     elif doubt:

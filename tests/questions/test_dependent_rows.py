@@ -107,3 +107,12 @@ def test_a_slow_column_that_keeps_to_one_side_of_a_quantile_is_no_finding(rng):
     y += x.max() - y.min()
     assert dkt.mmd_test(x, y, rng=0).verdict == "inconclusive"
     assert dkt.mmd_test(x, y + 1e4, rng=0).reject
+
+
+def test_a_slow_series_is_never_called_independent_of_itself():
+    def problem(rng):
+        x, y = cases.two(cases.stretches, 1000, count=20)(rng)
+        return x, np.column_stack([x[:, 0], y[:, 1:]])
+
+    assert cases.verdicts(dkt.hsic_test, problem, 5)["no difference"] == 0
+    assert dkt.hsic_test(*problem(np.random.default_rng(0)), memory=100, rng=0).reject
