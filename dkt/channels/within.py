@@ -22,7 +22,7 @@ from dkt.kernels.simd import LANES
 from dkt.summaries.grouping import Batch
 
 _MOST_PLACES = 4096  # over all levels
-_FAMILIES = {"means within": 1.5, "one mean within": 3.0, "one spread within": 1.0}
+_FAMILIES = {"means within": 3.0, "spreads within": 1.0}
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class Within(Channel):
         return [(Kernel(COLUMNS, 0.0),)]
 
     def views(self, weights: Weights) -> list[View]:
-        return [View(0, weight, name.startswith("one")) for name, weight in _FAMILIES.items()]
+        return [View(0, weight, True) for weight in _FAMILIES.values()]
 
     def _families(self, sums: Floats) -> Iterator[Clues]:
         (scaled,), count = self.features.columns()[0].T, len(self.segments)
@@ -120,19 +120,17 @@ class Within(Channel):
             for own in (rows, first, second)
         )
         means, spreads, *_ = column_clues.of_powers(columns, *flat)
-        for name, clues in zip(_FAMILIES, (means, means, spreads), strict=True):
+        for name, clues in zip(_FAMILIES, (means, spreads), strict=True):
 
             def word(at: int, totals: Totals, kind: str = clues.kind) -> Statement:
                 return self.wording().word(int(levels[at]), int(scaled[at]), kind, totals)
 
-            together = not name.startswith("one")
             yield clues._replace(
                 name=name,
                 columns=single(columns),
                 word=word,
                 segments=self.segments[levels],
-                together=together,
-                clarity=0.1 if together else 0.9 * clues.clarity,
+                clarity=0.9 * clues.clarity,
             )
 
     def clues(self, sums: Floats, counts: Floats) -> list[Clues]:
@@ -141,7 +139,7 @@ class Within(Channel):
             return families
         leading = np.array([self.wording().leading(level) for level in range(len(self.segments))])
         columns = single(leading.repeat(len(families[0].columns) // len(leading)))
-        return [own._replace(columns=columns) for own in families[:2] if leading.min() >= 0]
+        return [own._replace(columns=columns) for own in families[:1] if leading.min() >= 0]
 
     def read(self, runs: Runs, sums: Floats, how: Resampling) -> Runs:
         return with_clues(

@@ -118,6 +118,9 @@ class Runs(Units):
     """The peaks whose first features are the totals of some blocks, each with those blocks."""
     cuts: Mapping[int, NDArray[np.int64]] = field(default_factory=dict)
     """For each peak that counts the rows below some cuts: the series that each feature cuts."""
+    seasonal: bool = False
+    """Whether the covariates follow the order of the rows, so that a peak's feature may live in a
+    few runs, and can then show neither dependence nor its absence."""
     overall: tuple[Floats, ...] = ()
     """Features of whole rows, which a later channel may set beside the totals of its own."""
     thinned: Mapping[tuple[bool, int], float] = field(default_factory=dict)

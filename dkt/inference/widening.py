@@ -84,7 +84,8 @@ class Dependence:
     def found(self) -> bool:
         """Whether there is any to allow for."""
         # Evidence from the views is not watered down by peaks that show none, nor the reverse.
-        evidence = np.logaddexp.reduce([pool_evidence(each) for each in self.evidence])
+        views, peaks = map(pool_evidence, self.evidence)
+        evidence = np.logaddexp(views, peaks + np.log(RARE) * self.runs.seasonal)
         return self.memory != 0 and bool(self._shown(evidence))
 
     @property

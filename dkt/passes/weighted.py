@@ -7,14 +7,16 @@ its cell's. So this serves every channel.
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.channels.base import Features
+from dkt.channels.base import Features, Resampling
+from dkt.channels.basis import Basis
 from dkt.discrepancies.items import ItemReader
 from dkt.inference.residuals import Adjustment
+from dkt.inference.runs import Runs
 from dkt.kernels.compiled import compiled
 from dkt.kernels.distances import Floats
 from dkt.kernels.keys import row_keys
@@ -152,6 +154,13 @@ class WeightedPass(ChannelPass):
             by_cell[name + _IN_CELLS], by_group[name] = own.arrays()
         corner = sum(self.slots[:stream]) + touched.start
         return Summary.of(by_group, corner) + Summary.of(by_cell, stream * cells.size)
+
+    def runs(self, basis: Basis, summary: Summary, how: Resampling) -> Runs:
+        """The covariates follow the rows if the runs tell apart more than one pair of cells."""
+        weights = summary[_COUNTS + _WEIGHTS][..., 0]
+        shares = weights**2 / np.outer(weights.sum(axis=1), weights.sum(axis=0)).clip(1e-300)
+        by_chance = weights.size / weights.sum()
+        return replace(super().runs(basis, summary, how), seasonal=shares.sum() > 2 + by_chance)
 
     def finished(self, summary: Summary) -> Summary:
         """As the plain pass would leave it, had both samples one mix and every row one weight."""
