@@ -310,7 +310,7 @@ class DataOptions:
         None,
         Values("name"),
         "each row's weight, or the column or coordinate that holds it",
-        ("test", "locate"),
+        ("test", "estimate", "locate"),
     )
     nan_policy: str = _reading(
         "auto",
@@ -377,6 +377,12 @@ class Options(DataOptions):
             False,
             since="nothing may be measured on the rows, so give center and scale as they are known",
         ),
+    )
+    cell_weight: Any = _method(
+        None,
+        Values("areas"),
+        "each cell's weight, such as its area: an array, a coordinate's name, or weights by column",
+        ("test", "estimate"),
     )
     estimator: str = _method(
         "u", _one_of("u", "v", "paired_u", "paired_v"), "which statistic", ("estimate",)

@@ -93,6 +93,8 @@ class Setting(NamedTuple):
     whiten: bool = False
     categories: tuple[Cells, ...] = ()
     """For each space, which of its columns make up a category, if any may."""
+    areas: Sequence[Floats] = ()
+    """For each space, the weights of its columns, if they have any."""
 
     def cells(self, side: int = 0) -> Cells:
         width = len(self.encoding.spaces[side].scaling.centre)

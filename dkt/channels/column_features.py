@@ -244,6 +244,13 @@ class Powers(Features):
         own = _single(self._x.places, self.width)[:, None]
         return [*[own] * DEGREES, np.column_stack(np.triu_indices(self._paired, 1))]
 
+    def weighted(self, areas: Floats) -> list[Floats]:
+        """For each block, the weight of each feature, given those of the columns."""
+        columns = np.arange(self.width)
+        places = columns // (LANES * self._x.fold) * LANES + columns % LANES
+        own = np.bincount(places, areas, self._x.places) / self._x.fold
+        return [*[own] * DEGREES, areas[self.columns()[-1]].prod(axis=1)]
+
     def _plan(self) -> Any:
         return _PowerPlan(self._x, self._stride, self._paired > 0)
 

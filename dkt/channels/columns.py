@@ -100,7 +100,11 @@ class ColumnPowers(_Columns):
 
     def read(self, runs: Runs, sums: Floats, how: Resampling) -> Runs:
         scaled = standardised(self._blocks(sums), DEGREES, runs, paired=how.paired).blocks
-        return self._with_views(runs, scaled, scaled, how)
+        if not self.setting.areas:
+            return self._with_views(runs, scaled, scaled, how)
+        (areas,), marks = self.setting.areas, self.setting.encoding.spaces[0].scaling.gap_columns
+        each = zip(scaled, self.features.weighted(np.append(areas, areas[marks])), strict=True)
+        return self._with_views(runs, [block * own**0.5 for block, own in each], scaled, how)
 
     def direction(
         self, view: int, runs: Runs, sums: Floats, paired: bool

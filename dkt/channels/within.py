@@ -22,7 +22,8 @@ from dkt.kernels.simd import LANES
 from dkt.summaries.grouping import Batch
 
 _MOST_PLACES = 4096  # over all levels
-_FAMILIES = {"means within": 3.0, "spreads within": 1.0}
+_FAMILIES = {"means within": 0.18, "spreads within": 0.07}
+"""Their weights, against that of all other views together."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,8 @@ class Within(Channel):
     """For each level, what stands for its covariate and its value in a `Clues`."""
     wording: Callable[[], Wording]
     """It needs the sums, and so comes later."""
+    others: float
+    """The weight of all other views."""
 
     @classmethod
     def serves(cls, discrepancy: Discrepancy, design: Design) -> bool:
@@ -108,7 +111,7 @@ class Within(Channel):
         return [(Kernel(COLUMNS, 0.0),)]
 
     def views(self, weights: Weights) -> list[View]:
-        return [View(0, weight, True) for weight in _FAMILIES.values()]
+        return [View(0, weight * self.others, True) for weight in _FAMILIES.values()]
 
     def _families(self, sums: Floats) -> Iterator[Clues]:
         (scaled,), count = self.features.columns()[0].T, len(self.segments)

@@ -23,6 +23,7 @@ SPELLINGS: dict[str, Flag] = {
     "several": {"metavar": "VALUES", "type": several},
     "sides": {"metavar": "VALUES", "type": sides},
     "columns": {"metavar": "VALUES", "type": per_column},
+    "areas": {"metavar": "NAME|VALUES", "type": per_column},
     "json": {"metavar": "JSON", "type": json_object},
     "path": {"metavar": "PATH"},
     "design": {"metavar": "NAME[:N]"},

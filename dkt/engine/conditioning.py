@@ -58,8 +58,9 @@ class Conditioning:
         names, gaps = [s.name for s in problem.sources], problem.options.nan_policy != "raise"
         self._seen = survey(self.given, names, self._rows, gaps)
         for name, seen in zip(names, self._seen, strict=False):
-            if not seen.census.sums[:, 2].any():
-                raise InputError(f"sample_weight is 0 for every row of {name}. Check the weights.")
+            if (count := round(seen.census.sums[:, 0].sum())) < problem.discrepancy.fewest_rows:
+                which = f"all but {count} of the rows" if count else "every row"
+                raise InputError(f"sample_weight is 0 for {which} of {name}. Check the weights.")
         self.strata, examples = choose_strata(self.given, self._seen)
         self.sample = np.vstack([seen.given for seen in self._seen])
         """The covariates of some rows of every sample."""
@@ -103,7 +104,7 @@ class Conditioning:
     def _by_weight(self, sample: int, grouping: Grouping) -> Grouping:
         """Runs of about equal weight, so that rows which count for little waste none."""
         rows, reached = self._rows[sample], self._weights[sample].cumsum()
-        if grouping.scattered or np.ptp(self._weights[sample]) == 0:
+        if grouping.scattered or self.problem.chains or np.ptp(self._weights[sample]) == 0:
             return grouping
         marks = reached[-1] * (np.arange(1, grouping.n_groups) / grouping.n_groups + 1e-12)
         edges = rows[reached.searchsorted(marks)]

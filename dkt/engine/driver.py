@@ -111,7 +111,12 @@ class Driver:
         whiten = isinstance(design, FeatureDesign) and design.whiten and not problem.inputs.groups
         cells = tuple(cells_of(source.variables) for source in problem.sources)
         setting = Setting(
-            problem.discrepancy, design, encoding, whiten and bool(layout.resampling), cells
+            problem.discrepancy,
+            design,
+            encoding,
+            whiten and bool(layout.resampling),
+            cells,
+            problem.areas,
         )
         return Basis.fit(setting, pilot, self.rules.channels)
 

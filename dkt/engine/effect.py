@@ -13,6 +13,7 @@ from dkt.inference.runs import SPREAD_ROWS, Runs
 from dkt.kernels.distances import Floats
 from dkt.pairs.loops import Grouped
 from dkt.pairs.sums import all_pairs, pair_runs
+from dkt.passes.weighted_pairs import weighted_pairs
 from dkt.summaries.grouping import Indices
 
 _RUNS = 128  # in all
@@ -38,6 +39,7 @@ def measure(
     kernels: Sequence[EffectKernel],
     kept: Sequence[Floats],
     rng: np.random.Generator,
+    weights: Floats | None = None,
 ) -> tuple[Effect, Runs]:
     """``kept`` has the subsample's rows of each input, and then those of any group codes."""
     discrepancy, ordered, paired = (
@@ -50,7 +52,15 @@ def measure(
     sizes = [len(own) for own in rows[: discrepancy.n_samples]]
     groups, slots = grouped(problem, sizes, labels, rng)
     core, items, factor = discrepancy.encoded(rows, spaces)
-    summary = all_pairs(core, Grouped(items, groups), sum(slots))
+    if weights is None:
+        summary = all_pairs(core, Grouped(items, groups), sum(slots))
+    else:
+        members = (
+            np.eye(sum(slots))[groups] * weights[:, None] * (weights.sum() / (weights @ weights))
+        )
+        totals = weighted_pairs(core, [(items, members)])
+        totals.own[-1] = members.sum(axis=0)  # the groups' sizes
+        summary = totals.summary()
     few = items[:: -(-len(items) // SPREAD_ROWS)]
     runs = pair_runs(summary, core, few, slots, labelled=bool(labels), factor=factor)
     with_itself, with_others = (

@@ -35,7 +35,9 @@ class EffectKernel(NamedTuple):
             step = max(len(rows) // max(_FITTED_NUMBERS // rows.shape[1], _FEWEST_FITTED_ROWS), 1)
             scaling, _, unit, _ = fit_space(rows[::step], self.choice, linear=self.linear)
             if self.pinned is not None:
-                scaling = _divided_by(self.pinned, scaling, self.choice.column_weights)
+                scaling = _divided_by(
+                    self.pinned, scaling, self.choice.column_weights * self.choice.roots
+                )
         assert not callable(self.choice.bandwidth)
         (family,), (bandwidth,) = self.choice.families, self.choice.bandwidth
         kernels, no_sample = (
@@ -148,10 +150,13 @@ def effect_kernels(layout: Layout) -> list[EffectKernel]:
         columns, pinned = columns_of(source.variables), _pinned(given, source, linear)
         if callable(choice.bandwidth) or choice.most_kernels > 1:
             family = family_named(problem.discrepancy.effect_kernel(choice.families[0].name))
+            n_cells = sum(column.cells for column in columns)
+            if choice.areas is not None:
+                n_cells = choice.areas @ choice.column_weights**2
             choice = replace(
                 choice,
                 families=(family,),
-                bandwidth=(stated_bandwidth(sum(column.cells for column in columns)),),
+                bandwidth=(stated_bandwidth(n_cells),),
                 standardize=True,
             )
         choice = choice if pinned is None else replace(choice, standardize=True)

@@ -1,13 +1,14 @@
 """A question about some opened inputs: which discrepancy, and under which kernels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
 
 from dkt.channels.cells import Cells
+from dkt.data.areas import cell_weights, without_weightless
 from dkt.data.chains import Chains
 from dkt.data.combining import in_order
 from dkt.data.matching import find
@@ -19,6 +20,7 @@ from dkt.discrepancies.items import Lane, Screen, Stream
 from dkt.errors import InputError, listed
 from dkt.kernels import bandwidths
 from dkt.kernels.catalogue import Family, family_named
+from dkt.kernels.distances import Floats
 from dkt.kernels.space import KernelChoice
 from dkt.options import BOUNDED, Options, check_choice
 
@@ -31,6 +33,8 @@ class Problem:
     discrepancy: Discrepancy
     inputs: Inputs
     options: Options
+    areas: Sequence[Floats] = ()
+    """For each space, the weights of its columns, if they have any. The largest is 1."""
 
     @classmethod
     def pose(
@@ -47,7 +51,9 @@ class Problem:
         if options.by_name and not discrepancy.calls_score:
             raise InputError("by_name goes with KSD and a score function only. Leave it out.")
         if discrepancy.against_model:
-            options.refuse(("given", "sample_weight"), "a test against a model")
+            options.refuse(
+                ("given", "cell_weight"), "a model, which describes whole rows as they are"
+            )
         # Only scales that are fitted to the rows can magnify rounding.
         fitted = isinstance(options.bandwidth, str) or options.standardize not in ("auto", False)
         given = discrepancy.inputs(x, other)
@@ -62,7 +68,13 @@ class Problem:
         if discrepancy.calls_score and not older:
             inputs = _for_score(inputs, options)
         shapes = {variable.name: variable.shape for variable in inputs.sources[0].variables}
-        return cls(discrepancy.for_rows(shapes, options.by_name), inputs, options)
+        areas: Sequence[Floats] = ()
+        if options.cell_weight is not None:
+            sides = [source.variables for source in inputs.sources[: discrepancy.n_spaces]]
+            areas = cell_weights(options.cell_weight, sides)
+            sources = map(without_weightless, inputs.sources, [areas[0], areas[-1]])
+            inputs = inputs._replace(sources=tuple(sources))
+        return cls(discrepancy.for_rows(shapes, options.by_name), inputs, options, areas)
 
     @property
     def sources(self) -> tuple[Source, ...]:
@@ -158,6 +170,8 @@ class Problem:
             choices.append(
                 KernelChoice(families, rule, standardize, np.concatenate(weights), dtype)
             )
+            if self.areas:
+                choices[-1] = replace(choices[-1], areas=self.areas[side])
         if np.prod([choice.most_kernels for choice in choices]) > MOST_KERNELS:
             raise InputError(
                 f"kernel and bandwidth make more than {MOST_KERNELS} kernels. Give fewer of them."

@@ -25,7 +25,7 @@ def column_weights(columns: tuple[Column, ...]) -> Floats:
     return np.repeat([c.span**-0.5 for c in columns], [c.cells * c.span for c in columns])
 
 
-def stated_bandwidth(n_cells: int) -> float:
+def stated_bandwidth(n_cells: float) -> float:
     """The root mean square distance between two rows of so many standardised cells.
 
     Examples

@@ -26,6 +26,13 @@ class KernelChoice:
     column_weights: Floats
     dtype: Any = np.float32
     describe: Callable[[Floats], Floats] = location_and_spread
+    areas: Floats | None = None
+    """How much each column's squared differences count, up to 1."""
+
+    @property
+    def roots(self) -> Floats | float:
+        """The factor that the areas put on each column. One that has none is constant anyway."""
+        return 1.0 if self.areas is None else np.sqrt(np.where(self.areas > 0, self.areas, 1))
 
     @property
     def most_kernels(self) -> int:
@@ -88,12 +95,14 @@ def fit_space(rows: Floats, choice: KernelChoice, *, linear: bool = False) -> Sp
     """Choose scales and bandwidths from pilot rows, which must be in random order."""
     scaling = fit_scaling(
         rows,
-        choice.column_weights,
+        choice.column_weights * choice.roots,
         standardize=choice.standardize,
         linear=linear,
         describe=choice.describe,
     )
     unit = 1.0 if choice.standardize else 1 / float(scaling.factor[0])
+    if not choice.standardize:
+        scaling = scaling._replace(factor=scaling.factor * choice.roots)
     sample = as_items(rows, scaling, choice.dtype)
     kernels: list[Kernel] = []
     for family in choice.families:

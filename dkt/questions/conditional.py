@@ -14,6 +14,7 @@ from dkt.channels.within import WholeMoments, Within
 from dkt.designs import Hybrid
 from dkt.engine.conditioning import Conditioning
 from dkt.engine.driver import Driver, PilotRows
+from dkt.engine.effect import measure
 from dkt.engine.effect_kernel import EffectKernel
 from dkt.engine.layout import Layout
 from dkt.engine.problem import Problem
@@ -43,7 +44,7 @@ class Conditional(ABC):
         """``rng`` draws the rows that the effect size rests on."""
         problem = layout.problem
         for family in (kernel.choice.families[0] for kernel in kernels):
-            if not family.has_spectrum:
+            if not (family.has_spectrum or problem.discrepancy.against_model):
                 raise InputError(
                     f"kernel={family.name!r} has no Fourier features, which the effect size needs "
                     "under given or sample_weight. Use its l2 form."
@@ -113,7 +114,9 @@ class TwoSamples(Conditional):
         basis, levels = driver.fit(layout, pilot, rng), self._levels
         if isinstance(layout.design, Hybrid) and levels.owners:
             segments = np.column_stack([-1 - np.array(levels.owners), range(len(levels.owners))])
-            within = Within(basis.setting, segments, lambda: self._wording)
+            within = Within(
+                basis.setting, segments, lambda: self._wording, float(np.sum(basis.views().weights))
+            )
             basis = replace(basis, channels=(*basis.channels, within))
         if isinstance(layout.design, Hybrid) and self._usual is not None:
             basis = replace(basis, further={MOMENTS: WholeMoments(layout.sources[0].width)})
@@ -155,6 +158,8 @@ class TwoVariables(Conditional):
             for own, rows in zip(self._usual, pilot.rows, strict=True)
         ]
         basis = driver.fit(layout, pilot := pilot._replace(anomalies=anomalies), rng)
+        channels = (own for own in basis.channels if hasattr(own.features, "sides"))
+        basis = replace(basis, channels=tuple(channels))
         splines = known.strata.splines(known.sample, round(known.worth[0]))
         shared = known.fields_of(layout.way) | {"splines": splines, "usual": self._usual}
         sums = driver.summarise(
@@ -185,11 +190,40 @@ class TwoVariables(Conditional):
         return measure_partial(self._conditioning, self._usual, kernels, self._drawn[0], kept, rng)
 
 
+class OneSample(Conditional):
+    """Weighted rows against a model."""
+
+    def fit(
+        self, driver: Driver, layout: Layout, rng: np.random.Generator
+    ) -> tuple[Layout, Basis, PilotRows]:
+        """A channel that reads the pilot alone would not know the weights."""
+        layout = replace(layout, way=self._conditioning.weighted(layout.way, None))
+        basis = driver.fit(layout, pilot := driver.pilot(layout, rng), rng)
+        channels = tuple(own for own in basis.channels if own.features is not None)
+        return layout, replace(basis, channels=channels), pilot
+
+    def measure(
+        self,
+        problem: Problem,
+        kernels: Sequence[EffectKernel],
+        kept: Sequence[Floats],
+        rng: np.random.Generator,
+    ) -> tuple[Effect, Runs]:
+        return measure(problem, kernels, kept, rng, self._drawn[0].weights)
+
+
 def conditional(
     layout: Layout, kernels: Sequence[EffectKernel], driver: Driver, rng: np.random.Generator
 ) -> Conditional | None:
     """None if the rows have neither covariates nor weights."""
     if layout.problem.inputs.given is None:
         return None
-    kind = TwoSamples if layout.problem.discrepancy.n_samples == 2 else TwoVariables
+    discrepancy = layout.problem.discrepancy
+    kind = (
+        TwoSamples
+        if discrepancy.n_samples == 2
+        else OneSample
+        if discrepancy.against_model
+        else TwoVariables
+    )
     return kind(layout, kernels, driver, rng)

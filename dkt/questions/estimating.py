@@ -9,6 +9,7 @@ from dkt.channels.base import Resampling
 from dkt.channels.basis import Basis
 from dkt.designs import Block, Complete, Design, Fourier, Incomplete
 from dkt.discrepancies.base import Discrepancy
+from dkt.engine.conditioning import Conditioning
 from dkt.engine.driver import Driver
 from dkt.engine.layout import Layout, groupings_for, pass_for
 from dkt.engine.problem import Problem
@@ -18,6 +19,8 @@ from dkt.inference.signs import contrasts
 from dkt.kernels.distances import Floats
 from dkt.options import Options
 from dkt.pairs.sums import matrices
+from dkt.passes.quadratic import MarginsPass, QuadraticPass
+from dkt.passes.weighted_pairs import WeightedMarginsPass, WeightedPairsPass, weighted_hsic
 from dkt.questions.incomplete import refuse_ordered
 from dkt.rules import RULES, check_estimate
 from dkt.summaries.summary import Summary
@@ -40,6 +43,14 @@ def _lay_out(problem: Problem) -> Layout:
         takes = estimator in RULES[discrepancy.name, scalable.name].estimators
         design = scalable if takes and max(problem.sizes) > _EXACT else Complete()
     check_estimate(discrepancy.name, design.name, estimator)
+    by_waves = isinstance(design, Fourier) and discrepancy.n_samples == 2
+    if problem.inputs.given and (
+        estimator.startswith("paired") or not (by_waves or isinstance(design, Complete))
+    ):
+        raise InputError(
+            f"sample_weight does not go with estimator={estimator!r} under {design}. Use 'u' or "
+            "'v' with design=dkt.Complete(), or take the effect size of a test."
+        )
     paired = estimator.startswith("paired")
     if paired and len(set(problem.sizes)) > 1:
         raise InputError(
@@ -55,6 +66,15 @@ def _lay_out(problem: Problem) -> Layout:
         problem, design, groupings, striped=chosen, free=chosen and not isinstance(design, Complete)
     )
     return Layout(problem, design, way, choices).checked()
+
+
+def _weighted(layout: Layout, seed: int) -> Layout:
+    known, way = Conditioning(layout.problem, seed), layout.way
+    if not isinstance(way, QuadraticPass):
+        return replace(layout, way=known.weighted(way, None))
+    kind = WeightedMarginsPass if isinstance(way, MarginsPass) else WeightedPairsPass
+    way = kind(way.streams, way.item_width, way.groupings, way.design, known.weighing.scales)
+    return replace(layout, way=way)
 
 
 def _from_pairs(summary: Summary, slots: list[int], biased: bool) -> Floats:
@@ -94,8 +114,11 @@ def run_estimate(discrepancy: Discrepancy, x: Any, other: Any, options: Options)
     problem.require_shapes()
     layout, biased, rng = _lay_out(problem), options.estimator.endswith("v"), driver.rng("estimate")
     with serial_blas():
+        layout = _weighted(layout, driver.seed) if problem.inputs.given else layout
         basis = driver.fit(layout, driver.pilot(layout, rng), rng)
         summary = driver.summarise(layout, basis)
+        if isinstance(layout.way, WeightedMarginsPass):
+            return weighted_hsic(summary, biased)
         if "product" in summary.names:
             return _from_margins(summary, problem.sizes[0], biased)
         if basis.channels and discrepancy.n_samples == 2:

@@ -257,7 +257,7 @@ def run_test(discrepancy: Discrepancy, x: Any, other: Any, options: Options) -> 
                 else drift_of(own_runs, 0, problem.sizes)
             )
         scorer = None
-        if discrepancy.n_samples == 2 and options.given is None:
+        if discrepancy.n_samples == 2 and options.given is None and all(map(np.all, problem.areas)):
             # The witness of the best view. Channels give it from every row.
             if runs and basis.channels:
                 witness = basis.witness(decision.view, runs, summary, options.paired)

@@ -80,8 +80,9 @@ class Result(ResultFields):
     def _witness(self) -> RowScorer:
         if self._scorer is None:
             raise InputError(
-                "This result has no witness, which needs rows of two samples and no given. Run "
-                "dkt.mmd_test on both, drawing one of them from the model if there is one."
+                "This result has no witness, which needs rows of two samples, with no given and "
+                "no cell of weight 0. Run dkt.mmd_test on both, drawing one of them from the "
+                "model if there is one."
             )
         return self._scorer
 

@@ -67,7 +67,10 @@ class Comparison:
     """At least one of the two inputs is a `Reference`."""
 
     def __init__(self, x: Any, y: Any, options: Options) -> None:
-        options.refuse((*FIXED_BY_THE_PILOT, "scales"), "a sketch, which fixed it when it was made")
+        options.refuse(
+            (*FIXED_BY_THE_PILOT, "scales", "cell_weight"),
+            "a sketch, which fixed it when it was made",
+        )
         options.refuse(
             ("groups", "paired", "sampler", "by_name", "given", "sample_weight"),
             "a sketch, which keeps only runs of rows",
