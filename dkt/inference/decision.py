@@ -135,15 +135,15 @@ def decide(
         apart = [far.runs if i == far.series else slice(0) for i in range(len(seen.series))]
         rest = Dependence(runs, paired, apart=apart)
         seen = rest if pool_evidence(*rest.evidence) < 0 else seen
-    if seen.found:
+    decision = None if seen.found else _as_independent(runs, procedure, rng, simulate)
+    # Faint dependence is lost among many views, and matters most in one that is about to reject.
+    if decision is None or (decision.combined.pvalue <= alpha and seen.shown_by(decision.view)):
         tested = seen.without_slow_features()
         decision = _by_signs(tested.runs, procedure, rng, tested)
-    else:
-        decision = _as_independent(runs, procedure, rng, simulate)
     doubt = None
     if decision.combined.pvalue > alpha:
         held_back = _HELD_BACK * alpha * (decision.unwidened <= _HELD_BACK * alpha)
-        doubt = order_doubt(seen, held_back) if seen.found else None
+        doubt = order_doubt(seen, held_back) if seen.found or held_back else None
         if (far := stretch()) and not (doubt and doubt.reason == "sorted"):
             doubt = stretch_doubt(seen, far)
     return decision._replace(inflation=inflation(seen), doubt=doubt or decision.doubt)

@@ -88,6 +88,10 @@ class Dependence:
         evidence = np.logaddexp(views, peaks + np.log(RARE) * self.runs.seasonal)
         return self.memory != 0 and bool(self._shown(evidence))
 
+    def shown_by(self, view: int) -> bool:
+        """Whether this view, if it is no peak, shows any on its own."""
+        return self.memory != 0 and bool(self._shown(self.evidence[0][view : view + 1]).any())
+
     @property
     def is_plain(self) -> bool:
         """Whether it is beyond doubt."""

@@ -43,9 +43,12 @@ class _Features(NamedTuple):
     standing: Standing
 
 
-def _features(counted: Counted, slow: Indices) -> _Features:
+def _features(counted: Counted, dependent: Indices, slow: Indices) -> _Features:
     """A ``slow`` cell may stay on one side of a cut for a whole sample, so that the runs of that
-    count show no sign of its wander. It keeps only the counts that do not say where it is."""
+    count show no sign of its wander. It keeps only the counts that do not say where it is.
+
+    No ``dependent`` cell keeps its cuts. Among many such cells, some cuts look steady by chance.
+    """
     tallies, units = counted.basis.channel(Tallies), counted.units
     assert tallies is not None
     families, parts, cells, clarity = [], [], [], []
@@ -53,7 +56,8 @@ def _features(counted: Counted, slow: Indices) -> _Features:
         if not clues.together and clues.segments is None and (clues.columns[:, 1:] < 0).all():
             own = standing(clues, units, paired=False)
             owners = tallies.book.cells.columns.searchsorted(clues.columns[own.kept, 0])
-            usable = np.flatnonzero(~np.isin(owners, slow) | (clues.name in _ANYWHERE))
+            barred = slow if clues.kind == "value" else dependent
+            usable = np.flatnonzero(~np.isin(owners, barred) | (clues.name in _ANYWHERE))
             families.append(clues)
             parts.append(own := own.only(usable))
             cells.append(owners[usable])
@@ -87,8 +91,10 @@ def _peaks(
     alpha: float,
     rng: np.random.Generator,
 ) -> _Peaks | None:
-    slow = found.dependent & (found.n_groups < FEW) & (pairing.memory is None)
-    own = _features(counted, found.cells[slow])
+    dependent = found.dependent & (pairing.memory is None)
+    own = _features(
+        counted, found.cells[dependent], found.cells[dependent & (found.n_groups < FEW)]
+    )
     if not len(cells := np.unique(own.cell)):
         return None
     members, like = [np.flatnonzero(own.cell == cell) for cell in cells], own.families[0]
