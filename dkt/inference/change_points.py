@@ -13,6 +13,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import fft, ndimage, special
 
 from dkt.inference.periods import Series, deviations
@@ -115,6 +116,8 @@ class _Features(NamedTuple):
 
     values: Floats
     """Features x periods, from each one's usual value."""
+    lapses: NDArray[np.bool_]
+    """Where it has no value for some periods running, which would look like a step."""
     middles: Floats
     noise: Floats
     """The variance that sampling gives it in a usual period."""
@@ -183,10 +186,12 @@ def _best(
 ) -> tuple[int, Indices, Floats, Floats]:
     """In one stretch: the place; and the features that change there, with log p-values and t."""
     t, sharpest = _promise(features._replace(values=features.values[:, stretch]))
-    n = stretch.stop - stretch.start
+    n, lapsed = stretch.stop - stretch.start, features.lapses[:, stretch].any(axis=1)
+    t[lapsed] = sharpest[lapsed] = 0
     costs, most = features.costs + np.log(features.values.shape[1] / n), max(_NUMBERS // n, 8)
     tried = np.unique([np.argsort(key)[:most] for key in (costs - t**2 / 2, -sharpest, costs)])
     tried = tried[t[tried] > 0] if t[tried].any() else tried[:1]
+    costs[t == 0] = np.inf
     whole = features.values[tried]
     # What is steadier than sampling allows, as the share of a rare value is, gets that noise.
     lacking = (features.noise[tried] - np.median(np.diff(whole[:, stretch]) ** 2, axis=1)).clip(0)
@@ -216,7 +221,9 @@ def changes(families: Sequence[Series], alpha: float, rng: np.random.Generator) 
         constants = (
             np.broadcast_to(each, count) for each in (noise.clip(0, 1e200), family.least, cost)
         )
-        parts.append((values.T, middles, *constants))
+        unknown = np.broadcast_to(family.precision == 0, values.shape).T
+        lapses = ndimage.minimum_filter1d(unknown, SHORTEST, mode="constant")
+        parts.append((values.T, lapses, middles, *constants))
         owners += [(number, feature) for feature in range(count)]
     every = _Features(*map(np.concatenate, zip(*parts, strict=True)))
     found, stretches = list[Change](), [(0, every.values.shape[1])]

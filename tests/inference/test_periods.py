@@ -55,7 +55,8 @@ def test_slow_series_have_no_step_until_one_is_added(memory, noise):
 
 
 def changes_in(values):
-    series = Series(values[:, None], np.full((len(values), 1), 1e12), np.zeros(1, int))
+    known = 1e12 * ~np.isnan(values)[:, None]
+    series = Series(np.nan_to_num(values)[:, None], known, np.zeros(1, int))
     found = change_points.changes([series], 0.05, np.random.default_rng(0))
     return [change.start for change in found if change.pvalue <= 0.05]
 
@@ -65,6 +66,11 @@ def test_fronts_are_no_changes_but_both_ends_of_an_episode_are():
     fronts = lfilter([1], [1, -0.95], rng.standard_t(3, (40, 400)))
     assert sum(bool(changes_in(series)) for series in fronts) <= 4
     assert changes_in(rng.normal(size=200) + 12 * (abs(np.arange(200) - 70) <= 20)) == [50, 91]
+
+
+def test_a_feature_that_stops_being_seen_does_not_change():
+    values = np.repeat([0.0, 20, np.nan], [120, 40, 40]) + np.random.default_rng(0).normal(size=200)
+    assert 160 not in changes_in(values)
 
 
 @pytest.mark.parametrize("count", [300, 30_000])
