@@ -304,7 +304,7 @@ class DataOptions:
         None,
         Values("names"),
         "test what these leave unexplained: columns, parts of a date such as time.month, or arrays",
-        ("test", "locate"),
+        ("test", "locate", "sketch", *_BY_PERIOD),
     )
     sample_weight: Any = _reading(
         None,

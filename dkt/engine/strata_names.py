@@ -36,7 +36,7 @@ class Levels(NamedTuple):
     ranges: list[bool]
 
 
-def _spelt(each: tuple[Covariate, ...], values: Floats) -> list[Any]:
+def spelt_values(each: tuple[Covariate, ...], values: Floats) -> list[Any]:
     """Some values of a covariate, as the inputs have them. A gap is None."""
     present = [value for value in values.tolist() if value == value]
     names: dict[float, Any] = {v: int(v) if v % 1 == 0 and abs(v) < 2**53 else v for v in present}
@@ -63,7 +63,7 @@ class StrataNames:
         for j, (each, phase) in enumerate(self._columns):
             values = self._examples[strata, j]
             if self._cells.strata.exact[j]:
-                spelt = _spelt(each, values[:_NAMED])
+                spelt = spelt_values(each, values[:_NAMED])
             else:
                 spelt = [None if np.isnan(value) and not phase else ... for value in values]
             for own, value in zip(words, spelt, strict=False):
@@ -108,7 +108,7 @@ class StrataNames:
                 ranks = np.full(len(rows), -1)
                 ranks[chosen] = np.arange(len(chosen))
                 own, count = ranks[numbers][codes], len(chosen)
-                names: Any = cache(partial(_spelt, each, self._examples[firsts[chosen], j]))
+                names: Any = cache(partial(spelt_values, each, self._examples[firsts[chosen], j]))
             elif j in strata.smooth and each[0].cycle <= 1:
                 axis = strata.smooth.tolist().index(j)
                 edges = self._cells.edges[axis]

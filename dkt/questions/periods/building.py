@@ -28,7 +28,7 @@ from dkt.engine.driver import Driver
 from dkt.engine.layout import MOST_FEATURE_SUMS, Layout
 from dkt.engine.pilot import fetch
 from dkt.engine.problem import Problem, cells_of
-from dkt.errors import ColumnError, InputError
+from dkt.errors import ColumnError, InputError, listed
 from dkt.execute.blas import serial_blas
 from dkt.kernels.catalogue import FAMILIES, Kernel
 from dkt.kernels.distances import Floats
@@ -38,6 +38,7 @@ from dkt.options import Options
 from dkt.passes.channels import ChannelPass
 from dkt.questions.naming import common_levels
 from dkt.questions.periods.history import MOMENTS, REPEATS, SCALED, History
+from dkt.questions.periods.strata import PERIOD, Parts, parts_of
 from dkt.questions.periods.wording import usual_novelty
 from dkt.summaries.grouping import BLOCK, Grouping, Indices
 from dkt.summaries.summary import Summary
@@ -86,7 +87,7 @@ def _strips(rows: NDArray[np.int64]) -> list[range]:
     return [range(run[0], run[-1] + 1) for run in runs]
 
 
-def _fit(problem: Problem, periods: Periods, rng: np.random.Generator) -> Basis:
+def _fit(problem: Problem, periods: Periods, n_parts: int, rng: np.random.Generator) -> Basis:
     (source,), rows = problem.sources, _pilot(problem, periods, rng)
     require_values([source], [rows])
     with serial_blas():
@@ -95,7 +96,7 @@ def _fit(problem: Problem, periods: Periods, rng: np.random.Generator) -> Basis:
         scaled = np.nan_to_num((rows - scaling.centre) * scaling.factor).clip(-3, 3)
         scaling = scaling._replace(centre=scaling.centre + scaled.mean(axis=0) / scaling.factor)
         setting = setting_for(scaling, source.variables)
-        most = min(SUMS // len(periods.counts), codebook.SUMS)
+        most = min(SUMS // n_parts, codebook.SUMS)
         if np.median(periods.counts) < BLOCK or most < _FEWEST_SUMS or not Tallies.takes(setting):
             return Basis(setting)
         return Basis(setting, (Tallies.fitted(setting, rng.permutation(rows), most, True),))
@@ -112,9 +113,13 @@ def _without_lone_rows(tallies: Tallies, sums: Floats) -> Floats:
     return sums
 
 
-def _summed(problem: Problem, periods: Periods, like: History, driver: Driver) -> History:
+def _summed(
+    problem: Problem, whole: Periods, like: History, driver: Driver, parts: Parts | None
+) -> History:
     """Read the rows, once. How many of them are tallied follows from a period's size alone."""
-    count, usual = len(periods.counts), int(np.median(periods.counts))
+    periods = parts.cut if parts else whole
+    count, usual = len(periods.counts), int(np.median(whole.counts))
+    require_room(count, problem.sources[0].width)
     problem = replace(
         problem, inputs=problem.inputs._replace(groups=Groups((periods.codes,), count))
     )
@@ -133,11 +138,15 @@ def _summed(problem: Problem, periods: Periods, like: History, driver: Driver) -
     layout = Layout(problem, like.basis.setting.design, way, name="periods")
     summary = driver.summarise(layout, replace(like.basis, further=further))
     arrays = {name: summary[name] for name in summary.names}
-    arrays[REPEATS] = Repeats.condensed(arrays[REPEATS])
     if tallies := like.basis.channel(Tallies):
         arrays[Tallies.name] = _without_lone_rows(tallies, arrays[Tallies.name])
-    sums = Summary.of(arrays)
-    return replace(like, labels=tuple(periods.labels.tolist()), sums=sums)
+    if parts:
+        kept = {name: own for name, own in arrays.items() if name != REPEATS} | parts.about
+        like = replace(like, parts=Summary.of(kept), strata=parts.strata)
+        starts = parts.about[PERIOD].searchsorted(range(len(whole.counts)))
+        arrays = {name: np.add.reduceat(own, starts) for name, own in arrays.items()}
+    arrays[REPEATS] = Repeats.condensed(arrays[REPEATS])
+    return replace(like, labels=tuple(whole.labels.tolist()), sums=Summary.of(arrays))
 
 
 def require_room(count: int, width: int) -> None:
@@ -185,14 +194,16 @@ def first_history(data: Any, options: Options, fewest: int = 1) -> Today:
         raise InputError(
             f"by={by!r} cuts {source.name} into {count} periods, and {fewest} are needed."
         )
-    basis = _fit(problem, periods, driver.rng("periods"))
+    parts = opened.given and parts_of(periods, opened.given, source.name)
+    basis = _fit(problem, periods, len(parts.cut.counts) if parts else count, driver.rng("periods"))
     scaling, constants = basis.encoding.spaces[0].scaling, np.full(source.width, np.nan)
     constants[scaling.constant_columns] = scaling.centre[scaling.constant_columns]
     schema = replace(Schema.of(opened, options), constants=constants)
     if labelling.column and labelling.column not in by:  # later inputs may hold it or not
         schema = replace(schema, ignored=(*schema.ignored, (labelling.column, EXCLUDED)))
     blank = History(schema, basis, by, periods.kind, driver.seed, common_levels(basis, source))
-    history = _summed(problem, periods, blank, driver)
+    given = tuple(each[0].name for each in opened.given.covariates) if opened.given else ()
+    history = _summed(problem, periods, replace(blank, given=given), driver, parts)
     history = replace(history, novelty=usual_novelty(history))
     return Today(history, opened, {}, np.zeros(source.width, bool), periods.spans)
 
@@ -209,7 +220,12 @@ class Arrival(NamedTuple):
         """Rows that do not say which period they are make one."""
         if given.by not in (None, like.by):
             raise InputError(f"by={given.by!r}, but the sketch is by {like.by!r}. Leave by out.")
-        options = replace(schema.completed(given), by=like.by)
+        if given.given is not None and (given.covariates != [*like.given] or not like.given):
+            raise InputError(
+                f"The sketch was made given {listed(like.given) or 'nothing'}, and later rows are "
+                "read likewise. Leave given out here, or make the sketch again with it."
+            )
+        options = replace(schema.completed(given), by=like.by, given=[*like.given] or None)
         if hasattr(data, "expand_dims") and like.by in {*(schema.row_dims or ())} - {*data.dims}:
             data = data.expand_dims(like.by)
         opened = open_like(schema, name, data, options)
@@ -243,7 +259,10 @@ class Arrival(NamedTuple):
             periods.spans[met] - start,
             codes,
         )
-        found = _summed(_posed(select_rows(source, start, stop), self.options), some, like, driver)
+        given = self.inputs.given
+        given = given and given._replace(sources=(select_rows(given.sources[0], start, stop),))
+        problem = _posed(select_rows(source, start, stop), self.options)
+        found = _summed(problem, some, like, driver, given and parts_of(some, given, source.name))
         return found.take(met.searchsorted(np.arange(len(periods.counts))[wanted]))
 
 

@@ -15,7 +15,7 @@ from dkt.options import Options, takes
 from dkt.questions.periods.building import Today, today_of
 from dkt.questions.periods.evidence import Evidence, joint_of
 from dkt.questions.periods.history import History
-from dkt.questions.periods.wording import Contrast, of_schema, outgrown
+from dkt.questions.periods.wording import Contrast, of_schema, outgrown, uncompared
 from dkt.questions.sketches.api import Path, Sketch, history_of, require_rows
 from dkt.report.findings import Finding
 from dkt.report.periods import Check
@@ -125,7 +125,7 @@ def check(reference: Sketch | Path, today: Any, **options: Any) -> Check:
             pool, lambda ratios: np.where(ratios > least, rank_pvalues(ratios, null), 1), alpha
         )
     reject = certain or bool(pvalue <= alpha and statistic > least)
-    notes = [*read.inputs.notes, *outgrown(whole)]
+    notes = [*read.inputs.notes, *outgrown(whole), *uncompared(both, len(history))]
     if left_out:
         notes.append(f"The sketch holds {listed(left_out)} already, so that was left out of it.")
     n_rows = int(history.counts.sum()), int(new.counts.sum())

@@ -1,24 +1,37 @@
 """Read a sketch's periods as families of features, and put those that stand out into words."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.channels.clues import Clues, Statement, Totals, single
+from dkt.channels.clues import Clues, Moments, Statement, Totals, single
 from dkt.channels.period_features import ColumnSums
-from dkt.channels.phrases import apart, in_share, number, percents
+from dkt.channels.phrases import apart, in_share, number, percents, spelt
 from dkt.channels.tallies.channel import Tallies
 from dkt.inference.periods import Joint, Series, deviations
 from dkt.kernels.distances import Floats
 from dkt.kernels.scaling import FAR
-from dkt.questions.periods.history import MOMENTS, REPEATS, SCALED, History
+from dkt.questions.periods.history import MOMENTS, REPEATS, SCALED, SIDES, History
+from dkt.questions.periods.strata import (
+    PERIOD,
+    PHASE,
+    STRATUM,
+    by_period,
+    centred,
+    compared,
+    side_by_side_of,
+)
+from dkt.summaries.grouping import Indices
 
 _STEADIEST = 200.0  # a count of rows is known to one part in so many, at best
 _ROUNDING = 2.0**-22  # of a value
 _LEAST_CHANGE = 0.02  # of the rows. Single values come and go, as flights do in a timetable
+_MOST_STRATA, _MOST_WITHIN = 24, 4096  # that get features of their own, and those features
 _MANY_COLUMNS = 64  # beyond which they share their views, as the cells of a grid should
 
 
@@ -157,17 +170,64 @@ class Evidence:
     """``unread`` marks the columns that some period lacks. What concerns them is left out."""
 
     def __init__(self, history: History, unread: NDArray[np.bool_] | None = None) -> None:
-        channels = history.basis.channels
-        own = [*_of_moments(history, bool(channels)), *_of_rows(history), *_of_unknown(history)]
-        self.clues = own + [
-            clues for c in channels for clues in c.clues(history.sums[c.name], history.counts)
-        ]
+        channels, parts = history.basis.channels, history.parts
+        each = replace(history, sums=parts) if parts.names else history
+        moments, rows = _of_moments(each, bool(channels)), _of_rows(history)
+        self.clues = [*moments, *rows, *_of_unknown(each)]
+        self.clues += [clues for c in channels for clues in c.clues(each.sums[c.name], each.counts)]
         wide = len(history.basis.setting.cells().spans) > _MANY_COLUMNS
         gone = np.append(unread, False) if unread is not None and unread.any() else None
         self.series = [_series(clues, gone, wide) for clues in self.clues]
+        if parts.names:
+            self._compare_within_strata(history)
         if wide:  # a change that many cells share, each by a little
             self.clues.append(self.clues[0]._replace(together=True))
             self.series.append(self.series[0]._replace(together=True))
+
+    def _compare_within_strata(self, history: History) -> None:
+        """From series by part to series by period, with the means and the gaps of each stratum."""
+        periods, strata = history.parts[PERIOD], history.parts[STRATUM]
+        phases = history.parts[PHASE] if PHASE in history.parts.names else None
+        mixed = len(periods) > len(history)
+        for at, (clues, plain) in enumerate(zip([*self.clues], self.series, strict=False)):
+            if len(plain.values) != len(periods):  # those of whole periods, such as their rows
+                continue
+            own = centred(plain, strata, phases)
+            self.series[at] = by_period(plain, own, periods)
+            chosen = [
+                *islice(
+                    compared(strata), min(_MOST_WITHIN // max(len(plain.views), 1), _MOST_STRATA)
+                )
+            ]
+            if mixed and len(chosen) > 1 and clues.name in ("mean", "gaps") and len(plain.views):
+                keys = np.repeat([strata[some[0]] for some in chosen], len(plain.views))
+                self.series.append(side_by_side_of(own, periods, chosen))
+                self.clues.append(
+                    clues._replace(
+                        name=f"{clues.name} within",
+                        columns=np.tile(clues.columns, (len(chosen), 1)),
+                        word=partial(_within, history, clues, keys),
+                        segments=np.column_stack([np.full(len(keys), -1), keys]),
+                        clarity=0.9 * clues.clarity,
+                    )
+                )
+
+
+def spelt_segment(segment: Mapping[Any, Any]) -> str:
+    return " and ".join(
+        f"{k} is {'missing' if v is None else spelt(v)}" for k, v in segment.items()
+    )
+
+
+def _within(
+    history: History, clues: Clues, keys: Indices, feature: int, totals: Totals
+) -> Statement:
+    sums = history.totals(*totals.sums[SIDES], stratum=(key := int(keys[feature])))  # type: ignore[call-arg]
+    assert totals.moments is not None
+    moments = Moments(totals.moments.centres, *ColumnSums.of(sums[MOMENTS])[1:])
+    own = totals._replace(counts=sums["counts"], sums=sums, moments=moments)
+    said = clues.word(feature % len(clues.columns), own)
+    return said._replace(text=f"Where {spelt_segment(history.segment(key))}, {said.text}")
 
 
 def joint_of(families: Sequence[Series], counts: Floats) -> Joint:

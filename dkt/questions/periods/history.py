@@ -1,6 +1,7 @@
 """The contents of a sketch by periods, and how two of them add."""
 
 import hashlib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -13,10 +14,12 @@ from dkt.data.periods import order_of
 from dkt.data.schema import Schema
 from dkt.errors import InputError, listed
 from dkt.questions.naming import Levels
+from dkt.questions.periods.strata import PERIOD, STRATUM
 from dkt.summaries.grouping import BLOCK, Indices
 from dkt.summaries.summary import Summary
 
 MOMENTS, SCALED, REPEATS = "moments", "scaled", "repeats"
+SIDES = "sides"
 
 Label = float | str | None
 """Dates are in seconds since 1970. Rows that did not say which period they are have None."""
@@ -41,6 +44,11 @@ class History:
     labels: tuple[Label, ...] = ()
     sums: Summary = field(default_factory=Summary)
     """By period: ``counts``, `MOMENTS`, `SCALED`, `REPEATS` once condensed, and the tallies."""
+    given: tuple[str, ...] = ()
+    parts: Summary = field(default_factory=Summary)
+    """If anything is given: the same, but for the repeats, by period and stratum."""
+    strata: Mapping[int, Sequence[Any]] = field(default_factory=dict)
+    """The values of each of those that make a stratum."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -82,11 +90,49 @@ class History:
     def take(self, periods: Any) -> "History":
         periods = np.arange(len(self))[periods]
         sums = Summary.of({name: self.sums[name][periods] for name in self.sums.names})
-        return replace(self, labels=tuple(self.labels[at] for at in periods), sums=sums)
+        parts = self.parts
+        if parts.names:
+            each = np.split(
+                np.arange(len(parts[PERIOD])), parts[PERIOD].searchsorted(range(1, len(self)))
+            )
+            rows = np.concatenate([np.zeros(0, np.int64), *(each[at] for at in periods)])
+            numbers = np.arange(len(periods)).repeat([len(each[at]) for at in periods])
+            parts = Summary.of(
+                {name: parts[name][rows] for name in parts.names} | {PERIOD: numbers}
+            )
+        return replace(
+            self, labels=tuple(self.labels[at] for at in periods), sums=sums, parts=parts
+        )
 
     def followed_by(self, later: "History") -> "History":
         sums = self.sums.followed_by(later.sums) if len(self) else later.sums
-        return replace(self, labels=self.labels + later.labels, sums=sums)
+        parts, strata = later.parts, {**later.strata, **self.strata}
+        if parts.names and len(self):
+            shift = Summary.of({PERIOD: np.full_like(parts[PERIOD], len(self))})
+            parts = self.parts.followed_by(parts + shift)
+        return replace(
+            self, labels=self.labels + later.labels, sums=sums, parts=parts, strata=strata
+        )
+
+    def segment(self, stratum: int) -> dict[str | int, Any]:
+        names = [name for name in self.given if not name.endswith(".dayofyear")]
+        return dict(zip(names, self.strata.get(stratum, ()), strict=False))
+
+    def totals(self, before: Indices, after: Indices, stratum: int | None = None) -> dict[str, Any]:
+        """The sums of two sets of periods. The first is weighted to the second's mix of strata."""
+        sides, parts = (before, after), self.parts
+        sums = {
+            n: np.stack([self.sums[n][own].sum(axis=0) for own in sides]) for n in self.sums.names
+        }
+        if parts.names:
+            keys, codes = np.unique(parts[STRATUM], return_inverse=True)
+            weights = np.array([np.isin(parts[PERIOD], own) for own in sides], np.float64)
+            weights *= (keys == stratum)[codes] if stratum is not None else 1
+            was, now = (np.bincount(codes, own * parts["counts"]) for own in weights)
+            if (now := now * (was > 0)).any():
+                weights *= np.array([now / was.clip(1) * was.sum() / now.sum(), now > 0])[:, codes]
+            sums |= {name: weights @ parts[name] for name in parts.names if name in sums}
+        return sums | {"periods": np.array([[len(own)] for own in sides]), SIDES: sides}
 
     def digests(self) -> list[tuple[float, ...]]:
         return list(map(tuple, np.c_[self.counts, self.sums[REPEATS][:, 2:]].tolist()))

@@ -17,7 +17,7 @@ from dkt.options import Options, takes
 from dkt.questions.periods.building import first_history
 from dkt.questions.periods.evidence import Evidence, joint_of
 from dkt.questions.periods.history import History
-from dkt.questions.periods.wording import Contrast, outgrown
+from dkt.questions.periods.wording import Contrast, outgrown, uncompared
 from dkt.questions.sketches.api import history_or_rows
 from dkt.report.findings import Finding
 from dkt.summaries.grouping import Indices
@@ -125,6 +125,7 @@ def scan(data: Any, **options: Any) -> "xr.Dataset":
             "missing",
             "absent_chunks",
             "filters",
+            "given",
         )
         parsed.refuse(
             (*reading, "checkpoint", *["by"] * (parsed.by != history.by)),
@@ -148,7 +149,7 @@ def scan(data: Any, **options: Any) -> "xr.Dataset":
         "seed": str(history.seed),
         "set_aside": [name for name, _ in history.schema.ignored],
         "set_aside_reasons": [reason for _, reason in history.schema.ignored],
-        "notes": notes,
+        "notes": notes + uncompared(history),
     }
     variables = {name: ("period", values) for name, values in found.items()}
     return xr.Dataset(variables, {"period": history.coordinate()}, about)

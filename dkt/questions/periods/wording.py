@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,9 @@ from dkt.kernels.distances import Floats
 from dkt.questions.findings import worded
 from dkt.questions.leads import Lead
 from dkt.questions.naming import Naming, later_rows
-from dkt.questions.periods.evidence import Evidence, novelty
+from dkt.questions.periods.evidence import Evidence, novelty, spelt_segment
 from dkt.questions.periods.history import MOMENTS, History
+from dkt.questions.periods.strata import FEWEST, PERIOD, STRATUM, compared
 from dkt.report.findings import Finding
 from dkt.summaries.grouping import Indices
 
@@ -66,6 +67,35 @@ def outgrown(history: History) -> list[str]:
     ]
 
 
+class _Naming(Naming):
+    """A stratum is known by the column -1, and by its key."""
+
+    def key(self, column: int) -> str | int:
+        return STRATUM if column < 0 else super().key(column)
+
+    def values(self, column: int, values: Sequence[float], later: Sequence[bool] = ()) -> list[Any]:
+        return list(values) if column < 0 else super().values(column, values, later)
+
+
+def uncompared(history: History, first: int = 0) -> list[str]:
+    """What was given, and the strata from the ``first`` period on that too few periods have."""
+    if not (parts := history.parts).names:
+        return []
+    notes, alone = [f"Periods are compared given {listed(history.given)}."], parts[PERIOD] >= first
+    for own in compared(parts[STRATUM]):
+        alone[own] = False
+    if alone.any():
+        strata = [
+            spelt_segment(history.segment(key))
+            for key in dict.fromkeys(parts[STRATUM][alone].tolist())
+        ]
+        notes.append(
+            f"Fewer than {FEWEST} periods have rows where {listed(strata)}, so "
+            f"{parts['counts'][alone].sum():,} rows were not compared."
+        )
+    return notes
+
+
 class Contrast(NamedTuple):
     """Some periods, set against others."""
 
@@ -80,11 +110,7 @@ class Contrast(NamedTuple):
 
     def _totals(self) -> Totals:
         history, sides, source = self.history, (self.before, self.after), self.source
-        sums = {
-            n: np.stack([history.sums[n][own].sum(axis=0) for own in sides])
-            for n in history.sums.names
-        }
-        sums["periods"] = np.array([[len(own)] for own in sides])
+        sums = history.totals(*sides)
         if source is not None and self.spans is not None:
             own = self.spans[self.after - len(history)]
             source = select_rows(source, int(own[:, 0].min()), int(own[:, 1].max()))
@@ -95,7 +121,7 @@ class Contrast(NamedTuple):
                 np.zeros((0, history.schema.width)) if source is None else later_rows(source, rng)
             )
 
-        names = Naming([history.schema.variables], [source] if source else [], history.levels)
+        names = _Naming([history.schema.variables], [source] if source else [], history.levels)
         centre = history.basis.encoding.spaces[0].scaling.centre
         return Totals(
             sums["counts"], sums, names, rows, Moments(centre, *ColumnSums.of(sums[MOMENTS])[1:])
@@ -116,6 +142,8 @@ class Contrast(NamedTuple):
             if len(own) == 1 and finding.kind in ("value", "quantile"):
                 mean = own[0].clues.word(own[0].feature, totals)
                 finding = replace(finding, text=f"{finding}. {mean.text}")
+            if STRATUM in finding.segment:
+                finding = replace(finding, segment=self.history.segment(finding.segment[STRATUM]))
             found.append(finding)
         if found:
             return found

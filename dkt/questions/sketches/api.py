@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from dkt.data.tables import is_table
 from dkt.errors import InputError, listed
 from dkt.kernels.scales import Scales
-from dkt.options import Options, check_choice, check_number, takes
+from dkt.options import Options, check_choice, check_number, items_of, takes
 from dkt.questions.periods import building
 from dkt.questions.periods import formats as periods
 from dkt.questions.periods.history import History
@@ -190,6 +190,7 @@ class PeriodSketch(Sketch):
         return {
             "n_rows": self.n_rows,
             "by": own.by,
+            "given": list(own.given),
             "n_periods": len(own),
             "first": own.name(0),
             "last": own.name(-1),
@@ -287,6 +288,8 @@ def sketch(data: Any, *, like: Sketch | Path | None = None, **options: Any) -> S
     by : str or int, optional
         Keep sums for each period, for `check` and `scan`. It is a column or coordinate, a part of
         a date such as "time.year", a length of time such as "1D", "file", or a number of rows.
+    given : name, or a list of them, optional
+        Compare later rows like with like: columns, or parts of a date such as "time.weekday".
     like : Sketch or path, optional
         An earlier sketch whose scales and landmarks to use, so that the two add and compare.
     real_landmarks : bool
@@ -309,6 +312,11 @@ def sketch(data: Any, *, like: Sketch | Path | None = None, **options: Any) -> S
     parsed = Options.of("sketch", options)
     if isinstance(data, Sketch) or _is_saved(data):
         raise InputError("That is one of dkt's own files, and holds no rows. Use dkt.load.")
+    if len(parsed.covariates) < len(items_of(parsed.given)):
+        raise InputError(
+            "A sketch finds what is given in later rows by its name. Make it a column or "
+            "coordinate, and give that name."
+        )
     earlier = None if like is None else contents_of(like, parsed.storage_options)
     if isinstance(earlier, History) or parsed.by is not None:
         if isinstance(data, Iterator) and not is_table(data):

@@ -145,10 +145,14 @@ def is_empty(batch: Any) -> bool:
 
 def _following(like: Reference, options: Options) -> Options:
     options.refuse(FIXED_BY_THE_PILOT, "an earlier sketch, which has fixed it")
+    options.refuse(["given"], "an earlier sketch, which has fixed it")
     return replace(options, rng=like.seed)
 
 
 def build(data: Any, like: Reference | None, options: Options) -> Reference:
+    options.refuse(
+        ["given"], "a sketch that has no periods. Give by too; or, for one test, use the rows"
+    )
     if streamed := isinstance(data, Iterator) and not is_table(data):
         options.refuse(["checkpoint"], "an iterator, which cannot be read again")
     options = options if like is None else _following(like, options)
