@@ -145,6 +145,13 @@ def test_periods_are_added_and_dropped_but_never_counted_twice(reference):
         rolled + dkt.sketch(days(50, 60), by="date")
 
 
+def test_too_many_sums_are_refused(reference, monkeypatch):
+    today = dkt.sketch(day(40), like=reference)
+    monkeypatch.setattr("dkt.questions.periods.history.MOST_FEATURE_SUMS", sums(reference).size)
+    with pytest.raises(dkt.InputError, match="41 periods of"):
+        reference + today
+
+
 def test_extending_completes_a_period_and_brings_back_none_that_was_dropped(reference):
     partial = dkt.sketch(days(42)[:-30], like=reference).last(10)
     grown = partial.extended(days(45))

@@ -25,7 +25,7 @@ from dkt.data.source import Groups, Inputs, Source, Variable
 from dkt.designs import Hybrid
 from dkt.discrepancies.mmd import MMD
 from dkt.engine.driver import Driver
-from dkt.engine.layout import MOST_FEATURE_SUMS, Layout
+from dkt.engine.layout import Layout
 from dkt.engine.pilot import fetch
 from dkt.engine.problem import Problem, cells_of
 from dkt.errors import ColumnError, InputError, listed
@@ -37,7 +37,7 @@ from dkt.kernels.space import Space
 from dkt.options import Options
 from dkt.passes.channels import ChannelPass
 from dkt.questions.naming import common_levels
-from dkt.questions.periods.history import MOMENTS, REPEATS, SCALED, History
+from dkt.questions.periods.history import MOMENTS, REPEATS, SCALED, History, require_room
 from dkt.questions.periods.strata import PERIOD, Parts, parts_of
 from dkt.questions.periods.wording import usual_novelty
 from dkt.summaries.grouping import BLOCK, Grouping, Indices
@@ -119,7 +119,7 @@ def _summed(
     """Read the rows, once. How many of them are tallied follows from a period's size alone."""
     periods = parts.cut if parts else whole
     count, usual = len(periods.counts), int(np.median(whole.counts))
-    require_room(count, problem.sources[0].width)
+    require_room(count, problem.sources[0].width, like.basis)
     problem = replace(
         problem, inputs=problem.inputs._replace(groups=Groups((periods.codes,), count))
     )
@@ -147,14 +147,6 @@ def _summed(
         arrays = {name: np.add.reduceat(own, starts) for name, own in arrays.items()}
     arrays[REPEATS] = Repeats.condensed(arrays[REPEATS])
     return replace(like, labels=tuple(whole.labels.tolist()), sums=Summary.of(arrays))
-
-
-def require_room(count: int, width: int) -> None:
-    if 4 * count * width > MOST_FEATURE_SUMS:
-        raise InputError(
-            f"{count:,} periods of {width:,} columns would take over {8 * MOST_FEATURE_SUMS >> 20} "
-            "MB of sums. Take longer periods, fewer of them, or fewer columns."
-        )
 
 
 class Today(NamedTuple):
@@ -239,7 +231,6 @@ class Arrival(NamedTuple):
                 f"{like.by} holds a {periods.kind} in {source.name}, but a {like.kind} in the "
                 "sketch. Give it the same type, or leave it out."
             )
-        require_room(len(periods.counts), source.width)
         return cls(opened, periods, options)
 
     def summed(self, like: History, driver: Driver, wanted: Any = slice(None)) -> History:
@@ -295,6 +286,7 @@ def extended(history: History, data: Any, options: Options) -> History:
                 "whole; or, to put these in its place, sketch the history again."
             )
     kept = history.take(np.setdiff1d(np.arange(len(history)), own))
+    require_room(len(kept) + len(new), history.schema.width, history.basis)
     return kept.followed_by(new).in_order()
 
 

@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.channels.basis import Basis
+from dkt.channels.tallies.channel import Tallies
 from dkt.data.periods import order_of
 from dkt.data.schema import Schema
+from dkt.engine.layout import MOST_FEATURE_SUMS
 from dkt.errors import InputError, listed
 from dkt.questions.naming import Levels
 from dkt.questions.periods.strata import PERIOD, STRATUM
@@ -23,6 +25,17 @@ SIDES = "sides"
 
 Label = float | str | None
 """Dates are in seconds since 1970. Rows that did not say which period they are have None."""
+
+
+def require_room(count: int, width: int, basis: Basis | None = None) -> None:
+    tallies = basis.channel(Tallies) if basis else None
+    each = 4 * width + (tallies.book.places.end if tallies else 0)
+    if count * each > MOST_FEATURE_SUMS:
+        raise InputError(
+            f"{count:,} periods of {each:,} sums would take over {8 * MOST_FEATURE_SUMS >> 20} MB. "
+            "Take longer periods or fewer columns, or drop old periods with last. A sketch that is "
+            "made from all of them at once keeps fewer sums for each."
+        )
 
 
 def as_dates(seconds: Any) -> NDArray[np.datetime64]:
@@ -154,6 +167,7 @@ class History:
                 "The two sketches do not belong together, as their features were fitted apart. "
                 "Make the second with dkt.sketch(data, like=first)."
             )
+        require_room(len(self) + len(other), self.schema.width, self.basis)
         counted = isinstance(self.by, int)
         if counted:
             end = float(self.labels[-1] or 0) + int(self.counts[-1])
