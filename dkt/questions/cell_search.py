@@ -54,7 +54,7 @@ from dkt.summaries.summary import Summary
 
 STRIP_CELLS = 4096
 BAND_COLUMNS = 2**17
-"""The widest band, whose sums take 870 MB with runs of up to 1,024 rows."""
+"""The widest band, whose sums take 1 GB with runs of up to 1,024 rows."""
 MOST_SAVED_COLUMNS = 2**16
 """A checkpoint gathers the sums of every band in one process."""
 
