@@ -31,7 +31,7 @@ from dkt.questions.testing import fit_test
 Draw = Callable[[np.random.Generator, int], tuple[Any, Any]]
 """From a row count to a test's two inputs."""
 
-ALPHA, POWER, RESAMPLES = 0.05, 0.7, 199
+ALPHA, POWER, RESAMPLES = 0.05, 0.7, 999
 FEWEST_ROWS, MOST_ROWS = 300, 6000
 
 
