@@ -56,7 +56,9 @@ def case():
 def test_slots_run_upwards_and_hold_their_values(values):
     values = np.array(values * 3, float)
     sample = Sample.of(values[None])
-    bins = fit_bins(sample, Tolerance.of(sample.spreads()), np.array([23]), 255, np.array([False]))
+    bins = fit_bins(
+        sample, Tolerance.of(sample.spreads(), np.zeros(1)), np.array([23]), 255, np.array([False])
+    )
     slots, present = bins.of(0, values), ~np.isnan(values)
     assert ((slots == bins.starts[1] - 1) == ~present).all()
     assert (np.diff(bins.ranges[slots[present][values[present].argsort()]]) >= 0).all()

@@ -44,8 +44,8 @@ def test_ordinary_columns_keep_their_standard_deviation(rng):
 
 @pytest.mark.parametrize(("share", "sentinel"), [(0.05, -9999), (0.6, 1e30)])
 def test_sentinels_hide_no_shift(rng, share, sentinel):
-    x, y = rng.normal(size=(2, 8000)) + np.array([[0], [0.5]])
-    x[rng.random(8000) < share] = y[rng.random(8000) < share] = sentinel
+    x, y = rng.normal(size=(2, 24_000)) + np.array([[0], [0.5]])
+    x[rng.random(len(x)) < share] = y[rng.random(len(y)) < share] = sentinel
     truth = (1 - share) ** 2 * true_mmd(1, 0.5 / np.hypot(1, 0.25))
     for first in x, dkt.sketch(x, rng=0):
         result = dkt.mmd_test(first, y, tolerance=truth / 8, rng=0)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.kernels.distances import Floats
+from dkt.kernels.scaling import LARGEST
 from dkt.summaries.grouping import Indices
 
 FEWEST = 5
@@ -99,9 +100,12 @@ class Tolerance(NamedTuple):
     most: Floats
 
     @classmethod
-    def of(cls, spreads: Floats) -> "Tolerance":
+    def of(cls, spreads: Floats, middles: Floats) -> "Tolerance":
         """Two integers always differ, and so do numbers that are a thousandth of a spread apart."""
-        return cls(ROUNDING * spreads, np.where(spreads > 0, spreads / 1000, 1).clip(0, 0.25))
+        integers = np.where(np.abs(middles) + spreads < 2.0**64, 0.25, LARGEST)
+        return cls(
+            ROUNDING * spreads, np.minimum(np.where(spreads > 0, spreads / 1000, LARGEST), integers)
+        )
 
     def at(self, series: Any, values: Floats) -> Floats:
         return np.minimum(self.least[series] + ROUNDING * np.abs(values), self.most[series])

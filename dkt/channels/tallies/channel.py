@@ -56,7 +56,7 @@ class Tallies(Channel):
 
     @classmethod
     def most_features(cls, design: Any, widths: list[int], kernels: list[int]) -> int:
-        return min(1024 * widths[0], SUMS)
+        return min(1024 + 48 * widths[0], SUMS)
 
     @classmethod
     def fit(cls, setting: Setting, pilot: Pilot) -> Self:

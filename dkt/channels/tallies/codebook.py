@@ -233,7 +233,10 @@ def fit_codebook(
     sample, each = Sample.of(cells), max(most // (4 * len(cells)), 2)
     spreads, middles = sample.spreads() * numbers, sample.quantiles((0.5,))[:, 0]
     whole = ~(np.abs(cells[:, :256] - cells[:, :256].round().clip(-(2**53), 2**53)) > 0).any(axis=1)
-    tolerance, n_cuts = Tolerance.of(spreads), min(each, MOST_CUTS, max(_ALL_CUTS // len(cells), 4))
+    tolerance, n_cuts = (
+        Tolerance.of(spreads, middles),
+        min(each, MOST_CUTS, max(_ALL_CUTS // len(cells), 4)),
+    )
     tolerance.most[~numbers] = 0
     bins = fit_bins(sample, tolerance, n_cuts * numbers, min(each, _MOST_VALUES), whole)
 
