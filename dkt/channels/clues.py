@@ -93,7 +93,7 @@ class Clues(NamedTuple):
     steps: Floats | None = None
     """For each group, how many rows each counted one stands for, if that is ever more than one."""
     blind: Callable[[Units], Any] = lambda units: False
-    """Which features cannot tell a difference between two samples from a slow drift."""
+    """Which features hold only chance hits, or cannot tell a difference from a slow drift."""
 
 
 class Standing(NamedTuple):

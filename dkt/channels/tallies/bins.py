@@ -89,7 +89,10 @@ class Sample(NamedTuple):
     def spreads(self) -> Floats:
         """About a standard deviation, from the narrowest span of quantiles that has any width."""
         low, high = self.quantiles((0.16, 0.02, 0)), self.quantiles((0.84, 0.98, 1))
-        spans = np.where(high - low > ROUNDING * abs(high), high - low, 0)
+        # A constant and its rounding take a few values. Close numbers far from 0 take many.
+        steps = self.quantiles((0.3, 0.35, 0.65, 0.7))
+        stepped = (steps[:, ::2] == steps[:, 1::2]).any(axis=1, keepdims=True)
+        spans = np.where(high - low > stepped * ROUNDING * abs(high), high - low, 0)
         return spans[np.arange(len(spans)), (spans > 0).argmax(axis=1)] / 2
 
 

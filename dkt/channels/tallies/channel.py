@@ -116,11 +116,12 @@ class Tallies(Channel):
         def clues_of(family: Family) -> Clues:
             hits, rows = family.sums.of(sums, running), family.rows.of(sums, running)
             fields = family._asdict() | {"sums": hits, "rows": rows}
-            series = fields.pop("series")
+            series, chance = fields.pop("series"), fields.pop("chance")
 
             def blind(units: Units) -> Any:
                 doubtful = series is not None and (slow(units)[series] & (series >= 0)).any(axis=1)
-                return np.any(doubtful) and doubtful & saturated(hits, rows, units)
+                idle = np.any(chance) and hits.sum(axis=0) < 3 * chance * rows.sum(axis=0)
+                return idle | (np.any(doubtful) and doubtful & saturated(hits, rows, units))
 
             return Clues(**fields, steps=steps if steps.max() > 1 else None, blind=blind)
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dkt.channels.clues import Statement, Totals, single
+from dkt.channels.tallies.bins import ROUNDING
 from dkt.channels.tallies.codebook import FEWEST_BUCKETS, Codebook
 from dkt.channels.tallies.relations import RATIOS
 from dkt.channels.tallies.wording import Words
@@ -58,6 +59,8 @@ class Family(NamedTuple):
     segments: Floats | None = None
     shares: bool = True
     together: bool = False
+    chance: Any = 0.0
+    """For each share, what any smooth distribution would give it."""
 
 
 def _each(word: Callable[..., Statement], *arguments: Any) -> Callable[[int, Totals], Statement]:
@@ -141,7 +144,10 @@ class Families:
         family = self._within("digits", "value", Stretches(starts, starts + ranks + 1), cells, word)
         # However slow a number is, its last digits are not, unless it keeps to a few values.
         series = np.where(self._book.discrete[cells], cells, -1)
-        return family._replace(series=single(series), clarity=0.9 - ranks / 50)
+        least, most = (each[cells] for each in self._book.tolerance)
+        margins = np.minimum(4 * least + ROUNDING * np.abs(self._book.centres[cells]), most)
+        chance = 2 * margins / units[cells, ranks]
+        return family._replace(series=single(series), clarity=0.9 - ranks / 50, chance=chance)
 
     def _ranges(self) -> Iterator[Family]:
         ends = np.flatnonzero(~np.isnan(self._book.bins.cuts))
