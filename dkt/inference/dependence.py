@@ -276,7 +276,7 @@ def _log_mean(logs: Floats) -> float:
 
 
 def shows_dependence(evidence: Any, n_runs: int) -> Any:
-    """Whether to give up exact signs. Independent rows lose them about one time in twenty."""
+    """Whether to give up exact signs. A series of independent runs does so one time in twenty."""
     return (n_runs >= FEWEST_RUNS) & (evidence > np.log(max(_DOUBT, _SHORT / n_runs)))
 
 
