@@ -19,6 +19,7 @@ from dkt.inference.cell_signs import (
 from dkt.inference.cells import Evidence
 from dkt.inference.dependence import (
     DECISIVE,
+    FEW,
     FEWEST_RUNS,
     LongRun,
     Series,
@@ -207,7 +208,8 @@ def decide_cells(evidence: Evidence, n_resamples: int, correction: str, alpha: f
     suspect = ~reject & (np.minimum(found["face_tail"], at_face_value) < plainly)
     changed = ~reject & found["changed"] | suspect & found["step"]
     doubt = suspect & dependent
-    doubt[doubt] = _wandering(found[doubt], worth, pairing)
+    blind = (runs < FEW) & (pairing.memory is None)
+    doubt[doubt & ~blind] = _wandering(found[doubt & ~blind], worth, pairing)
     return Decisions(
         found["cell"],
         found["effect_size"],

@@ -149,6 +149,6 @@ def with_counts(
     reject, moved = adjusted <= alpha, np.abs(shifts.shift) > _PLAINLY * shifts.margin
     said = _sentences(counted, peaks, reject[at] & (peaks.adjusted <= alpha), moved[at])
     both = found._replace(pvalue=pvalue, pvalue_adjusted=adjusted, reject=reject)
-    return both._replace(
-        inconclusive=found.inconclusive & ~reject, changed=found.changed & ~reject
-    ), said
+    # The kernel test looked for no doubt in the cells that it rejected.
+    doubt = found.inconclusive | found.reject & found.dependent
+    return both._replace(inconclusive=doubt & ~reject, changed=found.changed & ~reject), said

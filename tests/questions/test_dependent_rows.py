@@ -116,3 +116,11 @@ def test_a_slow_series_is_never_called_independent_of_itself():
 
     assert cases.verdicts(dkt.hsic_test, problem, 5)["no difference"] == 0
     assert dkt.hsic_test(*problem(np.random.default_rng(0)), memory=100, rng=0).reject
+
+
+def test_locate_denies_no_slow_cell_that_only_just_misses_its_level(rng):
+    year = np.cos(np.linspace(0, 2 * np.pi, 512))[:, None]
+    x, y = (year + 0.2 * normal(rng, 512, 1) + shift for shift in (0, 4))
+    pvalue = dkt.locate(x, y, correction="fdr", n_resamples=9999, rng=0)["pvalue_adjusted"].item()
+    found = dkt.locate(x, y, correction="fdr", alpha=0.9 * pvalue, n_resamples=9999, rng=0)
+    assert found.verdict == "inconclusive"
