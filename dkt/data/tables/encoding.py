@@ -240,7 +240,6 @@ class TableSource(Source):
         return Selection(
             tuple(field.name for field in fields),
             text=frozenset(f.name for f in fields if f.spelling in ("levels", "text")),
-            repetitive=frozenset(f.name for f in fields if f.repetitive),
             plain=frozenset(f.name for f in plain),
         )
 

@@ -109,7 +109,7 @@ def _matches(table: Table, names: list[str], filters: Filters, missing: Missing)
     ]
     untyped = dict(zip(names, map(table.is_untyped, columns), strict=True))
     masks = partial(_masks, table.name, filters, missing, untyped)
-    batches = Batches(table, Selection(columns, repetitive=frozenset(columns)))
+    batches = Batches(table, Selection(columns))
     found = dict(zip(wanted, scan(batches, wanted, masks) if wanted else (), strict=True))
     return [
         mask

@@ -1,6 +1,6 @@
 """Fetch the values by which a table's columns are judged."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -68,8 +68,7 @@ def survey(table: Table, probes: Sequence[tuple[str, Probe]]) -> list[list[Any]]
     names = list(dict.fromkeys(name for name, _ in probes))
     steps = [[probe for name, probe in probes if name == own] for own in names]
     each = [partial(_each, own) for own in steps]
-    many = {name for name, probe in probes if isinstance(probe, Repeats)}
-    found = _scan(table, names, 0, table.edges[-1], each, _side_by_side, many)
+    found = _scan(table, names, 0, table.edges[-1], each, _side_by_side)
     left = dict(zip(names, map(iter, found), strict=True))
     return [next(left[name]) for name, _ in probes]
 
@@ -163,10 +162,9 @@ def _scan(
     stop: int,
     steps: Sequence[Any],
     join: Any,
-    distinct: Collection[str] = (),
 ) -> list[Any]:
     """For each column, what its step makes of each batch, joined. Each part is a task."""
-    selection = Selection(tuple(names), repetitive=frozenset(names).difference(distinct))
+    selection = Selection(tuple(names))
     edges = [start, *(edge for edge in sorted(set(table.edges)) if start < edge < stop), stop]
     found = scan(Batches(table, selection), pairwise(edges), partial(_fold, steps, join))
     return [join(parts) for parts in zip(*found, strict=True)]

@@ -1,6 +1,8 @@
 """Whatever gives an Arrow stream. It is read once: into memory if it is short, or else to disk."""
 
+import shutil
 import tempfile
+import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -65,15 +67,14 @@ class _Slice:
         return _Slice, (pa.table(columns, self._table.column_names),)
 
 
-class _Folder(tempfile.TemporaryDirectory[str]):
+class _Folder:
     """It lasts while a file in it is referred to, in the process that made it."""
 
     def __init__(self) -> None:
-        super().__init__(prefix="dkt-", dir=dask.config.get("temporary-directory", None))
-
-    @classmethod
-    def _cleanup(cls, name: str, *_: Any, **__: Any) -> None:
-        cls._rmtree(name, ignore_errors=True)  # type: ignore[attr-defined]
+        self.name = tempfile.mkdtemp(
+            prefix="dkt-", dir=dask.config.get("temporary-directory", None)
+        )
+        weakref.finalize(self, shutil.rmtree, self.name, ignore_errors=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return str, (self.name,)

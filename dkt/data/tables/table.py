@@ -23,8 +23,6 @@ class Selection(NamedTuple):
 
     names: tuple[str, ...]
     text: frozenset[str] = frozenset()
-    repetitive: frozenset[str] = frozenset()
-    """Text with few levels."""
     plain: frozenset[str] = frozenset()
     """Numbers with a decimal point."""
 
