@@ -28,6 +28,7 @@ Regression = tuple[Splines, Regressors]
 
 _ROWS_TO_A_CELL = 100
 _MOST_CELLS = 48
+_NEXT_TO_NOTHING = 1e-3  # against a usual weight of 1
 _UNROUNDED = 2**13  # rows in all, up to which each may be summed on its own
 
 
@@ -101,14 +102,21 @@ class Conditioning:
         found = [self.weighing.of(i, seen.given) for i, seen in enumerate(self._seen)]
         return [(found[0] + found[1]) / 2] * 2 if self.problem.options.paired else found
 
+    @property
+    def most_runs(self) -> int:
+        """That every sample can be cut into, each with some weight."""
+        return min(int((own > _NEXT_TO_NOTHING).sum()) for own in self._weights)
+
     def _by_weight(self, sample: int, grouping: Grouping) -> Grouping:
         """Runs of about equal weight, so that rows which count for little waste none."""
-        rows, reached = self._rows[sample], self._weights[sample].cumsum()
-        if grouping.scattered or self.problem.chains or np.ptp(self._weights[sample]) == 0:
+        weights = self._weights[sample]
+        if grouping.scattered or self.problem.chains or np.ptp(weights) == 0:
             return grouping
-        marks = reached[-1] * (np.arange(1, grouping.n_groups) / grouping.n_groups + 1e-12)
-        edges = rows[reached.searchsorted(marks)]
-        return grouping._replace(edges=np.append(0, edges))
+        rows, weights = (own[weights > _NEXT_TO_NOTHING] for own in (self._rows[sample], weights))
+        runs = np.arange(count := max(min(grouping.n_groups, len(rows)), 1))
+        firsts = (weights.cumsum() - weights / 2).searchsorted(weights.sum() * runs / count)
+        firsts = np.maximum.accumulate(firsts - runs).clip(max=len(rows) - count) + runs
+        return grouping._replace(n_groups=count, edges=np.append(0, rows[firsts[1:]]))
 
     def places(self, sample: int, shares: Floats) -> Floats:
         """By what share of its rows a sample has reached these shares of its weight."""

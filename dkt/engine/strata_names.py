@@ -57,20 +57,24 @@ class StrataNames:
         self._given, self._cells, self._examples, self._counts = given, cells, examples, counts
         self._columns = columns_of(given)
 
-    def _strata(self, strata: Indices) -> list[str]:
-        """As in "month 7 and shop A"."""
-        words: list[list[str]] = [[] for _ in strata]
-        for j, (each, phase) in enumerate(self._columns):
-            values = self._examples[strata, j]
-            if self._cells.strata.exact[j]:
-                spelt = spelt_values(each, values[:_NAMED])
-            else:
-                spelt = [None if np.isnan(value) and not phase else ... for value in values]
-            for own, value in zip(words, spelt, strict=False):
-                own += [f"{each[0].name} {'missing' if value is None else value}"] * (
-                    value is not ...
-                )
-        return [" with ".join(own) for own in words]
+    def _lone(self, alone: Indices, others: Indices) -> list[str]:
+        """As in "month 7 with shop A"; or "month 7", if the ``others`` have none of that at all."""
+        exact = self._cells.strata.exact > 0
+        rows = np.where(exact | np.isnan(self._examples), self._examples, np.inf)  # any value
+        keys = np.column_stack([row_keys(rows, [j]) for j in range(len(exact))])
+        lacking = np.column_stack([~np.isin(own[alone], own[others]) for own in keys.T])
+        lacking &= (lacking.cumsum(axis=1) == 1) & ~np.isinf(rows[alone])
+        rows = np.where(lacking | ~lacking.any(axis=1, keepdims=True), rows[alone], np.inf)
+        rows = rows[numbered(row_keys(rows, range(len(exact)))).firsts]
+        rows = rows[np.lexsort(rows.T[::-1])]
+        words: list[list[str]] = [[] for _ in rows]
+        for values, (each, phase) in zip(rows.T, self._columns, strict=True):
+            named = np.flatnonzero(
+                ~np.isinf(values[:_NAMED]) & ~(phase & np.isnan(values[:_NAMED]))
+            )
+            for at, value in zip(named, spelt_values(each, values[named]), strict=True):
+                words[at].append(f"{each[0].name} {'missing' if value is None else value}")
+        return [" with ".join(own) or "rows with no gap in given" for own in words]
 
     def notes(self, samples: Sequence[str], worth: Sequence[float]) -> list[str]:
         counts, found = self._counts, []
@@ -83,12 +87,13 @@ class StrataNames:
         for own, other, name in zip(counts, counts[::-1], samples, strict=False):
             if len(alone := np.flatnonzero((own > 0) & (other == 0))):
                 rows = round(own[alone].sum())
-                order = np.lexsort(self._examples[alone].T[::-1])
                 found.append(
-                    f"Only {name} has {listed(self._strata(alone[order]))}, so {rows:,} of its "
-                    f"rows {'was' if rows == 1 else 'were'} not compared."
+                    f"Only {name} has {listed(self._lone(alone, np.flatnonzero(other)))}, so "
+                    f"{rows:,} of its rows {'was' if rows == 1 else 'were'} not compared."
                 )
-        if any(own < 0.8 * rows for own, rows in zip(worth, counts.sum(axis=1), strict=True)):
+        if any(
+            own < 0.8 * rows for own, rows in zip(worth, counts @ counts.all(axis=0), strict=True)
+        ):
             how = "Weighted to one mix" if given and len(counts) == 2 else "Weighted"
             each = " and ".join(f"{own:,.0f}" for own in worth)
             found.append(f"{how}, the rows are worth {each} of equal weight.")

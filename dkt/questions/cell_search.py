@@ -254,11 +254,12 @@ class Search:
         self._kind = Relabelling if permutes_groups(problem) else Pairing
         remedy = "Give more rows, or raise alpha. Rows lie along the first axis, or along dim."
         count, width = min(*problem.sizes, RUNS), problem.sources[0].width
+        self._known = problem.inputs.given and Conditioning(problem, driver.seed)
+        count = min(count, self._known.most_runs) if self._known else count
         if self._kind is Pairing:
-            rows = f"{min(problem.sizes)} rows"
+            rows = f"{count if self._known else min(problem.sizes)} rows"
             require_outcomes(2.0 ** (count - 1), options.alpha, rows, remedy)
         self._groupings = groupings_for(problem, problem.sizes, driver.seed, count=count)
-        self._known = problem.inputs.given and Conditioning(problem, driver.seed)
         self._usual: list[Usual | None] = []
         self._n_cells = self._known.weighing.cells.size if self._known else 0
         savable = (

@@ -67,7 +67,7 @@ def may_cycle(rows: Floats) -> bool:
     """Whether consecutive rows go together. If not, their dates need not be read."""
     own = _scores(rows[:4096])
     likeness = [np.einsum("ij,ij->j", own[lag:], own[:-lag]) / len(own) for lag in _LAGS]
-    return bool(np.abs(likeness).max() > max(_STRONG / 2, 4 / np.sqrt(len(own))))
+    return bool(np.abs(likeness).max() > np.clip(4 / np.sqrt(len(own)), _STRONG / 2, _STRONG))
 
 
 def _parts(texts: NDArray[Any], kind: str) -> Iterator[tuple[str, Indices, Indices]]:

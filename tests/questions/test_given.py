@@ -241,3 +241,23 @@ def test_a_strong_cycle_gets_its_remedy():
     assert (
         dkt.mmd_test(load[:1000], load[1000:], given="index.hour", rng=0).verdict == "no difference"
     )
+
+
+def test_a_few_years_of_monthly_means():
+    time = pd.date_range("2006-04", periods=54, freq="MS")
+    values = 5 * np.sin(time.month.to_numpy() / 2)[:, None] + np.random.default_rng(8).normal(
+        size=(54, 3)
+    )
+    means = xr.DataArray(values, {"time": time}, ("time", "cell"))
+    found = dkt.locate(
+        means[:36], means[36:] + np.array([0, 3, 0]), given="time.month", memory=0, rng=0
+    )
+    assert found.reject.values.tolist() == [False, True, False]
+
+
+def test_a_level_that_one_sample_lacks_is_named_once():
+    x, y = (own.assign(late=own.index % 2) for own in (X, Y))
+    notes = dkt.mmd_test(
+        x, y[(y.late == 0) | (y.channel == "web")], given=["late", "channel"]
+    ).notes
+    assert notes[1].startswith("Only x has late 1 with channel store, channel phone, so")
