@@ -1,14 +1,15 @@
 """A change within one stratum is faint in the whole, and two can cancel. This looks at each."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 
 from dkt.channels import column_clues
 from dkt.channels.base import Adder, Channel, Features, Resampling, View
+from dkt.channels.basis import Basis
 from dkt.channels.clues import Clues, Statement, Totals, single, standing, with_clues
 from dkt.channels.column_features import DEGREES, Columns, Powers
 from dkt.channels.weights import Weights
@@ -94,6 +95,14 @@ class Within(Channel):
     """It needs the sums, and so comes later."""
     others: float
     """The weight of all other views."""
+
+    @classmethod
+    def of(cls, basis: Basis, owners: Sequence[int], wording: Callable[[], Wording]) -> Self:
+        """To follow the channels of a basis. ``owners`` has each level's covariate."""
+        segments = np.column_stack([-1 - np.array(owners), range(len(owners))])
+        return cls(
+            basis.setting, segments, wording, float(np.sum(np.asarray(basis.views().weights)))
+        )
 
     @classmethod
     def serves(cls, discrepancy: Discrepancy, design: Design) -> bool:

@@ -18,7 +18,7 @@ from dkt.kernels.keys import numbered, row_keys
 from dkt.summaries.grouping import Indices
 from dkt.summaries.strata import Cells
 
-_MOST_LEVELS = 32
+MOST_LEVELS = 32
 _RANGES = 4
 _NAMED = 12
 
@@ -34,6 +34,14 @@ class Levels(NamedTuple):
     values: list[Callable[[], Any]]
     """For each level. Spelling a label takes a read, so it is left until it is needed."""
     ranges: list[bool]
+
+    def add(
+        self, covariate: str, values: Callable[[], list[Any]], count: int, ranges: bool
+    ) -> None:
+        self.owners.extend([len(self.covariates)] * count)
+        self.covariates.append(covariate)
+        self.values.extend(partial(_one_of, values, k) for k in range(count))
+        self.ranges.extend([ranges] * count)
 
 
 def spelt_values(each: tuple[Covariate, ...], values: Floats) -> list[Any]:
@@ -108,7 +116,7 @@ class StrataNames:
                 numbers, firsts = numbered(row_keys(self._examples, [j]))
                 rows = np.bincount(numbers, shared)
                 chosen = np.argsort(-rows, kind="stable")[
-                    : min(np.count_nonzero(rows), _MOST_LEVELS)
+                    : min(np.count_nonzero(rows), MOST_LEVELS)
                 ]
                 ranks = np.full(len(rows), -1)
                 ranks[chosen] = np.arange(len(chosen))
@@ -125,10 +133,7 @@ class StrataNames:
                 continue
             if count > 1:
                 places.append(np.where(own < 0, -1, own + len(found.owners)).ravel())
-                found.owners.extend([len(found.covariates)] * count)
-                found.covariates.append(each[0].name)
-                found.values.extend(partial(_one_of, names, k) for k in range(count))
-                found.ranges.extend([not strata.exact[j]] * count)
+                found.add(each[0].name, names, count, ranges=not strata.exact[j])
         return found._replace(places=np.array(places, np.int64).reshape(-1, self._cells.size).T)
 
 

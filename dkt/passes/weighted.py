@@ -6,7 +6,7 @@ its cell's. So this serves every channel.
 """
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -148,25 +148,38 @@ class WeightedPass(ChannelPass):
                     np.add.at(tables[name], (own.groups, within), moments)
                 if name in sums:
                     sums[name].add(own, within, weight)
-        by_group, by_cell = {name + _WEIGHTS: table for name, table in tables.items()}, {}
-        by_cell[_COUNTS + _IN_CELLS] = tables[_COUNTS][..., 0].sum(axis=0)
-        for name, own in sums.items():
-            by_cell[name + _IN_CELLS], by_group[name] = own.arrays()
-        corner = sum(self.slots[:stream]) + touched.start
-        return Summary.of(by_group, corner) + Summary.of(by_cell, stream * cells.size)
+        arrays = {name: own.arrays() for name, own in sums.items()}
+        return as_summary(tables, arrays, stream, sum(self.slots[:stream]) + touched.start)
 
     def runs(self, basis: Basis, summary: Summary, how: Resampling) -> Runs:
-        """The covariates follow the rows if the runs tell apart more than one pair of cells."""
-        weights = summary[_COUNTS + _WEIGHTS][..., 0]
-        shares = weights**2 / np.outer(weights.sum(axis=1), weights.sum(axis=0)).clip(1e-300)
-        by_chance = weights.size / weights.sum()
-        return replace(super().runs(basis, summary, how), seasonal=shares.sum() > 2 + by_chance)
+        return replace(super().runs(basis, summary, how), seasonal=is_seasonal(summary))
 
     def finished(self, summary: Summary) -> Summary:
         """As the plain pass would leave it, had both samples one mix and every row one weight."""
         n_rows = sum(stream.n_items for stream in self.streams)
         used = min(self.usual.freedom / n_rows, 0.5) if self.usual else 0.0
         return adjusted(summary, self.slots, self.levels, None if self.paired else used)
+
+
+def as_summary(
+    tables: Mapping[str, Floats],
+    arrays: Mapping[str, tuple[Floats, Floats]],
+    sample: int,
+    first: int,
+) -> Summary:
+    """From tables of weights, and each channel's sums by cell and by group, from the ``first``."""
+    by_group = {name + _WEIGHTS: table for name, table in tables.items()}
+    by_cell = {_COUNTS + _IN_CELLS: tables[_COUNTS][..., 0].sum(axis=0)}
+    for name, own in arrays.items():
+        by_cell[name + _IN_CELLS], by_group[name] = own
+    return Summary.of(by_group, first) + Summary.of(by_cell, sample * tables[_COUNTS].shape[1])
+
+
+def is_seasonal(summary: Summary) -> bool:
+    """Whether the covariates follow the rows: the runs tell apart more than one pair of cells."""
+    weights = summary[_COUNTS + _WEIGHTS][..., 0]
+    shares = weights**2 / np.outer(weights.sum(axis=1), weights.sum(axis=0)).clip(1e-300)
+    return bool(shares.sum() > 2 + weights.size / weights.sum())
 
 
 def membership(levels: Indices) -> NDArray[np.bool_]:

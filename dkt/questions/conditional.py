@@ -113,10 +113,7 @@ class TwoSamples(Conditional):
         layout = replace(layout, way=known.weighted(layout.way, self._usual, self._levels))
         basis, levels = driver.fit(layout, pilot, rng), self._levels
         if isinstance(layout.design, Hybrid) and levels.owners:
-            segments = np.column_stack([-1 - np.array(levels.owners), range(len(levels.owners))])
-            within = Within(
-                basis.setting, segments, lambda: self._wording, float(np.sum(basis.views().weights))
-            )
+            within = Within.of(basis, levels.owners, lambda: self._wording)
             basis = replace(basis, channels=(*basis.channels, within))
         if isinstance(layout.design, Hybrid) and self._usual is not None:
             basis = replace(basis, further={MOMENTS: WholeMoments(layout.sources[0].width)})

@@ -49,6 +49,10 @@ class Monitor:
     def __init__(self, reference: Sketch | Path, *, alpha: float = 0.01) -> None:
         check_number("alpha", alpha, 0, 1)
         known = contents_of(reference)
+        if not isinstance(known, History) and known.strata:
+            raise InputError(
+                "A monitor takes no sketch by strata alone. Make it with by too, as in by='date'."
+            )
         self._watcher: Watcher | PeriodWatcher = (
             PeriodWatcher(known, float(alpha))
             if isinstance(known, History)

@@ -28,7 +28,7 @@ from dkt.engine.driver import Driver
 from dkt.engine.layout import Layout
 from dkt.engine.pilot import fetch
 from dkt.engine.problem import Problem, cells_of
-from dkt.errors import ColumnError, InputError, listed
+from dkt.errors import ColumnError, InputError
 from dkt.execute.blas import serial_blas
 from dkt.kernels.catalogue import FAMILIES, Kernel
 from dkt.kernels.distances import Floats
@@ -38,7 +38,7 @@ from dkt.options import Options
 from dkt.passes.channels import ChannelPass
 from dkt.questions.naming import common_levels
 from dkt.questions.periods.history import MOMENTS, REPEATS, SCALED, History, require_room
-from dkt.questions.periods.strata import PERIOD, Parts, parts_of
+from dkt.questions.periods.strata import PERIOD, Parts, parts_of, require_same_given
 from dkt.questions.periods.wording import usual_novelty
 from dkt.summaries.grouping import BLOCK, Grouping, Indices
 from dkt.summaries.summary import Summary
@@ -186,7 +186,7 @@ def first_history(data: Any, options: Options, fewest: int = 1) -> Today:
         raise InputError(
             f"by={by!r} cuts {source.name} into {count} periods, and {fewest} are needed."
         )
-    parts = opened.given and parts_of(periods, opened.given, source.name)
+    parts = opened.given and parts_of(periods.codes, opened.given, source.name)
     basis = _fit(problem, periods, len(parts.cut.counts) if parts else count, driver.rng("periods"))
     scaling, constants = basis.encoding.spaces[0].scaling, np.full(source.width, np.nan)
     constants[scaling.constant_columns] = scaling.centre[scaling.constant_columns]
@@ -212,11 +212,7 @@ class Arrival(NamedTuple):
         """Rows that do not say which period they are make one."""
         if given.by not in (None, like.by):
             raise InputError(f"by={given.by!r}, but the sketch is by {like.by!r}. Leave by out.")
-        if given.given is not None and (given.covariates != [*like.given] or not like.given):
-            raise InputError(
-                f"The sketch was made given {listed(like.given) or 'nothing'}, and later rows are "
-                "read likewise. Leave given out here, or make the sketch again with it."
-            )
+        require_same_given(like.given, given)
         options = replace(schema.completed(given), by=like.by, given=[*like.given] or None)
         if hasattr(data, "expand_dims") and like.by in {*(schema.row_dims or ())} - {*data.dims}:
             data = data.expand_dims(like.by)
@@ -253,7 +249,9 @@ class Arrival(NamedTuple):
         given = self.inputs.given
         given = given and given._replace(sources=(select_rows(given.sources[0], start, stop),))
         problem = _posed(select_rows(source, start, stop), self.options)
-        found = _summed(problem, some, like, driver, given and parts_of(some, given, source.name))
+        found = _summed(
+            problem, some, like, driver, given and parts_of(some.codes, given, source.name)
+        )
         return found.take(met.searchsorted(np.arange(len(periods.counts))[wanted]))
 
 

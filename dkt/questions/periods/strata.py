@@ -1,6 +1,6 @@
 """Periods, like with like. Sums are kept for each part: the rows of one stratum in one period."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,14 +9,15 @@ import numpy as np
 from dkt.data.combining import RowBlocks, Transformed, side_by_side
 from dkt.data.periods import Periods, periods_of
 from dkt.data.scanning import scan, stretches
-from dkt.data.source import Given, Labelling, Variable
+from dkt.data.source import Given, Labelling, Source, Variable
 from dkt.engine.strata_names import spelt_values
 from dkt.engine.survey import MOST_STRATA, columns_of
-from dkt.errors import InputError
+from dkt.errors import InputError, listed
 from dkt.inference.periods import Series, deviations
 from dkt.kernels.distances import Floats
 from dkt.kernels.keys import numbered, row_keys
 from dkt.kernels.splines import Splines, solved
+from dkt.options import DataOptions
 from dkt.summaries.grouping import Indices
 
 PERIOD, STRATUM, PHASE = "period", "stratum", "phase"
@@ -42,7 +43,7 @@ def _labels(exact: list[int], names: list[str], block: Floats) -> Floats:
     for column, name in zip(exact, names, strict=True):
         if (block[:, column] % 1 > 0).any() or np.isinf(block[:, column]).any():
             raise InputError(
-                f"{name} holds numbers that are not whole, and periods are compared within strata. "
+                f"{name} holds numbers that are not whole, and a sketch or a scan keeps strata. "
                 "Cut it into ranges, and give those."
             )
     return block[:, :1] * _KEYS + (row_keys(block, exact) % np.uint64(_KEYS))[:, None]
@@ -59,13 +60,21 @@ def _seen(count: int, yearly: list[int], blocks: RowBlocks) -> tuple[Floats, Flo
     return np.concatenate(examples), phases
 
 
-def parts_of(periods: Periods, given: Given, holder: str) -> Parts:
-    """It reads the covariates alone."""
+def require_same_given(names: Sequence[str], options: DataOptions) -> None:
+    if options.given is not None and (options.covariates != [*names] or not names):
+        raise InputError(
+            f"The sketch was made given {listed(names) or 'nothing'}, and later rows are read "
+            "likewise. Leave given out here, or make the sketch again with it."
+        )
+
+
+def parts_of(periods: Source, given: Given, holder: str) -> Parts:
+    """From the number of each row's period. It reads the covariates alone."""
     columns, (source,) = list(enumerate(columns_of(given), 1)), given.sources
     exact = {j: each for j, (each, phase) in columns if not phase}
     yearly = [j for j, (each, phase) in columns if phase and each[0].cycle != 24]
     label = partial(_labels, [*exact], [each[0].name for each in exact.values()])
-    labels = Transformed(side_by_side("given", [periods.codes, source]), label, (Variable("by"),))
+    labels = Transformed(side_by_side("given", [periods, source]), label, (Variable("by"),))
     cut = periods_of(Labelling(labels, "number"), f"{holder}, with given,")
     period, stratum = np.divmod(cut.labels.astype(np.int64), _KEYS)
     keys, firsts = np.unique(stratum, return_index=True)

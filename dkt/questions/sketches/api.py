@@ -85,7 +85,21 @@ class Sketch:
         """
         check_choice("allow_rows", allow_rows, (True, False))
         own = self._reference
-        runs = settled(own.runs) if allow_rows else concealed(own.runs, own.basis, own.n_varying)
+        if own.strata:
+            strata = own.strata if allow_rows else own.strata.concealed(own.basis, own.n_varying)
+            if strata is None:
+                raise InputError(
+                    "This sketch's strata have so few rows that its file could give them away. "
+                    "Sketch more rows or fewer strata; or, if whoever reads the file may see "
+                    "them, save with allow_rows=True."
+                )
+            own = own.with_strata(strata)
+        if own.strata:
+            runs: Any = own.runs
+        else:
+            runs = (
+                settled(own.runs) if allow_rows else concealed(own.runs, own.basis, own.n_varying)
+            )
         if runs is None:
             raise InputError(
                 f"This sketch sums only {own.runs['counts'].sum():,} rows, so its file could be "
@@ -104,6 +118,7 @@ class Sketch:
             "n_rows": own.bookmark.n_rows,
             "n_used": int(own.runs["counts"].sum()),
             "n_runs": len(own.runs["counts"]),
+            **({"given": list(own.strata.given)} if own.strata else {}),
             "width": schema.width,
             "columns": [] if schema.container == "array" else [v.name for v in schema.variables],
             "set_aside": dict(schema.ignored),

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from dkt.channels.basis import Basis
+from dkt.data.calendar import Stepwise
 from dkt.data.combining import Wrapper, end_to_end
 from dkt.data.opening import open_inputs, open_like
 from dkt.data.schema import Schema
-from dkt.data.source import Inputs, Source
+from dkt.data.source import Groups, Inputs, Source
 from dkt.data.tables import is_table
 from dkt.discrepancies.mmd import MMD
 from dkt.engine.driver import Driver
@@ -24,18 +25,21 @@ from dkt.execute.blas import serial_blas
 from dkt.kernels.distances import TILE_ROWS, Floats
 from dkt.options import DataOptions, Options
 from dkt.passes.channels import BLOCKS, ChannelPass
+from dkt.questions.periods.strata import PERIOD, STRATUM, parts_of, require_same_given
 from dkt.questions.sketches.blocks import items_of, latest_starts
 from dkt.questions.sketches.fitting import FEWEST_ROWS, fit_reference
 from dkt.questions.sketches.growing import look_at
 from dkt.questions.sketches.reference import MOST_BLOCKS, Bookmark, Reference
-from dkt.questions.sketches.runs import EFFECT_ROWS, RUNS, runs_of
-from dkt.summaries.grouping import BLOCK, Blocks, Indices
+from dkt.questions.sketches.runs import EFFECT, EFFECT_ROWS, RUNS, runs_of
+from dkt.questions.sketches.strata import Stratified
+from dkt.summaries.grouping import BLOCK, Blocks, Grouping, Indices
 from dkt.summaries.summary import Summary
 
 FIXED_BY_THE_PILOT = ("design", "kernel", "bandwidth", "standardize", "real_landmarks")
 
 _NO_ROWS = np.zeros(0, np.int64)
 _BATCH = 4096
+_MOST_PARTS = 2048
 _MOST_SKIPPED = 32
 _FEW_ROWS = 512  # for which holding BLAS to one thread would cost more than the pass
 _GATHERED_ROWS = 2**16
@@ -145,17 +149,66 @@ def is_empty(batch: Any) -> bool:
 
 def _following(like: Reference, options: Options) -> Options:
     options.refuse(FIXED_BY_THE_PILOT, "an earlier sketch, which has fixed it")
-    options.refuse(["given"], "an earlier sketch, which has fixed it")
-    return replace(options, rng=like.seed)
+    return replace(with_its_given(like, options), rng=like.seed)
+
+
+def with_its_given(like: Reference, options: Options) -> Options:
+    names = [*like.strata.given] if like.strata else []
+    require_same_given(names, options)
+    return replace(options, given=names or None)
+
+
+def by_strata(
+    opened: Inputs, like: Reference, options: Options, driver: Driver, left_out: Indices = _NO_ROWS
+) -> Reference:
+    """Read the rows, once. Those ``left_out`` make a last run of their own, which is dropped."""
+    (source,), given = opened.sources, opened.given
+    assert given is not None
+    if any(each[0].cycle == 1 for each in given.covariates):
+        raise InputError("A sketch by strata keeps no day of the year. Give the month, or by too.")
+    for count in (min(most, source.n_rows) for most in (RUNS, RUNS // 8)):
+        starts = np.arange(count) * source.n_rows // count
+        edges = np.unique(np.concatenate([starts, left_out, left_out + 1, [source.n_rows]]))
+        runs = np.where(np.isin(edges, left_out), count, starts.searchsorted(edges, "right") - 1)
+        codes = Stepwise(edges.tolist(), runs[:-1].astype(float))
+        cut, about, values = parts_of(codes, given, source.name)
+        if len(cut.counts) <= _MOST_PARTS:
+            break
+    else:
+        raise InputError(
+            f"given makes {len(values):,} strata, and a sketch has room for about "
+            f"{_MOST_PARTS // count}. Merge the rare levels, or test the rows themselves."
+        )
+    problem = problem_of(source, options)
+    problem = replace(
+        problem, inputs=problem.inputs._replace(groups=Groups((cut.codes,), len(cut.counts)))
+    )
+    grouping = Grouping.by_label(source.n_rows, len(cut.counts))
+    way = ChannelPass(problem.streams(), like.space.width + 1, (grouping,))
+    layout = Layout(problem, like.basis.setting.design, way, name="sketch")
+    basis = replace(like.basis, further={EFFECT: like.for_runs(1).further[EFFECT]})
+    with serial_blas():
+        sums = runs_of(driver.summarise(layout, basis), like.basis)
+    kept = about[PERIOD] < count
+    parts = {name: sums[name] for name in sums.names} | {
+        name: about[name] for name in (PERIOD, STRATUM)
+    }
+    names = tuple(each[0].name for each in given.covariates)
+    strata = Stratified(
+        names, Summary.of({n: own[kept] for n, own in parts.items()}), values
+    ).bounded()
+    none = np.zeros((0, like.coordinates.matrix.shape[1]), np.float32)
+    return replace(like.with_strata(strata), blocks=none, bookmark=Bookmark.at_end(source))
 
 
 def build(data: Any, like: Reference | None, options: Options) -> Reference:
-    options.refuse(
-        ["given"], "a sketch that has no periods. Give by too; or, for one test, use the rows"
-    )
     if streamed := isinstance(data, Iterator) and not is_table(data):
         options.refuse(["checkpoint"], "an iterator, which cannot be read again")
     options = options if like is None else _following(like, options)
+    if streamed:
+        options.refuse(["given"], "an iterator. Add each batch with dkt.sketch(rows, like=first)")
+    if options.given is not None:
+        options.refuse(["order"], "a sketch by strata, whose runs are in stored order")
     driver = Driver(options, data)
     batches = (batch for batch in data if not is_empty(batch)) if streamed else iter([data])
     first, name = next(batches, None), "a batch" if streamed else "x"
@@ -174,6 +227,8 @@ def build(data: Any, like: Reference | None, options: Options) -> Reference:
     source, left_out = next(sources), _NO_ROWS
     if like is None:
         like, left_out = fit_reference(problem_of(source, options), schema, driver)
+    if opened.given:
+        return by_strata(opened, like, options, driver, left_out)
     total = _sketch(source, like, options, driver, left_out)
     for source in sources:
         total += _sketch(source, total, options, driver)
@@ -182,6 +237,8 @@ def build(data: Any, like: Reference | None, options: Options) -> Reference:
 
 def extend(sketch: Reference, data: Any, options: Options) -> Reference:
     options = sketch.schema.completed(_following(sketch, options))
+    if sketch.strata:
+        raise InputError("A sketch by strata grows by sketch + dkt.sketch(rows, like=sketch).")
     driver, remedy = (
         Driver(options, data),
         "To add other rows, use sketch + dkt.sketch(rows, like=sketch).",

@@ -9,6 +9,7 @@ import numpy as np
 
 from dkt.channels.base import Resampling
 from dkt.channels.basis import Basis, Views
+from dkt.channels.within import Within
 from dkt.data.opening import open_like
 from dkt.data.schema import NAME
 from dkt.data.source import Inputs
@@ -25,14 +26,24 @@ from dkt.inference.effect import Effect, effect_of_waves
 from dkt.inference.runs import Runs, Units, run_starts
 from dkt.kernels.distances import Floats
 from dkt.options import Options
+from dkt.passes.weighted import is_seasonal
 from dkt.questions.findings import findings_of
 from dkt.questions.naming import Naming, later_rows
 from dkt.questions.procedure import procedure_for
 from dkt.questions.reasons import Circumstances
-from dkt.questions.sketches.building import FIXED_BY_THE_PILOT, lay_out, problem_of, summed
+from dkt.questions.sketches.building import (
+    FIXED_BY_THE_PILOT,
+    by_strata,
+    lay_out,
+    problem_of,
+    summed,
+    with_its_given,
+)
 from dkt.questions.sketches.reference import Reference
 from dkt.questions.sketches.runs import EFFECT, RUNS, landmark_step, settled
+from dkt.questions.sketches.strata import Matched, matched
 from dkt.questions.verdict import Outcome, result_of
+from dkt.questions.within import WithLevels, Wording
 from dkt.report.result import Result
 from dkt.summaries.summary import Summary
 
@@ -61,6 +72,7 @@ class Sides(NamedTuple):
     """How many runs each has."""
     steps: list[float]
     """Of the landmarks."""
+    strata: Matched | None = None
 
 
 class Comparison:
@@ -72,7 +84,7 @@ class Comparison:
             "a sketch, which fixed it when it was made",
         )
         options.refuse(
-            ("groups", "paired", "sampler", "by_name", "given", "sample_weight"),
+            ("groups", "paired", "sampler", "by_name", "sample_weight"),
             "a sketch, which keeps only runs of rows",
         )
         if options.resampling != "wild":
@@ -82,7 +94,7 @@ class Comparison:
             n: data for n, data in self._inputs.items() if isinstance(data, Reference)
         }
         self.like: Reference = next(iter(self._sketches.values()))
-        self._options = self.like.schema.completed(options)
+        self._options = with_its_given(self.like, self.like.schema.completed(options))
         if len(self._sketches) == 2:
             options.refuse(["checkpoint"], "two sketches, whose test reads nothing")
             x.require_kin(y)
@@ -184,6 +196,8 @@ class Comparison:
         driver = Driver(self._options, *rows)
         opened, layout = self._open(driver.seed)
         names, n_rows = self._sides(opened)
+        if self.like.strata:
+            return self._matched(driver, opened, names, n_rows, alike)
         own = [summed(layout, self.like, driver).runs] if layout else []
         sides = [settled(self._sketches[n].runs) if n in self._sketches else own[0] for n in "xy"]
         steps = [landmark_step(side, self.like.basis) for side in sides]
@@ -193,22 +207,47 @@ class Comparison:
         slots = [len(side["counts"]) for side in sides]
         return Sides(driver, opened, names, n_rows, x.followed_by(y), slots, steps)
 
+    def _matched(
+        self,
+        driver: Driver,
+        opened: Inputs,
+        names: tuple[str, ...],
+        n_rows: tuple[int, ...],
+        by_cell: bool,
+    ) -> Sides:
+        if by_cell:
+            raise InputError("locate takes no sketch by strata. Give it the rows, or use mmd_test.")
+        sketches = (
+            self._sketches.get(n) or by_strata(opened, self.like, self._options, driver)
+            for n in "xy"
+        )
+        sides = [own.strata for own in sketches if own.strata]
+        found = matched(sides, names, self._basis, lambda: self._wording)
+        self._wording = Wording(found.basis, found.summary, found.levels, np.zeros_like)
+        self._basis, self._views = (
+            (found.basis, found.basis.views())
+            if found.basis.channel(Within)
+            else (found.basis, self._views)
+        )
+        opened = opened._replace(notes=(*opened.notes, *found.notes))
+        return Sides(driver, opened, names, n_rows, found.summary, found.slots, [1, 1], found)
+
     def later_rows(self, opened: Inputs, rng: np.random.Generator) -> Floats:
         if "y" in self._sketches:
             return np.zeros((0, self.like.schema.width))
         return later_rows(opened.sources[0], rng)
 
     def result(self) -> Result:
-        like, basis, options = self.like, self._basis, self._options
-        driver, opened, names, n_rows, summary, slots, steps = self.summed(RUNS)
-        basis = basis.stepped(*steps)
+        driver, opened, names, n_rows, summary, slots, steps, strata = self.summed(RUNS)
+        like, basis, options = self.like, self._basis.stepped(*steps), self._options
         units, rng = Units.of(summary["counts"], slots), driver.rng("test")
         n_used = [int(total) for total in units.totals]
         procedure = self._procedure(n_used, opened.memory)
         with serial_blas():
             runs = basis.runs(units, summary, Resampling(rng, ordered=True, paired=False))
+            runs = replace(runs, seasonal=bool(strata) and is_seasonal(summary))
             decision = decide(runs, procedure, rng)
-            witness = basis.witness(decision.view, runs, summary, paired=False)
+            witness = None if strata else basis.witness(decision.view, runs, summary, paired=False)
             effect = _effect(like, summary, runs)
         schema = like.schema
         chosen = bool(schema.ignored or schema.options.variables)
@@ -233,7 +272,8 @@ class Comparison:
             set_aside=opened.set_aside,
             notes=opened.notes,
             drift=drift_of(runs, decision.view, n_rows),
-            scorer=Scorer(
+            scorer=witness
+            and Scorer(
                 witness,
                 schema.variables,
                 schema.options.dim,
@@ -245,4 +285,12 @@ class Comparison:
         naming = Naming([schema.variables], opened.sources, like.levels)
         later = partial(self.later_rows, opened, rng)
         seek = partial(findings_of, basis, runs, summary, procedure, rng, naming, later)
+        if strata:
+            naming, totals = WithLevels(naming, strata.levels), self._wording.totals
+            seek = partial(
+                findings_of, basis, runs, summary, procedure, rng, naming, later, weighed=totals
+            )
+            inflation = np.multiply(decision.inflation, np.divide(strata.n_used, units.totals))
+            decision = decision._replace(inflation=tuple(inflation.tolist()))
+            outcome = outcome._replace(n_used=strata.n_used, decision=decision, drift=())
         return result_of(outcome._replace(findings=seek))

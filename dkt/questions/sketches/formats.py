@@ -17,6 +17,7 @@ from dkt.kernels.scaling import Scaling
 from dkt.kernels.space import Space
 from dkt.options import DataOptions
 from dkt.questions.sketches.reference import Bookmark, Reference
+from dkt.questions.sketches.strata import Stratified
 from dkt.store import migrations
 from dkt.store.container import Record
 from dkt.store.variables import variables_entries, variables_from
@@ -82,6 +83,9 @@ def sketch_record(sketch: Reference, runs: Summary) -> Record:
         "runs": {name: runs[name] for name in runs.names},
         "coordinates": {"centre": sketch.coordinates.centre, "matrix": sketch.coordinates.matrix},
     }
+    if strata := sketch.strata:
+        attributes |= {"given": strata.given, "strata": [*strata.values.items()]}
+        parts["parts"] = {name: strata.parts[name] for name in strata.parts.names}
     for name, space in {"space": sketch.space, "effect_space": sketch.effect_space}.items():
         attributes[name], parts[name] = _space_entry(space), space.scaling._asdict()
     for prefix, own in parts.items():
@@ -116,4 +120,7 @@ def sketch_from(record: Record) -> Reference:
         arrays["blocks"],
         Bookmark(**held["bookmark"]),
         {name: dict(pairs) for name, pairs in held.get("levels", {}).items()},
+        Stratified(tuple(held["given"]), Summary.of(under("parts", arrays)), dict(held["strata"]))
+        if "given" in held
+        else None,
     )

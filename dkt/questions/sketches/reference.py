@@ -22,6 +22,7 @@ from dkt.kernels.space import Space
 from dkt.passes.channels import BLOCKS
 from dkt.questions.naming import Levels
 from dkt.questions.sketches.runs import EFFECT, EFFECT_ROWS, appended
+from dkt.questions.sketches.strata import Stratified
 from dkt.summaries.grouping import BLOCK
 from dkt.summaries.summary import Summary
 
@@ -86,6 +87,11 @@ class Reference:
     bookmark: Bookmark = field(default_factory=Bookmark)
     levels: Levels = field(default_factory=dict)
     """The names of the common ones."""
+    strata: Stratified | None = None
+    """If anything is given. ``runs`` are then the sums of its parts, and there are no blocks."""
+
+    def with_strata(self, strata: Stratified) -> "Reference":
+        return replace(self, strata=strata, runs=strata.runs())
 
     @property
     def space(self) -> Space:
@@ -122,6 +128,9 @@ class Reference:
 
     def __add__(self, other: "Reference") -> "Reference":
         self.require_kin(other)
+        if self.strata and other.strata:
+            both = self.with_strata(self.strata.then(other.strata))
+            return replace(both, bookmark=self.bookmark.then(other.bookmark))
         return replace(
             self,
             runs=appended(self.runs, other.runs),
@@ -148,6 +157,7 @@ class Reference:
         schema, kernels = self.schema, self.space.kernels
         return {
             "width": [schema.width],
+            "what is given": list(self.strata.given if self.strata else ()),
             "columns": [v.name for v in schema.variables if schema.container != "array"],
             "design": [self.basis.setting.design],
             "channels": [channel.name for channel in self.basis.channels],

@@ -110,6 +110,11 @@ def concealed(runs: Summary, basis: Basis, width: int) -> Summary | None:
     """
     if (merged := lengthened(runs, width)) is None:
         return None
+    return blurred(merged, runs, basis, width)
+
+
+def blurred(merged: Summary, runs: Summary, basis: Basis, width: int) -> Summary:
+    """With noise in the ``merged`` runs that are too short, of the size that ``runs`` show."""
     pooled = {channel.name: channel.pooled(merged[channel.name]) for channel in basis.channels}
     merged = Summary.of({name: merged[name] for name in merged.names} | pooled)
     short, counts = merged["counts"] < _hiding_rows(runs, width), runs["counts"]
