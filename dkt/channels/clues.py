@@ -1,6 +1,6 @@
 """A channel's features one by one: which columns each concerns, and how to say what it shows."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
@@ -21,7 +21,7 @@ class Names(Protocol):
 
     def column(self, column: int) -> str: ...
 
-    def values(self, column: int, values: Sequence[float], later: Sequence[bool] = ()) -> list[Any]:
+    def values(self, column: int, values: Iterable[float], later: Iterable[bool] = ()) -> list[Any]:
         """The level that has each code, or else each number as the input holds it.
 
         ``later`` says for each whether it is the commoner in the later sample.
@@ -109,7 +109,8 @@ class Standing(NamedTuple):
     """See `Runs.thinned`."""
 
     def only(self, some: Indices) -> "Standing":
-        return Standing(*(each[..., some] for each in self[:4]), self.share)  # type: ignore[call-arg]
+        kept, means, factors, terms, share = self
+        return Standing(kept[some], means[some], factors[some], terms[:, some], share)
 
 
 def single(columns: Any) -> Indices:

@@ -242,7 +242,8 @@ class CrossedColumns(_Columns):
         if (pairs < 0).any():
             return []
         if margins:
-            products, _ = centred_products(products, [(*margins[:2],), (*margins[2:],)], counts)
+            moments = [(margins[0], margins[1]), (margins[2], margins[3])]
+            products, _ = centred_products(products, moments, counts)
         else:  # a difference between two rows has twice the variance of one
             products = products * REACH**2 / 2
         return [column_clues.of_crossed(self.setting, pairs, products, counts)]

@@ -63,7 +63,7 @@ def _standardised(resampled: Resampled) -> Floats:
 
 
 def _of_best_view(
-    resampled: Resampled, how: Combination, pvalue: float, **more: Floats
+    resampled: Resampled, how: Combination, pvalue: float, levels: Floats | None = None
 ) -> Combined:
     pvalues = _own_pvalues(resampled)
     best = np.lexsort((-_standardised(resampled)[:, 0], pvalues / how.weights))[0]
@@ -74,7 +74,7 @@ def _of_best_view(
         statistics[1:],
         resampled.statistics[:, 0],
         pvalues,
-        **more,
+        levels,
     )
 
 

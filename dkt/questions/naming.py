@@ -1,6 +1,6 @@
 """The user's own names for a row's columns, and for the levels that its codes stand for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -94,7 +94,7 @@ class Naming:
             where.append(f"{dim}={label}" if dim else str(label))
         return f"{name}[{', '.join(where)}]" if where else name
 
-    def values(self, column: int, values: Sequence[float], later: Sequence[bool] = ()) -> list[Any]:
+    def values(self, column: int, values: Iterable[float], later: Iterable[bool] = ()) -> list[Any]:
         (_, cell), variable = self._find(column), self.variable(column)
         if variable.span == 1:
             origin = int(variable.origin[cell]) if variable.origin else 0

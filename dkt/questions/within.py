@@ -1,6 +1,6 @@
 """Word what was found under covariates: in the data's units, and with the stratum concerned."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
@@ -33,7 +33,7 @@ class WithLevels(Naming):
     def key(self, column: int) -> str | int:
         return self._given.covariates[-1 - column] if column < 0 else super().key(column)
 
-    def values(self, column: int, values: Sequence[float], later: Sequence[bool] = ()) -> list[Any]:
+    def values(self, column: int, values: Iterable[float], later: Iterable[bool] = ()) -> list[Any]:
         if column < 0:
             return [self._given.values[int(level)]() for level in values]
         return super().values(column, values, later)

@@ -18,8 +18,8 @@ ROUNDING = 2.0**-21
 """Four steps of float32. Numbers that are closer, as a share of their size, are one value."""
 
 _TAILS = (0.998, 0.002)
-_CUTS = (0.99, 0.01, 0.5, 0.875, 0.125, *_TAILS, 0.75, 0.25, 0.97, 0.03, 0.625, 0.375)
-_CUTS = (*_CUTS, *np.arange(1, 16, 2) / 16)
+_FIRST_CUTS = (0.99, 0.01, 0.5, 0.875, 0.125, *_TAILS, 0.75, 0.25, 0.97, 0.03, 0.625, 0.375)
+_CUTS = (*_FIRST_CUTS, *np.arange(1, 16, 2) / 16)
 """Quantiles, the most needed first. Before them all come two fences, far outside the pilot."""
 
 MOST_CUTS = 2 + len(_CUTS)
@@ -44,7 +44,7 @@ class Bins(NamedTuple):
     cuts: Floats
     """For a slot that ends a range, the most that a number in the range can be. Or else NaN."""
 
-    def slots(self, series: int) -> slice:
+    def slots(self, series: int | np.integer) -> slice:
         return slice(self.starts[series], self.starts[series + 1])
 
     def of(self, series: int, values: Floats) -> NDArray[np.int32]:

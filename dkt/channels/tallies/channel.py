@@ -115,7 +115,7 @@ class Tallies(Channel):
 
         def clues_of(family: Family) -> Clues:
             hits, rows = family.sums.of(sums, running), family.rows.of(sums, running)
-            fields = family._asdict() | {"sums": hits, "rows": rows}
+            fields: dict[str, Any] = family._asdict() | {"sums": hits, "rows": rows}
             series, chance = fields.pop("series"), fields.pop("chance")
 
             def blind(units: Units) -> Any:

@@ -92,7 +92,7 @@ class Codebook(NamedTuple):
         return self.bins.starts.searchsorted(slots, "right") - 1
 
     def stored(self) -> dict[str, NDArray[Any]]:
-        arrays = {}
+        arrays: dict[str, NDArray[Any]] = {}
         for name, part in self._asdict().items():
             if isinstance(part, tuple):
                 arrays |= {f"{name}_{k}": v for k, v in part._asdict().items()}  # type: ignore[attr-defined]
@@ -102,7 +102,7 @@ class Codebook(NamedTuple):
 
     @classmethod
     def restored(cls, arrays: Mapping[str, NDArray[Any]], width: int) -> "Codebook":
-        parts = [
+        parts: list[Any] = [
             kind(*(np.array(arrays[f"{name}_{field}"]) for field in kind._fields))
             if hasattr(kind, "_fields")
             else np.array(arrays[name])

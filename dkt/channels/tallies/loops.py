@@ -248,14 +248,14 @@ class Counts(Features):
         room = self._room()
 
         def add(batch: Batch, sums: Floats) -> None:
-            rows = np.require(batch.items, np.float64, "CW")
+            rows = np.require(batch.items, np.float64, ["C", "W"])
             _tally(self.book, self.places, batch._replace(items=rows), room, sums)
 
         return [Adder(self.places.end, add)]
 
     def along(self, items: Floats, weights: Floats) -> Floats:
         out = _Scores(np.array(weights), np.zeros(len(items)))
-        _score(self.book, self.places, np.require(items, np.float64, "CW"), self._room(), out)
+        _score(self.book, self.places, np.require(items, np.float64, ["C", "W"]), self._room(), out)
         return out.scores
 
     def tidy(self, *sums: Floats) -> Floats:

@@ -104,7 +104,7 @@ def fit_residuals(
     low, middle, high = sample.quantiles((0.002, 0.5, 0.998)).T
     used, size = terms >= 0, (high - low + 1e-300)[terms]
     x = np.where(used[:, :, None], (cells[terms] - middle[terms, None]) / size[:, :, None], 0)
-    kept = ordinary = (np.abs(x) <= 1).all(axis=1)
+    kept = ordinary = np.asarray((np.abs(x) <= 1).all(axis=1))
     y, x = np.where(kept, x[:, 0], 0), np.where(kept[:, None], x, 0)
     x[:, 0] = 1
     for _ in range(3):
@@ -140,7 +140,8 @@ def _gains(codes: Any, counts: Floats, owners: Indices, table: Any, gains: Float
             gains[i, j] = gains[j, i] = gain
 
 
-def _table(a: Indices, b: Indices, shape: tuple[int, int], hide_rows: bool) -> NDArray[np.uint8]:
+def _table(codes: NDArray[np.int32], shape: Indices, hide_rows: bool) -> NDArray[np.uint8]:
+    a, b = codes
     counts = np.bincount(a * shape[1] + b, minlength=shape[0] * shape[1]).reshape(shape)
     chance = np.outer(*((counts.sum(axis=axis) - 1).clip(0) for axis in (1, 0))) / len(a)
     # A table that will be saved tells nothing of a pair that few rows have.
@@ -180,7 +181,7 @@ def fit_pairs(codings: Codings, gains: Floats, most: int, hide_rows: bool) -> Pa
             chosen[frozenset(both)] = i, j
             partners[both] += 1
     picks = np.array([*chosen.values()][:most], np.int64).reshape(-1, 2)
-    tables = [_table(*codings.codes[pair], tuple(codings.sizes[pair]), hide_rows) for pair in picks]
+    tables = [_table(codings.codes[pair], codings.sizes[pair], hide_rows) for pair in picks]
     return Pairs(
         codings.cells[picks],
         codings.fine[picks],

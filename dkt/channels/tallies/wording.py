@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from dkt.channels.cells import Cells
 from dkt.channels.clues import Statement, Totals
 from dkt.channels.phrases import and_joined, apart, in_share, number, percents, spelt
 from dkt.channels.tallies.codebook import Codebook
@@ -17,6 +18,10 @@ _SWAPPED = 3  # the factor by which two shares move, where one value has taken t
 
 def _ratio(sums: Floats, rows: Floats) -> list[float]:
     return (sums / rows.clip(1e-300)).tolist()
+
+
+def _stated(kind: str, figures: Floats, text: str) -> Statement:
+    return Statement(kind, float(figures[0]), float(figures[1]), text)
 
 
 def _predicted_by(names: list[str]) -> str:
@@ -53,9 +58,7 @@ class Words:
         rises = (after - before) / np.sqrt(after + before + 1e-300)
         if first == last or after[bucket := rises.argmax()] <= 2 * before[bucket]:
             return None
-        (values,) = self._book.cells._make(own[cell : cell + 1] for own in self._book.cells).of(
-            totals.rows()
-        )
+        (values,) = Cells(*(own[cell : cell + 1] for own in self._book.cells)).of(totals.rows())
         values = values[
             (values == values.round().clip(-(2**53), 2**53))
             & np.isnan(self._bins.values[self._bins.of(cell, values)])
@@ -116,7 +119,7 @@ class Words:
             was, now = percents(*shares[:, best])
             level = self._spelt(totals, cell, value, shares[1, best] > shares[0, best])
             text += f", such as {level}, which went from {was} to {now}"
-        return Statement("value", *shares[:, best].tolist(), text)
+        return _stated("value", shares[:, best], text)
 
     def digits(self, totals: Totals, cell: int, rank: int) -> Statement:
         first, unit = (
@@ -146,7 +149,7 @@ class Words:
         cell, below = self._below(totals, slot)
         side, shares = ("above", 1 - below) if below.mean() > 0.5 else ("at most", below)
         text = f"{self._name(totals, cell)} is {side} {self._cut(totals, cell, slot)} "
-        return Statement("quantile", *shares.tolist(), text + in_share(*shares))
+        return _stated("quantile", shares, text + in_share(*shares))
 
     def ranks(self, totals: Totals, cell: int) -> Statement:
         """By the cut at which the two samples are furthest apart."""
@@ -169,7 +172,7 @@ class Words:
             side, shares = ("above", 1 - below) if cut > 0 else ("below", below)
         text = f"{self._name(totals, cell)} is {'' if exact else f'over {number(abs(cut), 2)} '}"
         text += f"{side} {_predicted_by(others)} {in_share(*shares)}"
-        return Statement("relation", *shares.tolist(), text)
+        return _stated("relation", shares, text)
 
     def pair(self, totals: Totals, pair: int, rank: int) -> Statement:
         first = self._places.ratios + pair * (len(RATIOS) + 1)
@@ -207,7 +210,7 @@ class Words:
             own = self._bins.slots(series)
             commonest = self._bins.values[own][self._book.scores[own].argmax()]
             text = f"{name} is {self._spelt(totals, series, commonest)} "
-            return Statement("value", *means.tolist(), text + in_share(*means, f"the rows {where}"))
+            return _stated("value", means, text + in_share(means[0], means[1], f"the rows {where}"))
         column = int(self._book.cells.columns[series])
         before, after = map(float, totals.names.values(column, means + self._book.centres[series]))
         was, now = apart(before, after)

@@ -1,6 +1,6 @@
 """Say how some periods differ from others, and when the data have outgrown a sketch's features."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -73,7 +73,7 @@ class _Naming(Naming):
     def key(self, column: int) -> str | int:
         return STRATUM if column < 0 else super().key(column)
 
-    def values(self, column: int, values: Sequence[float], later: Sequence[bool] = ()) -> list[Any]:
+    def values(self, column: int, values: Iterable[float], later: Iterable[bool] = ()) -> list[Any]:
         return list(values) if column < 0 else super().values(column, values, later)
 
 
