@@ -152,7 +152,10 @@ def _of_unknown(history: History) -> list[Clues]:
 
 
 def _series(clues: Clues, gone: NDArray[np.bool_] | None, wide: bool) -> Series:
-    series = Series.of(clues.sums, clues.rows, clues.shares, clues.columns[:, 0] * (not wide))
+    views = clues.columns[:, 0] * (not wide)
+    if clues.kind == "gaps":  # they owe nothing to how wildly the column's mean swings
+        views = -2 - views
+    series = Series.of(clues.sums, clues.rows, clues.shares, views)
     precision, concerned = series.precision, clues.columns
     if clues.steps is not None:
         precision = precision / clues.steps[:, None]
