@@ -130,9 +130,7 @@ def scan(given):
     }.items():
         found = []
         for seed in range(given.trials):
-            rows = made_up(rng := np.random.default_rng(seed), 200, 100, **how).drop(
-                columns="price"
-            )
+            rows = made_up(rng := np.random.default_rng(seed), 200, 100, **how)
             odd, start = rng.choice(np.arange(20, 180, 8), 2, replace=False)
             bad = rows.assign(
                 a=rows.a + 1.5 * (rows.period >= start),

@@ -209,6 +209,14 @@ def test_scan_places_an_odd_period_and_a_change():
     assert "2024-02-10" in page(found)
 
 
+def test_a_value_for_each_day_counts_as_one_draw():
+    rows = days(60)
+    prices = np.random.default_rng(0).normal(size=60)
+    prices[30] = 0.0  # the only round number
+    rows["price"] = prices.repeat(80)
+    assert dkt.scan(rows, by="date", rng=0).attrs["verdict"] == "no difference"
+
+
 def test_a_killed_scan_goes_on(tmp_path, monkeypatch):
     rows = np.random.default_rng(0).normal(size=(40_000, 2))
     store = zarr.create_array(tmp_path / "x", data=rows, chunks=(4000, 2))

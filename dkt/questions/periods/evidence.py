@@ -187,6 +187,27 @@ class Evidence:
             self.clues.append(self.clues[0]._replace(together=True))
             self.series.append(self.series[0]._replace(together=True))
 
+    def allow_for_clusters(self, history: History) -> "Evidence":
+        """A column that moves more from one period to the next than within one, as a day's price
+        does, has its rows cross any cut together. Its shares then rest on fewer rows, down to one.
+
+        This looks at the order of the periods, so it is not for a test by ranks.
+        """
+        sums, cells = ColumnSums.of(history.sums[MOMENTS]), history.basis.setting.cells()
+        within, between = (
+            np.median(np.add.reduceat(each, cells.columns, axis=1), axis=0)
+            for each in (sums.variances, np.diff(sums.means, axis=0) ** 2)
+        )
+        factors = np.ones(history.schema.width + 1)
+        factors[cells.columns] = np.where(within < between, within / between.clip(1e-300), 1)
+        for at, (clues, series) in enumerate(zip(self.clues, self.series, strict=True)):
+            if clues.shares and clues.kind != "gaps":
+                own = factors[clues.columns[:, 0]]
+                own = own > 0 if clues.name == "digits" else own  # any spread at all mixes those
+                fewer = np.maximum(series.precision * own, np.minimum(series.precision, 4))
+                self.series[at] = series._replace(precision=fewer)
+        return self
+
     def _compare_within_strata(self, history: History) -> None:
         """From series by part to series by period, with the means and the gaps of each stratum."""
         periods, strata = history.parts[PERIOD], history.parts[STRATUM]

@@ -37,7 +37,7 @@ def _scan(
     history: History, alpha: float, source: Source | None, spans: Indices | None
 ) -> dict[str, Any]:
     """Half of alpha goes to the changes, and half to the periods that stand apart between them."""
-    count, evidence = len(history), Evidence(history)
+    count, evidence = len(history), Evidence(history).allow_for_clusters(history)
     # Tallies see relations within a period, and do not take a curved one for a broken one.
     families, joint = evidence.series, not history.basis.channels
     if joint and len(families[0].views) > 1:

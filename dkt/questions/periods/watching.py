@@ -38,7 +38,7 @@ class Tally:
 
 def _read(history: History) -> tuple[Floats, Floats]:
     """Each period's largest ratio, and its columns' means."""
-    families = Evidence(history).series
+    families = Evidence(history).allow_for_clusters(history).series
     pool = Pool(families, joint_of(families, history.counts), 1)
     return pool.evened(joint=not history.basis.channels), np.where(
         families[0].precision > 0, families[0].values, np.nan
