@@ -23,6 +23,9 @@ class Cells(NamedTuple):
         sizes = np.array(spans, np.int64)
         return cls(sizes.cumsum() - sizes, sizes)
 
+    def only(self, chosen: Indices | list[int]) -> "Cells":
+        return Cells(self.columns[chosen], self.spans[chosen])
+
     def of(self, rows: Floats) -> Floats:
         """Cells x rows, with NaN for a gap. A category's signs become the code that they spell."""
         cells = np.ascontiguousarray(rows.T[self.columns], np.float64)

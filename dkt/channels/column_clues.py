@@ -19,16 +19,12 @@ def _mean_of(sums: Floats, rows: Floats) -> Floats:
 
 def moment(totals: Totals, column: int, kind: str) -> Statement:
     assert totals.moments is not None
-    before, after = totals.moments.deviations[:, column].tolist()
+    what, (before, after) = "standard deviation", totals.moments.deviations[:, column].tolist()
     if kind == "mean":
-        before, after = map(float, totals.names.values(column, totals.moments.means[:, column]))
-    was, now = apart(before, after)
-    what, way = (
-        "mean" if kind == "mean" else "standard deviation",
-        "rose" if after > before else "fell",
-    )
+        what, (before, after) = kind, totals.names.values(column, totals.moments.means[:, column])
+    (was, now), way = apart(before, after), "rose" if after > before else "fell"
     text = f"The {what} of {totals.names.column(column)} {way} from {was} to {now}"
-    return Statement(kind, before, after, text)
+    return Statement(kind, float(before), float(after), text)
 
 
 def _many_means(totals: Totals, columns: Indices, most: int) -> Statement:
@@ -36,8 +32,8 @@ def _many_means(totals: Totals, columns: Indices, most: int) -> Statement:
     before, after = totals.moments.means[:, columns]
     leading = moment(totals, most, "mean")
     text = (
-        f"The means of many columns moved a little, {(after > before).sum():,} of {len(columns):,} "
-        f"of them upwards. {leading.text}"
+        f"Taken together, the columns' means moved: {(after > before).sum():,} of {len(columns):,} "
+        f"rose. {leading.text}"
     )
     return leading._replace(kind="joint", text=text)
 

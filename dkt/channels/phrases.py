@@ -11,6 +11,8 @@ def number(value: float, digits: int = 3) -> str:
     >>> number(1234.56), number(0.012345), number(-2.0)
     ('1,235', '0.0123', '-2')
     """
+    if isinstance(value, int):
+        return f"{value:,}"
     if 10 ** (digits - 1) <= abs(value) < 1e15:
         return f"{value:,.0f}"
     return f"{value + 0.0:,.{digits}g}"
@@ -42,10 +44,19 @@ def in_share(before: float, after: float, rows: str = "rows", bound: str = "") -
 
 
 def spelt(value: Any) -> str:
-    """A level in quotes, or a number in full."""
+    """A level in quotes, or a number in full.
+
+    >>> spelt(9999999999999.0), spelt(float(np.float32(0.1))), spelt(0.1 + 0.2)
+    ('9999999999999', '0.1', '0.3')
+    """
     if isinstance(value, str):
         return repr(value if len(value) <= 60 else value[:57] + "...")
-    return f"{value + 0.0:.12g}" if isinstance(value, float) else str(value)
+    if not isinstance(value, float):
+        return str(value)
+    if value.is_integer():
+        return f"{value + 0.0:.0f}" if abs(value) < 2**53 else f"{value:.12g}"
+    single = np.float32(value)
+    return str(single) if float(single) == value else f"{value:.12g}"
 
 
 def and_joined(names: list[str]) -> str:

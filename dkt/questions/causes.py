@@ -1,8 +1,10 @@
 """One fault moves many features. Choose the one that tells it best, and fold the rest into it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from dkt.channels.clues import Totals
 from dkt.channels.tallies.codebook import Codebook
@@ -15,6 +17,7 @@ _EXPLAINS = 0.25  # of one lead's evidence, that another must have to account fo
 _CONFINED = 1.5  # times the evidence of a column's ranks in all rows, that one segment must have
 _ALIKE = 0.25  # by which two rises in gaps may differ, and be the same rows
 _BY_CHANCE = 3.0  # standard errors
+_AS_PLAIN = 0.75  # of a lead's evidence, that a changed mix of segments must have to be its cause
 
 
 class Cause(NamedTuple):
@@ -22,6 +25,20 @@ class Cause(NamedTuple):
     columns: list[int]
     """The likeliest culprit first."""
     echoes: list[int]
+
+
+def _folded(causes: list[Cause], key: Callable[[Lead], Hashable], room: int) -> list[Cause]:
+    """Those with one key become echoes of the first: the largest such sets, until the rest fit."""
+    alike: dict[Hashable, list[Cause]] = defaultdict(list)
+    for cause in causes:
+        kind = cause.lead.clues.kind
+        alike[kind in _LEVELS or kind, cause.lead.segment, key(cause.lead)].append(cause)
+    gone: set[int] = set()
+    for first, *others in sorted(alike.values(), key=len, reverse=True):
+        if len(causes) - len(gone) > room:
+            first.echoes.extend(c for other in others for c in (other.columns[0], *other.echoes))
+            gone.update(map(id, others))
+    return [cause for cause in causes if id(cause) not in gone]
 
 
 class Causes:
@@ -34,6 +51,10 @@ class Causes:
         for lead in self._leads:
             for column in (columns := lead.columns):
                 (self._related if len(columns) > 1 else self._alone)[column].append(lead)
+        self._segmenters: list[int] = []
+        if book is not None:
+            cells = book.cells.only(np.unique(book.series_of(book.segments)))
+            self._segmenters = cells.columns[cells.spans > 1].tolist()
 
     def _change(self, lead: Lead) -> float:
         said = lead.clues.word(lead.feature, self._totals)
@@ -51,41 +72,86 @@ class Causes:
                 return other
         return lead
 
-    def _plainer(self, lead: Lead) -> Lead:
-        """Fewer round numbers and another mean are other units. And a column that changed within
-        one segment only is told as that."""
-        best: dict[str, Lead] = {}
-        for other in self._alone[lead.columns[0]]:
-            if not other.clues.together:
-                best.setdefault(other.clues.name, other)
-        if lead.clues.name == "digits" and "means" in best and self._change(lead) < 0:
-            lead = best["means"]
-        if lead.clues.kind in _LEVELS and (within := best.get("means in segments")):
-            overall = best["ranks"].evidence if "ranks" in best else 0
-            if within.evidence > max(_CONFINED * overall, _EXPLAINS**3 * lead.evidence):
-                return within
-        return lead
+    def _best(self, column: int) -> dict[str, Lead]:
+        """Its leading feature in each family."""
+        return {o.clues.name: o for o in reversed(self._alone[column]) if not o.clues.together}
 
-    def _tie(self, cause: Lead, column: int) -> float:
+    def _is_confined(self, within: Lead) -> bool:
+        """Whether a segment's mean moved clearly further than that of all rows, by rank and in
+        the column's own units."""
+        (column,), moments = within.columns, self._totals.moments
+        ranks = self._best(column).get("ranks")
+        if ranks and within.evidence <= _CONFINED * ranks.evidence:
+            return False
+        said = within.clues.word(within.feature, self._totals)
+        if moments is None or said.kind != "mean":
+            return True
+        return (
+            np.diff(moments.means[:, column])[0] / (said.after - said.before or 1) < 1 / _CONFINED
+        )
+
+    def _plainer(self, lead: Lead) -> Lead:
+        """The feature of its column that is the least likely to mislead."""
+        best = self._best(lead.columns[0])
+        if lead.clues.name == "digits" and "means" in best and self._change(lead) < 0:
+            lead = best["means"]  # fewer round numbers and another mean are other units
+        if lead.clues.name in ("means", "spreads") and "quantiles" not in best:
+            lead = best.get("gaps", lead)  # where the pilot had none, a gap passes for a value
+        if (within := best.get("means in segments")) is None or lead.clues.kind == "gaps":
+            return lead
+        if not self._is_confined(within):
+            overall = (o for o in self._alone[lead.columns[0]] if not o.segment)
+            return next(overall, lead) if lead.segment else lead
+        is_number = within.clues.word(within.feature, self._totals).kind == "mean"
+        needed = _EXPLAINS**3 if lead.clues.kind in _LEVELS else _EXPLAINS
+        return within if is_number and within.evidence > needed * lead.evidence else lead
+
+    def _is_steady(self, lead: Lead, by: int) -> bool:
+        """Whether what the lead saw in all rows shows within no level of another column."""
+        seen = lead.clues.kind in (*_LEVELS, "gaps") and not lead.segment and by in self._segmenters
+        moved = (o.segment[0] == by for o in self._alone[lead.columns[0]] if o.segment)
+        return seen and not any(moved)
+
+    def _mix_behind(self, lead: Lead, blamed: set[int]) -> Lead | None:
+        """More or fewer rows of some levels, if that alone accounts for the lead."""
+        steady = (by for by in self._segmenters if by not in blamed and self._is_steady(lead, by))
+        mixes = (o for by in steady for o in self._alone[by][:1] if o.clues.kind == "value")
+        plain = (o for o in mixes if o.evidence > _AS_PLAIN * lead.evidence)
+        return next((mix for mix in plain if self._echoes(lead, mix)), None)
+
+    def _tie(self, lead: Lead, cause: Lead) -> float:
         """Where more or fewer rows of some kind came, and each is as such rows were, a column that
         goes with theirs changes too: by at most this share of their standard score."""
-        if self._book is None or len(cause.columns) > 1 or cause.clues.name == "digits":
+        column, *others = cause.columns
+        if self._book is None or others or cause.segment or cause.clues.name == "digits":
             return 0.0
-        broken = (other.evidence for other in self._related[cause.columns[0]][:1])
-        if cause.segment or max(broken, default=0) > cause.evidence / 2:
+        broken = any(other.evidence > cause.evidence / 2 for other in self._related[column][:1])
+        if broken and not self._is_steady(lead, column):
             return 0.0
-        columns = self._book.cells.columns
-        cell = columns.searchsorted(cause.columns[0])
-        return float(self._book.ties[cell][columns[self._book.kin[cell]] == column].max(initial=0))
+        cell = (columns := self._book.cells.columns).searchsorted(column)
+        kin = zip(columns[self._book.kin[cell]].tolist(), self._book.ties[cell], strict=True)
+        return max((tie for other, tie in kin if other in lead.columns), default=0.0)
+
+    def _same_gaps(self, lead: Lead, cause: Lead) -> bool:
+        """Whether as many gaps came or went, and in the same rows as far as those at hand show."""
+        if (lead.clues.kind, lead.segment) != ("gaps", cause.segment):
+            return False
+        said, rise = lead.clues.word(lead.feature, self._totals), self._change(cause)
+        if abs(said.after - said.before - rise) >= _ALIKE * abs(rise):
+            return False
+        if self._book is None or lead.segment or rise < 0:
+            return True
+        cells = self._book.cells
+        pair = cells.only(cells.columns.searchsorted([lead.columns[0], cause.columns[0]]))
+        own, other = np.isnan(pair.of(self._totals.rows()))
+        return (own & other).sum() >= (1 - _ALIKE) * own.sum() * rise / said.after
 
     def _echoes(self, lead: Lead, cause: Lead) -> bool:
         if cause.clues.kind == "gaps":
-            if (lead.clues.kind, lead.segment) != ("gaps", cause.segment):
-                return False
-            return abs(self._change(lead) - (rise := self._change(cause))) < _ALIKE * abs(rise)
+            return self._same_gaps(lead, cause)
         if lead.segment and cause.segment:
-            return lead.segment[0] == cause.segment[0]
-        tie = max((self._tie(cause, column) for column in lead.columns), default=0)
+            return any(o.segment == cause.segment for o in (lead, *self._alone[lead.columns[0]]))
+        tie = self._tie(lead, cause)
         return tie > 0 and lead.evidence**0.5 < tie * cause.evidence**0.5 + _BY_CHANCE
 
     def _culprits(self, lead: Lead) -> list[int]:
@@ -94,16 +160,21 @@ class Causes:
             return lead.columns
         return sorted(lead.columns, key=lambda c: -sum(o.evidence for o in self._related[c]))
 
-    def __iter__(self) -> Iterator[Cause]:
+    def listed(self, variable_of: Callable[[int], Hashable]) -> list[Cause]:
+        """Like changes in the cells of one variable are one cause. So are those in any columns, if
+        they would crowd out the rest."""
         causes, blamed = list[Cause](), set[int]()
         for lead in self._leads:
             if blamed & {*lead.columns, *(lead.segment or ())[:1]}:
                 continue
             lead = self._simpler(lead) if len(lead.columns) > 1 else lead
             lead = self._plainer(lead) if len(lead.columns) == 1 else lead
-            blamed.update(lead.columns)
-            if cause := next((c for c in causes if self._echoes(lead, c.lead)), None):
-                cause.echoes.append(lead.columns[0])
-            elif len(causes) < MOST_FINDINGS:
-                causes.append(Cause(lead, self._culprits(lead), []))
-        return iter(causes)
+            for own in filter(None, (self._mix_behind(lead, blamed | {*lead.columns}), lead)):
+                blamed.update(own.columns)
+                earlier = (c for c in causes[:MOST_FINDINGS] if self._echoes(own, c.lead))
+                if cause := next(earlier, None):
+                    cause.echoes.append(own.columns[0])
+                else:
+                    causes.append(Cause(own, self._culprits(own), []))
+        causes = _folded(causes, lambda lead: tuple(map(variable_of, lead.columns)), room=0)
+        return _folded(causes, lambda lead: None, MOST_FINDINGS)[:MOST_FINDINGS]

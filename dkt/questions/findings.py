@@ -1,5 +1,6 @@
 """Say what changed, in which columns, and from what to what."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -22,9 +23,7 @@ from dkt.questions.naming import Naming
 from dkt.report.findings import Finding, Profile
 from dkt.summaries.summary import Summary
 
-_NEARLY = (
-    100  # times the test's p-value, up to which a feature's may be named as its likeliest cause
-)
+_NEARLY = 100  # times the test's p-value, up to which a feature may be named its likeliest cause
 
 
 def totals_of(
@@ -53,7 +52,8 @@ def worded(leads: Sequence[Lead], totals: Totals, basis: Basis) -> tuple[Finding
     names, findings = totals.names, []
     assert isinstance(names, Naming)
     tallies = basis.channel(Tallies)
-    for lead, columns, echoes in Causes(leads, totals, tallies.book if tallies else None):
+    causes = Causes(leads, totals, tallies.book if tallies else None)
+    for lead, columns, echoes in causes.listed(names.key):
         said, segment = lead.clues.word(lead.feature, totals), {}
         columns = sorted(columns, key=lambda column: column != said.subject)
         if lead.segment:
@@ -65,6 +65,10 @@ def worded(leads: Sequence[Lead], totals: Totals, basis: Basis) -> tuple[Finding
             before, after = totals.moments.means[:, columns[0]].clip(0, 1).round(4).tolist()
             text = f"{names.column(columns[0])} is missing {in_share(before, after)}"
             said = said._replace(kind="gaps", before=before, after=after, text=text)
+        subject, others = names.key(columns[0]), Counter(map(names.key, echoes))
+        if isinstance(subject, str) and (more := others.pop(subject, 0)):
+            cells = f"{more:,} more cell{'s' * (more > 1)}"
+            said = said._replace(text=f"{said.text}; at least {cells} of {subject} changed too")
         findings.append(
             Finding(
                 said.kind,
@@ -75,7 +79,7 @@ def worded(leads: Sequence[Lead], totals: Totals, basis: Basis) -> tuple[Finding
                 lead.pvalue,
                 said.text,
                 _profile(basis, totals, columns[0]),
-                tuple(dict.fromkeys(map(names.key, echoes))),
+                tuple(others),
             )
         )
     return tuple(findings)

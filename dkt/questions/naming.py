@@ -98,7 +98,8 @@ class Naming:
         (_, cell), variable = self._find(column), self.variable(column)
         if variable.span == 1:
             origin = int(variable.origin[cell]) if variable.origin else 0
-            return [origin + round(value) if origin else float(value) for value in values]
+            # Far from its origin, an integer has lost its last digits.
+            return [origin + (round(v) if origin and abs(v) < 2**53 else float(v)) for v in values]
         codes, known = [int(value) for value in values], self._levels.setdefault(variable.name, {})
         sides = dict(zip(codes, later, strict=False))
         # Each is sought first where it is the commoner, since a search in vain reads the most.

@@ -34,7 +34,8 @@ class Finding:
     profile : Profile or None
         The first column's distribution in each sample.
     echoes : tuple
-        Other columns that changed by no more than this finding would explain.
+        Other columns that changed by no more than this finding would explain; or that changed
+        alike, and are too many for a finding each.
     """
 
     kind: str

@@ -44,6 +44,11 @@ class Bins(NamedTuple):
     cuts: Floats
     """For a slot that ends a range, the most that a number in the range can be. Or else NaN."""
 
+    @property
+    def repeats(self) -> NDArray[np.bool_]:
+        """For each series, whether it has a common value."""
+        return np.logical_or.reduceat(~np.isnan(self.values), self.starts[:-1])
+
     def slots(self, series: int | np.integer) -> slice:
         return slice(self.starts[series], self.starts[series + 1])
 

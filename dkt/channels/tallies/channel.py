@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from dkt.channels.base import Arrays, Channel, Features, Pilot, Resampling, Setting, View
 from dkt.channels.clues import Clues, standing, with_clues
+from dkt.channels.column_features import REACH
 from dkt.channels.tallies.codebook import SUMS, Codebook, fit_codebook
 from dkt.channels.tallies.families import Families, Family
 from dkt.channels.tallies.loops import Counts
@@ -86,8 +87,8 @@ class Tallies(Channel):
     def views(self, weights: Weights) -> list[View]:
         """They weigh in full for a table, whose columns repeat their values and are not so many
         as an image's. On plain numbers the smooth channels see more."""
-        bins, n_cells = self.book.bins, len(self.book.centres)
-        repeat = np.add.reduceat(~np.isnan(bins.values), bins.starts[:-1])[:n_cells] > 0
+        n_cells = len(self.book.centres)
+        repeat = self.book.bins.repeats[:n_cells]
         table = min(3 * repeat.mean(), 1) * min(_TABLE_CELLS / n_cells, 1) ** 2
         scale = max(table, weights.get("tallies of plain numbers", 1.0) * breadth(n_cells))
         alike = Counter(family.name for family in self._families)
@@ -172,6 +173,25 @@ class Tallies(Channel):
                 held[enough] = 0
             parts[last[last >= 0], last >= 0] += held[last >= 0]
             sums[:, start:stop] = parts.reshape(len(sums), -1)
+        return self.blurred(sums)
+
+    def blurred(self, sums: Floats) -> Floats:
+        """The segments of one column, less those of another, may leave one row; and a segment may
+        have one value among its gaps. So their sums are rounded, to about what one row adds.
+
+        They go up or down at random, without bias. A sum that is rounded already stays as it is.
+        """
+        book, places, sums = self.book, self.features.places, sums.copy()
+        residuals = range(len(book.centres), len(book.bins.starts) - 1)
+        cuts = (np.nanpercentile(book.bins.cuts[book.bins.slots(s)], (16, 84)) for s in residuals)
+        spreads = [*np.where(book.cells.spans > 1, 0, book.reaches / REACH)]
+        spreads += [(high - low) / 2 for low, high in cuts]
+        sizes = np.concatenate([np.zeros(1 + len(spreads)), np.ones(len(spreads)), spreads])
+        sizes = np.tile(sizes, len(book.segments)) * self.steps(sums).max()
+        at = places.segments + np.flatnonzero(sizes > 0)
+        units = 2 ** np.ceil(np.log2(sizes[sizes > 0]))
+        whole, part = np.divmod(sums[:, at] / units, 1)
+        sums[:, at] = units * (whole + (np.random.default_rng().random(part.shape) < part))
         return sums
 
     def noise(self, sums: Floats, counts: Floats, rng: np.random.Generator, count: int) -> Floats:

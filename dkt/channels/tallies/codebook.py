@@ -165,13 +165,19 @@ def _units(spreads: Floats, tolerance: Tolerance, middles: Floats, count: int) -
     return np.where(units > least[:, None], units, np.nan)
 
 
-def _scores(bins: Bins, counts: Floats, categories: Indices) -> Floats:
+def _scores(bins: Bins, counts: Floats, sample: Sample, numbers: NDArray[np.bool_]) -> Floats:
     counts, sizes = counts.astype(np.float64), np.diff(bins.starts)
     counts[gaps := bins.starts[1:] - 1] = 0
     totals = np.add.reduceat(counts, bins.starts[:-1])
     below = counts.cumsum() - counts / 2 - (totals.cumsum() - totals).repeat(sizes)
+    # The other rows of a range lie among its common values, though their slot comes after them.
+    for cell in np.flatnonzero(numbers & bins.repeats[: len(numbers)]):
+        own, ordered = bins.slots(cell), sample.ordered[cell, : sample.present[cell]]
+        slots, ranks = bins.of(cell, ordered) - own.start, np.arange(len(ordered)) + 0.5
+        summed = np.bincount(slots, ranks, sizes[cell])
+        np.divide(summed, counts[own], out=below[own], where=counts[own] > 0)
     scores = special.ndtri((below + 1) / (totals.repeat(sizes) + 2))
-    for own in map(bins.slots, categories):
+    for own in map(bins.slots, np.flatnonzero(~numbers)):
         commonest = np.where(np.isnan(bins.values[own]), -1, counts[own]).argmax()
         scores[own] = np.where(np.arange(own.stop - own.start) == commonest, 1, -1)
     scores[gaps] = 0
@@ -256,7 +262,7 @@ def fit_codebook(
     )
 
     # Among many numbers that are all unrelated and never repeat, nothing needs the pilot's slots.
-    repeats = np.add.reduceat(~np.isnan(bins.values), bins.starts[:-1]) > 0
+    repeats = bins.repeats
     series = [*cells, *left] if repeats.any() or len(cells) <= _ALL_PAIRS else []
     slots = np.zeros((len(repeats), len(rows) if series else 0), np.int32)
     for index, values in enumerate(series):
@@ -277,7 +283,7 @@ def fit_codebook(
         scaling.centre[layout.columns] * numbers,
         np.where(numbers, REACH / scaling.factor[layout.columns], np.inf),
         bins,
-        _scores(bins, counts, np.flatnonzero(~numbers)),
+        _scores(bins, counts, sample, numbers),
         np.cumsum(np.append(0, buckets)),
         _units(spreads, tolerance, middles, min(max(each // 2, 1), len(_UNITS))),
         covered * len(rows) > _DISCRETE * sample.present,

@@ -58,7 +58,7 @@ class Words:
         rises = (after - before) / np.sqrt(after + before + 1e-300)
         if first == last or after[bucket := rises.argmax()] <= 2 * before[bucket]:
             return None
-        (values,) = Cells(*(own[cell : cell + 1] for own in self._book.cells)).of(totals.rows())
+        (values,) = self._book.cells.only([cell]).of(totals.rows())
         values = values[
             (values == values.round().clip(-(2**53), 2**53))
             & np.isnan(self._bins.values[self._bins.of(cell, values)])
@@ -141,8 +141,6 @@ class Words:
     def _cut(self, totals: Totals, cell: int, slot: int) -> str:
         cut, spread = self._bins.cuts[slot], self._book.reaches[cell] / 3
         (held,) = totals.names.values(int(self._book.cells.columns[cell]), [cut])
-        if isinstance(held, int):
-            return f"{held:,}"
         return number(held, int(np.clip(np.log10((abs(held) + spread) / spread) + 3, 3, 15)))
 
     def quantile(self, totals: Totals, slot: int) -> Statement:
@@ -212,10 +210,10 @@ class Words:
             text = f"{name} is {self._spelt(totals, series, commonest)} "
             return _stated("value", means, text + in_share(means[0], means[1], f"the rows {where}"))
         column = int(self._book.cells.columns[series])
-        before, after = map(float, totals.names.values(column, means + self._book.centres[series]))
+        before, after = totals.names.values(column, means + self._book.centres[series])
         was, now = apart(before, after)
         text = f"{name} averages {now} {where}, against {was} before"
-        return Statement("mean", before, after, text)
+        return Statement("mean", float(before), float(after), text)
 
     def _residual_in(self, totals: Totals, where: str, series: int, means: Floats) -> Statement:
         """It is put down to the term whose own mean did most to move it."""

@@ -24,7 +24,8 @@ def date_columns(table: Table, missing: Missing, guarded: bool) -> tuple[Table, 
         names = _typed(table, table.columns, "dates")
         if not guarded and (text := _typed(table, table.columns, "text")):
             samples = sample_columns(table, text, missing, partial(is_settled, table, False))
-            spelt = {name: fits(to_text(s).drop_null(), "date") for name, s in samples.items()}
+            words = {name: to_text(s) for name, s in samples.items() if family(s.type) == "text"}
+            spelt = {name: fits(own.drop_null(), "date") for name, own in words.items()}
             names += [name for name, fit in spelt.items() if fit.true_count > len(fit) / 2]
     return table, names
 

@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from dkt.channels.basis import Basis
+from dkt.channels.tallies.channel import Tallies
 from dkt.errors import InputError
+from dkt.kernels.distances import Floats
 from dkt.kernels.scaling import Scaling
 from dkt.questions.periods.building import setting_for
 from dkt.questions.periods.history import History
@@ -34,11 +36,17 @@ def concealed(history: History) -> History:
             f"{BLOCK} rows, whose sums give those rows away. Take "
             "longer periods; or, if whoever reads the file may see them, save with allow_rows=True."
         )
-    sums, long = history.sums, history.counts[:, None] >= BLOCK
-    hidden = {name: sums[name] * long for name in sums.names if name != "counts"}
+    tallies = history.basis.channel(Tallies)
+
+    def hide(sums: Summary, name: str) -> Floats:
+        own = sums[name] * (sums["counts"] >= BLOCK)[:, None]
+        return tallies.blurred(own) if tallies and name == tallies.name else own
+
+    sums = history.sums
+    hidden = {name: hide(sums, name) for name in sums.names if name != "counts"}
     if (parts := history.parts).names:  # the same goes for a stratum within a period
         long, own = parts["counts"] >= BLOCK, {name: parts[name] for name in parts.names}
-        own |= {name: own[name] * long[:, None] for name in hidden.keys() & own}
+        own |= {name: hide(parts, name) for name in hidden.keys() & own}
         starts = parts[PERIOD].searchsorted(range(len(history)))
         hidden |= {name: np.add.reduceat(own[name], starts) for name in hidden.keys() & own}
         strata = {key: history.strata[key] for key in parts[STRATUM][long].tolist()}
