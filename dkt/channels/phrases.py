@@ -33,8 +33,14 @@ def percents(before: float, after: float) -> tuple[str, str]:
     """
     >>> percents(0.0204, 0.97)
     ('2%', '97%')
+    >>> percents(0.9967, 0.0)
+    ('99.67%', '0%')
     """
-    one, other = apart(100 * before, 100 * after, 2)
+    shares = 100.0 * before, 100.0 * after
+    one, other = (
+        apart(share, 100.0, 2)[0] if text == "100" and share < 100 - 1e-6 else text
+        for share, text in zip(shares, apart(*shares, 2), strict=True)
+    )
     return f"{one}%", f"{other}%"
 
 

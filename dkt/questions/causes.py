@@ -16,6 +16,7 @@ _LEVELS = ("mean", "spread", "quantile")
 _EXPLAINS = 0.25  # of one lead's evidence, that another must have to account for it
 _CONFINED = 1.5  # times the evidence of a column's ranks in all rows, that one segment must have
 _ALIKE = 0.25  # by which two rises in gaps may differ, and be the same rows
+_NEARLY_ALL = 0.9
 _BY_CHANCE = 3.0  # standard errors
 _AS_PLAIN = 0.75  # of a lead's evidence, that a changed mix of segments must have to be its cause
 
@@ -93,8 +94,12 @@ class Causes:
     def _plainer(self, lead: Lead) -> Lead:
         """The feature of its column that is the least likely to mislead."""
         best = self._best(lead.columns[0])
-        if lead.clues.name == "digits" and "means" in best and self._change(lead) < 0:
-            lead = best["means"]  # fewer round numbers and another mean are other units
+        means, value = best.get("means"), best.get("values")
+        # Other units leave fewer round numbers, or take nearly every row across a cut.
+        if means and lead.clues.name == "digits" and self._change(lead) < 0:
+            lead = value if value and means.evidence < _EXPLAINS * value.evidence else means
+        if means and lead.clues.name == "quantiles" and abs(self._change(lead)) > _NEARLY_ALL:
+            lead = means
         if lead.clues.name in ("means", "spreads") and "quantiles" not in best:
             lead = best.get("gaps", lead)  # where the pilot had none, a gap passes for a value
         if (within := best.get("means in segments")) is None or lead.clues.kind == "gaps":
@@ -164,13 +169,15 @@ class Causes:
         """Like changes in the cells of one variable are one cause. So are those in any columns, if
         they would crowd out the rest."""
         causes, blamed = list[Cause](), set[int]()
+        muddled = set[int]()  # their levels may stand for other rows than they did
         for lead in self._leads:
-            if blamed & {*lead.columns, *(lead.segment or ())[:1]}:
+            if blamed & {*lead.columns} or (lead.segment and lead.segment[0] in muddled):
                 continue
             lead = self._simpler(lead) if len(lead.columns) > 1 else lead
             lead = self._plainer(lead) if len(lead.columns) == 1 else lead
             for own in filter(None, (self._mix_behind(lead, blamed | {*lead.columns}), lead)):
                 blamed.update(own.columns)
+                muddled.update(own.columns if own.clues.kind != "gaps" else ())
                 earlier = (c for c in causes[:MOST_FINDINGS] if self._echoes(own, c.lead))
                 if cause := next(earlier, None):
                     cause.echoes.append(own.columns[0])

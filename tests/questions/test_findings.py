@@ -139,6 +139,19 @@ def test_outliers_in_every_segment_are_not_put_down_to_one():
     assert [found[1:] for found in told(rows[:4000], y)] == [("pressure",)]
 
 
+def test_gaps_in_a_category_hide_no_fault_in_one_of_its_levels():
+    y = where("tip", lambda y: y.firm == "WN", lambda y: 2 * y.tip)(trips(1))
+    y = where("firm", share(0.3), None)(y)
+    assert told(trips(0), y) == {("gaps", "firm"), ("mean", "tip", "WN")}
+
+
+def test_other_units_are_told_by_the_mean_and_other_endings_by_a_value():
+    x, y = trips(0), trips(1)
+    assert told(x, y.assign(tip=1000 * y.tip)) == {("mean", "tip")}
+    x, y = np.random.default_rng(0).integers(2000, size=(2, 3000)) / 100
+    assert ".99 in " in str(dkt.mmd_test(x, np.floor(y) + 0.99, rng=0).findings[0])
+
+
 def test_gaps_that_the_pilot_lacked_are_no_change_of_spread(saved):
     assert told(saved, trips(1, 300).assign(minutes=np.nan)) == {("gaps", "minutes")}
 
