@@ -96,8 +96,9 @@ class Causes:
         best = self._best(lead.columns[0])
         means, value = best.get("means"), best.get("values")
         # Other units leave fewer round numbers, or take nearly every row across a cut.
-        if means and lead.clues.name == "digits" and self._change(lead) < 0:
-            lead = value if value and means.evidence < _EXPLAINS * value.evidence else means
+        if lead.clues.name == "digits" and self._change(lead) < 0:
+            slight = means is None or (value and means.evidence < _EXPLAINS * value.evidence)
+            lead = (value if slight else means) or lead
         if means and lead.clues.name == "quantiles" and abs(self._change(lead)) > _NEARLY_ALL:
             lead = means
         if lead.clues.name in ("means", "spreads") and "quantiles" not in best:
