@@ -171,7 +171,14 @@ def test_saving(reference, tmp_path):
     stray = reference + dkt.sketch(day(40, n=1), like=reference)
     stray.save(tmp_path / "ref")
     loaded = dkt.load(tmp_path / "ref")
-    assert_allclose(sums(loaded.last(41))[:40], sums(reference))
+    places, own = reference._history.basis.channels[0].book.places, reference._history.sums
+    for name in own.names:
+        saved, exact = loaded.last(41)._history.sums[name][:40], own[name]
+        if name == "tallies":  # only the sums within segments are rounded
+            rounded = np.s_[places.segments : places.tails]
+            assert 0 < np.abs(saved - exact)[:, rounded].max() < 4
+            saved, exact = (np.delete(each, rounded, axis=1) for each in (saved, exact))
+        assert_allclose(saved, exact)
     assert sums(loaded)[40].sum() == 1  # its count alone
     result = dkt.check(tmp_path / "ref", day(41).replace({"a": "<z>"}))
     assert "'a'" in str(result) and "<z>" in str(result) and "<z>" not in page(result)

@@ -52,7 +52,7 @@ class Bins(NamedTuple):
     def slots(self, series: int | np.integer) -> slice:
         return slice(self.starts[series], self.starts[series + 1])
 
-    def of(self, series: int, values: Floats) -> NDArray[np.int32]:
+    def of(self, series: int | np.integer, values: Floats) -> NDArray[np.int32]:
         """The slot of each number."""
         at = slice(self.offsets[series], self.offsets[series + 1] - 1)
         slots = self.pieces[at.start + self.edges[at].searchsorted(values, "right")]

@@ -4,7 +4,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from dkt.channels.cells import Cells
 from dkt.channels.clues import Statement, Totals
 from dkt.channels.phrases import and_joined, apart, in_share, number, percents, spelt
 from dkt.channels.tallies.codebook import Codebook
