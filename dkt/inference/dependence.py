@@ -236,7 +236,7 @@ def _banded(
     """The samples' squares, added up and averaged by band; and how many samples that is worth."""
     n_runs = min(len(one.counts) for one in samples)
     edges, average = _edges(n_runs), _averaging(n_runs)
-    energy = sum(own @ average.T for own in squares)
+    energy = np.sum([own @ average.T for own in squares], axis=0)
     totals = np.array([own.sum(axis=1) for own in squares]) + _TINY
     # One wild run at either end would shape the high bands, even if the runs' signs were random.
     each = zip(bases, samples, strict=True)
