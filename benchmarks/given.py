@@ -141,7 +141,7 @@ def rivals(args):
     )
     header("Variables in z", "z causes both", "Hidden cause", "dkt", "RCIT", "dkt, on KCI's", "KCI")
     seconds = {name: [] for name in tests}
-    for d, caused, hidden in ((1, 1, 0.4), (3, 1, 0.4), (3, 0, 0.4), (3, 1, 0)):
+    for d, caused, hidden in ((1, 1, 0.5), (3, 1, 0.5), (3, 0, 0.5), (3, 1, 0)):
         found = {name: [] for name in tests}
         for seed in range(args.trials):
             data = post_nonlinear(np.random.default_rng([seed, d, caused]), d, hidden, caused)

@@ -29,6 +29,7 @@ Regression = tuple[Splines, Regressors]
 _ROWS_TO_A_CELL = 100
 _MOST_CELLS = 48
 _NEXT_TO_NOTHING = 1e-3  # against a usual weight of 1
+_MOST_LEFT = 0.65
 _UNROUNDED = 2**13  # rows in all, up to which each may be summed on its own
 
 
@@ -133,8 +134,9 @@ class Conditioning:
         )
 
     def usual(self, source: Source, given: Floats, rows: Floats) -> Usual | None:
-        on = self.regression(given)
-        return on and Usual.fit(*on, rows, numeric_columns(source))
+        # Two variables lose more by a blur, as their dependence may lie in the fine detail.
+        on, most = self.regression(given), [_MOST_LEFT] * (len(self._seen) == 1)
+        return on and Usual.fit(*on, rows, numeric_columns(source), *most)
 
     def anomalies(self, usual: Usual | None, given: Floats, rows: Floats) -> Floats:
         return rows if usual is None else rows - usual.at(*self.strata.of(given))

@@ -11,7 +11,7 @@ from dkt.kernels.keys import Codes, Keys, numbered, rounded, row_keys, uniforms
 from dkt.kernels.splines import Regressors, Splines, freedom_of, solved
 
 _LIGHTEST = 2.0**-16  # against a usual weight of 1: the scale below which steps get no finer
-_EXPLAINED = 0.1  # the share of a column's variance from which its fit is taken off
+_SOME_ROWS = 512
 
 
 class Strata(NamedTuple):
@@ -89,6 +89,14 @@ class Cells(NamedTuple):
         return np.ravel_multi_index((strata, *bins), self.shape)  # type: ignore[return-value]
 
 
+def _typical(values: Floats, present: NDArray[np.bool_]) -> Floats:
+    """Each column's mean deviation from its median, on a scale that gives far rows little say."""
+    ordered, count = np.sort(np.where(present, values, np.inf), axis=0), present.sum(axis=0)
+    middle = np.take_along_axis(ordered, count[None] // 2, axis=0)
+    deviations = np.abs(values - np.where(count, middle, 0)) * present
+    return (np.sqrt(deviations).sum(axis=0) / count.clip(1)) ** 2
+
+
 class Usual(NamedTuple):
     """How far the covariates move each column, by a regression on the pilot.
 
@@ -103,17 +111,25 @@ class Usual(NamedTuple):
 
     @classmethod
     def fit(
-        cls, splines: Splines, regressors: Regressors, rows: Floats, numeric: NDArray[np.bool_]
+        cls,
+        splines: Splines,
+        regressors: Regressors,
+        rows: Floats,
+        numeric: NDArray[np.bool_],
+        most: float = 0.95,
     ) -> "Usual | None":
-        """None if the covariates explain little of any ``numeric`` column."""
+        """For each ``numeric`` column whose typical deviation it brings down to ``most`` of what it
+        was, if there is any. A skewed column's mean can lie far from most rows, and blur them."""
         present = np.isfinite(rows) & numeric
         values = np.where(present, rows, 0).astype(np.float64)
         values = (values - values.sum(axis=0) / np.maximum(present.sum(axis=0), 1)) * present
         gram, crossed = regressors.gram(np.ones(len(rows))), regressors.crossed(values)
         coefficients, freedom = solved(gram, crossed), freedom_of(gram)
-        total = np.einsum("ij,ij->j", values, values)
-        left = total - np.einsum("ij,ij->j", coefficients, crossed)
-        used = left * (len(rows) - 1) < (1 - _EXPLAINED) * total * (len(rows) - freedom)
+        some = slice(None, None, -(-len(rows) // _SOME_ROWS) | 1)
+        few = Regressors(*(np.ascontiguousarray(own[some]) for own in regressors[:2]), splines.size)
+        left = (values[some] - few.times(coefficients)) * present[some]
+        before, after = (_typical(own, present[some]) for own in (values[some], left))
+        used = after < most * before * np.sqrt(max(1 - freedom / len(rows), 0))
         if not used.any():
             return None
         dtype = np.result_type(rows, np.float32)
