@@ -127,6 +127,7 @@ def rivals(args):
     from causallearn.utils.cit import CIT
 
     def rival(method, x, y, z):
+        np.random.seed(0)  # noqa: NPY002 (its random features draw from there)
         return CIT(np.column_stack([x, y, z]), method)(0, 1, list(range(2, 2 + z.shape[1])))
 
     tests = {
