@@ -90,7 +90,7 @@ def cell_weights(weights: Any, sides: Sequence[Sequence[Variable]]) -> list[NDAr
         cells = [v for v in variables if not v.gaps_of]
         if (
             not hasattr(own, "dims")
-            and np.shape(own) == (len(cells),)
+            and np.asarray(own).shape == (len(cells),)
             and not any(v.shape for v in cells)
         ):
             own = dict(zip((v.name for v in cells), own, strict=True))

@@ -56,8 +56,10 @@ def date_columns(part: str, dates: NDArray[Any]) -> NDArray[np.float64]:
     if dates.dtype.kind != "M":
         return _date_columns(part, dates)
     unit = np.dtype(f"m8[{_WITHIN_A_DAY.get(part, 'D')}]")
-    ticks = np.ones((), unit) // np.ones((), dates.dtype.str.replace("M", "m"))
-    steps = dates.astype(dates.dtype.newbyteorder("="), copy=False).view(np.int64) // max(ticks, 1)
+    ticks: Any = np.ones((), unit) // np.ones((), dates.dtype.str.replace("M", "m"))
+    steps = dates.astype(dates.dtype.newbyteorder("="), copy=False).view(np.int64) // max(
+        int(ticks), 1
+    )
     firsts = np.append(0, np.flatnonzero(steps[1:] != steps[:-1]) + 1)  # neighbours share a day
     return _date_columns(part, dates[firsts]).repeat(np.diff(firsts, append=len(dates)), axis=0)
 
@@ -92,7 +94,9 @@ def covariate_of(
 ) -> Covariate:
     """``labels`` is the same column as a category, if it holds text."""
     values.variables = (Variable(name, ("feature",), (width_of(part),)),)
-    kind = "label" if labels else "season" if part == "season" else "part" if part else "number"
+    kind: Any = (
+        "label" if labels else "season" if part == "season" else "part" if part else "number"
+    )
     return Covariate(name, kind, values, _CYCLES.get(part, 0), labels)
 
 

@@ -280,7 +280,9 @@ class ItemReader:
                 piece = Piece(block, rows[where], lane.screen)
                 if index in self._usual:
                     usual, numbers = self._usual[index]
-                    piece = piece._replace(block=block - usual.take(numbers[where], axis=0))
+                    own_usual = usual.take(numbers[where], axis=0)
+                    out = own_usual if own_usual.dtype == block.dtype else None
+                    piece = piece._replace(block=np.subtract(block, own_usual, out=out))
                 self._encoder.write(index, piece, items, own[where])
                 if tap is not None:
                     tap.write(index, block, own[where])

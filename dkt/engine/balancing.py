@@ -19,6 +19,7 @@ from dkt.summaries.strata import Balance, Strata
 from dkt.summaries.summary import Summary
 
 _MOST_STEPS = 40
+_DAMPING = 0.1
 _SETTLED = 1e-3  # a chi-squared of the imbalance that is left
 _LEAST_OVERLAP = 1.0  # as of two rows in each sample
 
@@ -71,18 +72,24 @@ def _over_all_rows(
     return total
 
 
-def _newton(terms: Callable[[Balance], Summary], balance: Balance, near: float) -> Balance:
-    """The step from an imbalance below ``near`` is the last. One that goes too far is halved."""
+def _newton(
+    terms: Callable[[Balance], Summary], balance: Balance, near: float, ridge: float
+) -> Balance:
+    """The step from an imbalance below ``near`` is the last. One that goes too far is halved.
+
+    Steps are damped by the slope, since a regressor that few rows meet has all but no curvature.
+    """
     best, step = -np.inf, np.zeros_like(balance.coefficients)
     for _ in range(_MOST_STEPS):
         found, now = terms(balance), balance.coefficients
-        value = found["value"][0] - RIDGE * np.sum(now**2) / 2
+        value = found["value"][0] - ridge * np.sum(now**2) / 2
         if not value >= best:
             step /= 2
             balance = balance._replace(coefficients=now - step)
             continue
-        slope = found["slope"] - RIDGE * now
-        best, step = value, solved(found["curvature"], slope, refine=False)
+        slope = found["slope"] - ridge * now
+        damping = np.diag(ridge - RIDGE + _DAMPING * np.abs(slope[:, 0]))
+        best, step = value, solved(found["curvature"] + damping, slope, refine=False)
         balance = balance._replace(coefficients=now + step)
         if np.vdot(step, slope) < near:
             break
@@ -111,11 +118,13 @@ def fit_balance(
             if counted
             else [_sampled(*own, given.weighted) for own in zip(seen, whole, strict=True)]
         )
-        balance = _newton(partial(_at_hand, strata, some), balance, _SETTLED)
-        if not counted and any(
-            len(s.given) < own.n_rows for s, own in zip(seen, given.sources, strict=True)
-        ):
-            balance = _newton(partial(_over_all_rows, strata, given, scales), balance, splines.size)
+        ratio = max(own.n_rows / len(s.given) for s, own in zip(seen, given.sources, strict=True))
+        if counted or ratio == 1:
+            balance = _newton(partial(_at_hand, strata, some), balance, _SETTLED, RIDGE)
+        else:  # a cautious start from some rows, and then a few passes over the covariates
+            near = splines.size
+            balance = _newton(partial(_at_hand, strata, some), balance, near * ratio, ratio)
+            balance = _newton(partial(_over_all_rows, strata, given, scales), balance, near, RIDGE)
         overlap = some[0].counts @ balance.at(*strata.of(some[0].given))[0]
     if overlap < _LEAST_OVERLAP:
         raise InputError(

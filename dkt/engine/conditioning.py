@@ -188,7 +188,7 @@ class Conditioning:
         size, starts, found = subsample_size(self.problem), rng.random(2), []
         for sample, (rows, weights) in enumerate(zip(self._rows, self._weights, strict=True)):
             wanted = size / len(self._rows)
-            chances = weights * (wanted / (weights.sum() or 1))
+            chances: Floats = weights * (wanted / (weights.sum() or 1))
             chances = np.minimum(chances, 1) if wanted < len(rows) else 1.0 * (weights > 0)
             start = starts[0 if self.problem.options.paired else sample]
             taken = np.diff(np.floor(start + chances.cumsum()), prepend=0) > 0

@@ -94,7 +94,7 @@ class _Reading(NamedTuple):
                 "a row out."
             )
 
-    def __call__(self, task: tuple[str, int, Indices], blocks: Any) -> list[Seen]:
+    def read(self, task: tuple[str, int, Indices], blocks: Any) -> list[Seen]:
         (holder, first, wanted), total, many = task, None, np.zeros(len(self.names))
         for block in blocks[0][0]:
             self.check(block, first, holder)
@@ -128,7 +128,7 @@ def survey(given: Given, holders: Sequence[str], rows: Sequence[Indices], gaps: 
     """For each sample, keeping the covariates of some ``rows``."""
     reading = _Reading([each[0].name for each, _ in columns_of(given)], given.weighted, gaps)
     calls = [
-        Call(reading, (holders[i], a, own[(own >= a) & (own < b)]), ((Read(i, a, b),),))
+        Call(reading.read, (holders[i], a, own[(own >= a) & (own < b)]), ((Read(i, a, b),),))
         for i, (source, own) in enumerate(zip(given.sources, rows, strict=True))
         for a, b in stretches(source)
     ]

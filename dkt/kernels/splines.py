@@ -133,7 +133,7 @@ class Splines(NamedTuple):
     ) -> "Splines":
         """As many terms as ``n_rows`` can bear, with knots that follow a sample of the numbers."""
         axes: list[_Axis] = []
-        terms, size, entries = [], n_strata, 1
+        terms, size, entries = list[list[int]](), n_strata, 1
         room = min(n_rows / _ROWS_EACH, n_strata + _MOST_REGRESSORS)
         for own, by_stratum, needed in _terms(numbers, cyclic, n_strata, n_rows, diagonals):
             each = int(np.prod([axis.size for axis in own]))

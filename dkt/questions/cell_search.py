@@ -292,7 +292,9 @@ class Search:
                 )
                 labels = Lane(sample, 0, source.n_rows) if problem.inputs.groups else None
                 given = Lane(len(problem.beside) - 2 + sample, 0, source.n_rows)
-                streams.append(Stream(source.n_rows, (lane,), labels, self._known and given))
+                streams.append(
+                    Stream(source.n_rows, (lane,), labels, given if self._known else None)
+                )
                 self._sources.append(source)
             way = ChannelPass(tuple(streams), sources[0].width + 1, self._groupings)
             layout = Layout(
@@ -312,7 +314,7 @@ class Search:
         rules, (first, *others) = self._driver.rules, self._bands
         counts = Tallies.name in rules.channels and not others and len(first.cells) <= MOST_COUNTED
         counts &= not self._problem.options.paired  # a rounded copy is the same run of a model
-        on = known and known.regression(np.vstack(known.of_pilot(strips)))
+        on = known.regression(np.vstack(known.of_pilot(strips))) if known else None
         how = _Fitting(key, self._driver.routines, not rules.older, counts, on)
         calls = [
             [
@@ -425,7 +427,7 @@ class Search:
             *self._scales(),
             REACH * float(np.finfo(np.float32).eps),
             self._counted(evidence.kept) if evidence.kept.names else None,
-            self._known and self._known.n_used,
+            self._known.n_used if self._known else None,
         )
 
     def evidence(self, draws: int) -> Evidence:
@@ -453,7 +455,9 @@ class Search:
             for index, own in enumerate(calls):
                 # A checkpoint has added up the sums of all bands already.
                 sums = results if len(results) == 1 else list(islice(left, len(own)))
-                sums = added(steps, sums, 1 if self._bands[0].layout.way.sorts else _MOST_PIECES)
+                sums = added(
+                    steps, sums, 1 if self._groupings[0].scattered or self._known else _MOST_PIECES
+                )
                 tests += self._test_band(steps, how, index, sums)
             return tests
 

@@ -158,7 +158,8 @@ class TwoVariables(Conditional):
         channels = (own for own in basis.channels if hasattr(own.features, "sides"))
         basis = replace(basis, channels=tuple(channels))
         splines = known.strata.splines(known.sample, round(known.worth[0]))
-        shared = known.fields_of(layout.way) | {"splines": splines, "usual": self._usual}
+        shared = known.fields_of(layout.way)
+        shared.update(splines=splines, usual=self._usual)
         sums = driver.summarise(
             replace(layout, way=RegressionPass(**shared), name="regression"), basis
         )

@@ -86,7 +86,7 @@ class Cells(NamedTuple):
         bins = (
             e.searchsorted(own) for e, own in zip(self.edges, self._places(numbers), strict=True)
         )
-        return np.ravel_multi_index((strata, *bins), self.shape)  # type: ignore[return-value]
+        return np.ravel_multi_index((strata, *bins), self.shape)
 
 
 def _typical(values: Floats, present: NDArray[np.bool_]) -> Floats:
@@ -126,7 +126,9 @@ class Usual(NamedTuple):
         gram, crossed = regressors.gram(np.ones(len(rows))), regressors.crossed(values)
         coefficients, freedom = solved(gram, crossed), freedom_of(gram)
         some = slice(None, None, -(-len(rows) // _SOME_ROWS) | 1)
-        few = Regressors(*(np.ascontiguousarray(own[some]) for own in regressors[:2]), splines.size)
+        few = Regressors(
+            regressors.places[some].copy(), regressors.values[some].copy(), splines.size
+        )
         left = (values[some] - few.times(coefficients)) * present[some]
         before, after = (_typical(own, present[some]) for own in (values[some], left))
         used = after < most * before * np.sqrt(max(1 - freedom / len(rows), 0))

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import dask
 import dask.array as da
+import numpy as np
 import pytest
 import zarr
 from distributed import Client, LocalCluster
@@ -41,6 +42,18 @@ def is_idle(client):
     on_workers = client.run(lambda dask_worker: len(dask_worker.state.tasks))
     on_scheduler = client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
     return not on_scheduler and not any(on_workers.values())
+
+
+@pytest.mark.parametrize("test", [dkt.mmd_test, dkt.hsic_test])
+def test_covariates_give_one_answer(client, tmp_path, test):
+    rng = np.random.default_rng(0)
+    z = np.column_stack([rng.integers(3, size=40_000), rng.normal(size=40_000)])
+    x, y, given = paths = [str(tmp_path / f"{name}.zarr") for name in "xyz"]
+    for path, rows in zip(paths, (*(3 * z + rng.normal(size=(2, *z.shape))), z), strict=True):
+        zarr.create_array(path, data=rows, chunks=(9000, 2))
+    found, expected = test(x, y, given=given, rng=1), on_threads(test, x, y, given=given)
+    assert found.pvalue == expected.pvalue
+    assert found.statistic == pytest.approx(expected.statistic, rel=1e-6)
 
 
 def gated_score(folder):

@@ -246,7 +246,8 @@ def spelt_segment(segment: Mapping[Any, Any]) -> str:
 def _within(
     history: History, clues: Clues, keys: Indices, feature: int, totals: Totals
 ) -> Statement:
-    sums = history.totals(*totals.sums[SIDES], stratum=(key := int(keys[feature])))  # type: ignore[call-arg]
+    (before, after), key = totals.sums[SIDES], int(keys[feature])
+    sums = history.totals(before, after, key)
     assert totals.moments is not None
     moments = Moments(totals.moments.centres, *ColumnSums.of(sums[MOMENTS])[1:])
     own = totals._replace(counts=sums["counts"], sums=sums, moments=moments)

@@ -188,7 +188,7 @@ def matched(
         first = sum(slots[:sample])
         summary += as_summary({"counts": table}, arrays, sample, first)
         summary += Summary.of({"effect_counts": side.runs()["effect_counts"]}, first)
-    basis = replace(basis, channels=(*basis.channels, *[within] * bool(within)))
+    basis = replace(basis, channels=(*basis.channels, *([within] if within else [])))
     n_used = tuple(map(int, rows.sum(axis=1)))
     return Matched(
         basis, adjusted(summary, slots, levels.places, 0.0), slots, levels, n_used, notes
