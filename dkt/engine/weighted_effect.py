@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from dkt.channels.feature_maps import FeatureMap
-from dkt.engine.conditioning import Conditioning, Kept
+from dkt.engine.conditioning import Conditioning, Kept, numeric_columns
 from dkt.engine.effect import grouped
 from dkt.engine.effect_kernel import EffectKernel
 from dkt.inference.effect import Effect, effect_of, effect_of_waves
@@ -78,7 +78,6 @@ def measure_left(
 
 def measure_partial(
     conditioning: Conditioning,
-    usual: Sequence[Usual | None],
     kernels: Sequence[EffectKernel],
     drawn: Kept,
     kept: Sequence[Floats],
@@ -87,9 +86,11 @@ def measure_partial(
     """For two variables: the squared length of their features' partial cross-covariance."""
     problem, (_, given, weights) = conditioning.problem, drawn
     weights = weights * (weights.sum() / (weights @ weights))
-    regressors = conditioning.strata.splines(given, len(given)).at(*conditioning.strata.of(given))
+    splines = conditioning.strata.splines(given, len(given))
+    regressors = splines.at(*conditioning.strata.of(given))
     gram, fitted, sides = regressors.gram(weights), [], []
-    for kernel, own, rows in zip(kernels, usual, kept, strict=False):
+    for kernel, source, rows in zip(kernels, problem.sources, kept, strict=False):
+        own = Usual.fit(splines, regressors, rows, numeric_columns(source))
         fitted.append(kernel.fit(rows := conditioning.anomalies(own, given, rows)))
         waves = FeatureMap.drawn(space := fitted[-1][0], _WAVES_EACH, rng)
         values = waves.of(as_items(rows, space.scaling, np.float32)) * (2 / _WAVES_EACH) ** 0.5

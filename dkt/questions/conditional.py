@@ -185,7 +185,7 @@ class TwoVariables(Conditional):
         kept: Sequence[Floats],
         rng: np.random.Generator,
     ) -> tuple[Effect, Runs]:
-        return measure_partial(self._conditioning, self._usual, kernels, self._drawn[0], kept, rng)
+        return measure_partial(self._conditioning, kernels, self._drawn[0], kept, rng)
 
 
 class OneSample(Conditional):
