@@ -138,7 +138,7 @@ def scan(given):
             )
             plain, planted = (dkt.scan(each, by="period", rng=seed) for each in (rows, bad))
             theirs = [
-                pelt(each.drop(columns="shop").groupby("period").mean().values)
+                pelt(each.drop(columns=["shop", "price"]).groupby("period").mean().values)
                 for each in (rows, bad)
             ]
             near = [
