@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 import zarr
 
 import dkt
@@ -40,10 +41,19 @@ def stand_ins(tmp_path, monkeypatch, rng):
         table().to_parquet(f"{name}.parquet")
     table().to_csv("today.csv.gz", index=False)
     dkt.sketch(rows(), design=dkt.Nystrom(8)).save("reference.zarr")
+    days = table(2000).assign(date=pd.date_range("2024", periods=100).repeat(20))
+    days[:240].to_parquet("lake", partition_cols=["date"])
+    runs = xr.DataArray(rows(43), dims=("member", "variable"))
     arrays = ("x", "y", "reference", "day_1", "day_2", "today", "batch", "dose", "response")
     return {
         **{name: rows() for name in arrays},
         **{name: table() for name in ("january", "july", "orders")},
+        **{
+            "history": days[:-20],
+            "new_day": days[-20:],
+            "ensemble": runs[3:],
+            "new_runs": runs[:3],
+        },
         **{"queue": [rows(), rows()], "dkt": dkt, "np": np, "zarr": zarr},
     }
 

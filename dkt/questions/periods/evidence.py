@@ -203,7 +203,9 @@ class Evidence:
         for at, (clues, series) in enumerate(zip(self.clues, self.series, strict=True)):
             if clues.shares and clues.kind != "gaps":
                 own = factors[clues.columns[:, 0]]
-                own = own > 0 if clues.name == "digits" else own  # any spread at all mixes those
+                own = (
+                    np.sign(own) if clues.name == "digits" else own
+                )  # any spread at all mixes those
                 fewer = np.maximum(series.precision * own, np.minimum(series.precision, 4))
                 self.series[at] = series._replace(precision=fewer)
         return self
