@@ -42,8 +42,9 @@ def sparse_mix(rng, n, phi=0.0):
 
 
 def season(times, height):
-    """It has a standard deviation of ``height``, and is no plain wave."""
-    angle = 2 * np.pi * ((times - np.datetime64("2001")) / np.timedelta64(31_556_952, "s"))
+    """It has a standard deviation of ``height``, is no plain wave, and follows the calendar."""
+    year = times.astype("M8[Y]")
+    angle = 2 * np.pi * ((times - year) / ((year + 1).astype("M8[s]") - year))
     return height * (np.sin(angle) + 0.3 * np.cos(2 * angle)) / np.sqrt(0.545)
 
 

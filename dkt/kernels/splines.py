@@ -19,7 +19,7 @@ from dkt.kernels.keys import Codes
 RIDGE = 0.01
 """In rows. It settles the regressors that no row meets, and those that others add up to."""
 
-_MOST_REGRESSORS = 2500
+_MOST_REGRESSORS = 2500  # which has room for every term of three numbers
 _MOST_IN_A_PRODUCT = 1400
 _MOST_INTERVALS = 96
 _MOST_TERMS = 48
@@ -203,7 +203,11 @@ def _terms(
         ):
             diagonals.append(np.bincount(chosen, (1, *signs), len(straight)).tolist())
     for diagonal in diagonals if with_diagonals else ():
-        yield [_axis(numbers, diagonal @ units[straight], 0.6 * fine)], False, False
+        yield (
+            [_axis(numbers, diagonal @ units[straight], 0.6 * min(fine, _MOST_INTERVALS))],
+            False,
+            False,
+        )
     if width > 1:
         subsets = list(combinations(range(width), width if width <= 3 else 2))
         side = (min(3 * n_rows**0.5, _MOST_IN_A_PRODUCT) / len(subsets)) ** (1 / len(subsets[0]))

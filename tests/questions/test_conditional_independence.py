@@ -7,6 +7,7 @@ import pytest
 
 import dkt
 from benchmarks import given_problems as problems
+from dkt.kernels.splines import Splines
 
 
 def test_a_common_cause_is_no_dependence_and_a_link_is():
@@ -76,3 +77,9 @@ def test_different_times_are_said_to_be_matched_by_position():
     assert "matched by position: 2001-01-01 went with 2001-01-02" in note
     assert dkt.hsic_test(x.to_pandas(), y.to_pandas(), rng=0).notes == (note,)
     assert not dkt.hsic_test(x, y.assign_coords(time=x.time), rng=0).notes
+
+
+@pytest.mark.parametrize("n_rows", [60_000, 2_000_000, 10**9])
+def test_more_rows_never_cost_the_splines_their_products(n_rows):
+    z = np.random.default_rng(7).normal(size=(5000, 3))
+    assert Splines.fit(z, np.zeros(3, bool), 1, n_rows, True).terms[-1, 2:].min() >= 0
