@@ -78,6 +78,8 @@ class Sides(NamedTuple):
 class Comparison:
     """At least one of the two inputs is a `Reference`."""
 
+    _wording: Wording
+
     def __init__(self, x: Any, y: Any, options: Options) -> None:
         options.refuse(
             (*FIXED_BY_THE_PILOT, "scales", "cell_weight"),
