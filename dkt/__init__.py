@@ -24,6 +24,8 @@ _MODULES = {
     "discrepancies.model": ("Gaussian",),
     "report.result": ("Result", "PrivateResult", "RobustResult"),
     "report.findings": ("Finding",),
+    "report.presenting": ("describe", "plot"),
+    "report.html": ("write_report",),
     "engine.cost": ("Plan",),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

@@ -110,7 +110,7 @@ def write_report(found: "ResultFields | xr.Dataset", path: str | os.PathLike[str
     >>> import dkt, numpy as np, tempfile
     >>> x, y = np.random.default_rng(0).normal(size=(2, 1000, 3))
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     write_report(dkt.mmd_test(x, y + 1, rng=0), f"{folder}/report.html")
+    ...     dkt.write_report(dkt.mmd_test(x, y + 1, rng=0), f"{folder}/report.html")
     ...     os.listdir(folder)
     ['report.html']
     """

@@ -22,8 +22,8 @@ SHIFTS = ("baseline", "shift", "shift_low", "shift_high")
 def checked(found: Any) -> "xr.Dataset":
     if not set(FIELDS) <= set(getattr(found, "data_vars", ())):
         raise InputError(
-            f"This {type(found).__name__} is not what a test or dkt.locate returns. Give a Result, "
-            f"or a Dataset with {', '.join(FIELDS)}."
+            f"This {type(found).__name__} is not what a test, dkt.locate or dkt.scan returns. "
+            f"Give a Result, or a Dataset with {', '.join(FIELDS)}."
         )
     if "inconclusive" not in found:
         found = found.assign(inconclusive=found.reject & False)

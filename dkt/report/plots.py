@@ -197,26 +197,7 @@ def plot_result(result: ResultFields, figure: "Figure | None" = None) -> "Figure
 
 
 def plot_locations(found: "xr.Dataset", figure: "Figure | None" = None) -> "Figure":
-    """Draw what `dkt.locate` found: each column's shift, or a map of a grid's shifts.
-
-    On a map, the cells that differ are stippled.
-
-    Parameters
-    ----------
-    found : xarray.Dataset
-        As `dkt.locate` returns it, or any selection from it.
-    figure : matplotlib.figure.Figure, optional
-        To draw on. By default it is a new pyplot figure, under a heading.
-
-    Examples
-    --------
-    >>> import dkt, numpy as np
-    >>> from matplotlib.figure import Figure
-    >>> x, y = np.random.default_rng(0).normal(size=(2, 1000, 3))
-    >>> figure = plot_locations(dkt.locate(x, y + [0, 1, 0], rng=0), Figure())
-    >>> len(figure.axes[0].patches)
-    3
-    """
+    """Each column's shift, or a map of a grid's shifts, with the cells that differ stippled."""
     found, titled = checked(found), figure is None
     figure = draw_cells(figure, found)
     if titled:

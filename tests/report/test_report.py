@@ -246,3 +246,22 @@ def test_advice_against_a_sketch_can_be_followed():
     assert result.verdict == "inconclusive" and "make the sketch again" in str(result)
     assert "paired=" not in str(result) and "groups=" not in str(result)
     assert dkt.mmd_test(dkt.sketch(x, **options), y, **options).reject
+
+
+def test_whatever_a_question_returns_can_be_read_drawn_and_written(results, tmp_path):
+    x, y = np.random.default_rng(0).normal(size=(2, 3000, 2))
+    days = pd.DataFrame({"day": np.arange(3000) // 100, "v": x[:, 0]})
+    every = {
+        "x and y differ": results["differ"],
+        "2 of 2 columns differ": dkt.locate(x, y + 1, rng=0),
+        "among 30 periods": dkt.scan(days, by="day", rng=0),
+        "among 29 periods": dkt.check(dkt.sketch(days[:2900], by="day", rng=0), days[2900:]),
+    }
+    for words, found in every.items():
+        assert words in dkt.describe(found).splitlines()[0]
+        assert dkt.plot(found, Figure()).axes
+    dkt.write_report(found, tmp_path / "page.html")
+    assert words in (tmp_path / "page.html").read_text()
+    for show in (dkt.describe, dkt.plot):
+        with pytest.raises(dkt.InputError, match="This DataFrame is not what a test"):
+            show(days)
