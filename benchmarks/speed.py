@@ -1,57 +1,87 @@
 """Time whole calls on Zarr stores beside Dask's mean of the same stores.
 
-python -m benchmarks.speed [--gigabytes 2] [--folder DIR]
+python -m benchmarks.speed [--gigabytes 2] [--widths 64] [--codecs zstd] [--tests mmd] [--folder DIR]
 """
 
 import argparse
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import dask
 import dask.array as da
+import zarr
+from zarr.codecs import BloscCodec, ZstdCodec
 
 import dkt
 from benchmarks.common import header, machine, median_times, row
 from dkt import datasets
 
+CODECS = {
+    "zstd": [ZstdCodec()],
+    "blosc": [BloscCodec(cname="lz4", shuffle="shuffle", typesize=4)],
+    "none": [],
+}
+PERIODS = 100
 
-def store(folder, name, gigabytes, d, seed, sign=1):
-    """A float32 store of normal rows, with default compression and chunks of 32 MB."""
-    n, path = int(gigabytes * 1e9 / (4 * d)), Path(folder) / f"{name}-{gigabytes}-{d}.zarr"
+
+def store(folder, name, gigabytes, d, seed, codec="zstd", sign=1):
+    """A float32 store of normal rows, in chunks of 32 MB."""
+    n, chunk = int(gigabytes * 1e9 / (4 * d)), 32_000_000 // (4 * d)
+    path = Path(folder) / f"{name}-{gigabytes}-{d}-{codec}.zarr"
     if not path.exists():
-        (sign * datasets.gaussian(n, d, rng=seed, chunks=32_000_000 // (4 * d))).to_zarr(path)
+        array = zarr.create_array(
+            path, shape=(n, d), chunks=(chunk, d), dtype="f4", compressors=CODECS[codec]
+        )
+        (sign * datasets.gaussian(n, d, rng=seed, chunks=chunk)).store(array, lock=False)
     return str(path)
 
 
-def compare(label, test, *paths):
-    arrays = [da.from_zarr(path) for path in paths]
-    mean, ours = median_times(
-        lambda: dask.compute(*(array.mean(axis=0) for array in arrays)),
-        lambda: test(*paths, rng=0),
-    )
-    n, d = arrays[0].shape
-    row(label, d, f"{n:,}", f"{mean:.2f}", f"{ours:.2f}", f"{ours / mean:.2f}")
+def each(function, x, y, **options):
+    """A question of one sample is put to both, so that all read the same bytes."""
+    return [function(path, **options) for path in (x, y)]
 
 
-def main(folder, gigabytes, widths, tests):
+def calls(tests, x, y, score):
+    by = zarr.open_array(x).shape[0] // PERIODS
+    known = {
+        "mmd": partial(dkt.mmd_test, x, y),
+        "hsic": partial(dkt.hsic_test, x, y),
+        "ksd": partial(dkt.ksd_test, x, score),
+        "locate": partial(dkt.locate, x, y),
+        "sketch": partial(each, dkt.sketch, x, y),
+        "scan": partial(each, dkt.scan, x, y, by=by),
+    }
+    return [partial(known[test], rng=0) for test in tests]
+
+
+def main(folder, given):
     print(machine())
-    header("Test", "d", "Rows a store", "Dask's mean, s", "dkt, s", "Ratio")
-    for d in widths:
-        x, y = (store(folder, name, gigabytes, d, seed) for seed, name in enumerate("xy"))
-        if "mmd" in tests:
-            compare("MMD", dkt.mmd_test, x, y)
-        if d == 64 and "hsic" in tests:
-            compare("HSIC", dkt.hsic_test, x, y)
-        if d == 64 and "ksd" in tests:
-            compare("KSD", dkt.ksd_test, x, store(folder, "score", gigabytes, d, 0, sign=-1))
+    header("Columns", "Codec", "Dask's mean, s", *given.tests)
+    for d in given.widths:
+        for codec in given.codecs:
+            make = partial(store, folder, gigabytes=given.gigabytes, d=d, codec=codec)
+            x, y = make("x", seed=0), make("y", seed=1)
+            score = make("score", seed=0, sign=-1) if "ksd" in given.tests else None
+            means = [da.from_zarr(path).mean(axis=0) for path in (x, y)]
+            mean, *ours = median_times(
+                partial(dask.compute, *means),
+                *calls(given.tests, x, y, score),
+                repeats=given.repeats,
+            )
+            row(f"{d:,}", codec, f"{mean:.2f}", *(f"{seconds / mean:.2f}" for seconds in ours))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gigabytes", type=float, default=2.0, help="of each store")
     parser.add_argument("--folder", help="keep the stores here, for the next run")
-    parser.add_argument("--widths", type=int, nargs="+", default=[8, 64, 784])
-    parser.add_argument("--tests", nargs="+", default=["mmd", "hsic", "ksd"])
-    args = parser.parse_args()
+    parser.add_argument("--widths", type=int, nargs="+", default=[64])
+    parser.add_argument("--codecs", nargs="+", choices=CODECS, default=list(CODECS))
+    parser.add_argument(
+        "--tests", nargs="+", default=["mmd", "hsic", "ksd", "locate", "sketch", "scan"]
+    )
+    parser.add_argument("--repeats", type=int, default=3)
+    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        main(args.folder or scratch, args.gigabytes, args.widths, args.tests)
+        main(given.folder or scratch, given)
