@@ -1,6 +1,6 @@
 """Time whole calls on Zarr stores beside Dask's mean of the same stores.
 
-python -m benchmarks.speed [--gigabytes 2] [--widths 64] [--codecs zstd] [--tests mmd] [--folder DIR]
+python -m benchmarks.speed [--gigabytes 2] [--widths 64] [--codecs zstd] [--tests mmd]
 """
 
 import argparse

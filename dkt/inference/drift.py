@@ -18,8 +18,6 @@ class Drift(NamedTuple):
     """Row numbers, one more than there are stretches."""
     values: Floats
     """In units of their root mean square. For two samples, positive is typical of x."""
-    dates: tuple[str, ...] = ()
-    """Of evenly spaced rows from the first edge to the last, if the rows are in their order."""
 
 
 def drift_of(runs: Runs, view: int, lengths: Sequence[int]) -> tuple[Drift, ...]:

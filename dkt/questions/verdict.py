@@ -115,10 +115,9 @@ def _kernel_rows(outcome: Outcome) -> tuple[KernelResult, ...]:
     return tuple(rows)
 
 
-def _dated_drift(outcome: Outcome) -> tuple[Drift, ...]:
-    dates = (outcome.circumstances.dates_along(*each) for each in enumerate(outcome.n_rows))
-    pairs = zip(outcome.drift, dates, strict=False)
-    return tuple(drift._replace(dates=tuple(own.values())) for drift, own in pairs)
+def _drift_dates(outcome: Outcome) -> tuple[tuple[str, ...], ...]:
+    samples = enumerate(outcome.n_rows[: len(outcome.drift)])
+    return tuple(tuple(outcome.circumstances.dates_along(*each).values()) for each in samples)
 
 
 def _findings(outcome: Outcome, judged: Judgement) -> tuple[Finding, ...]:
@@ -160,8 +159,9 @@ def result_of(outcome: Outcome) -> Result:
         notes=(*outcome.notes, *judged.notes),
         effect=outcome.effect,
         null_distribution=judged.null,
+        drift=outcome.drift,
         # Dates may cost a read of their own, which is spared when there is nothing to place.
-        drift=outcome.drift if judged.verdict == "no difference" else _dated_drift(outcome),
+        drift_dates=() if judged.verdict == "no difference" else _drift_dates(outcome),
         findings=_findings(outcome, judged),
         _scorer=outcome.scorer,
     )

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 """It goes up when a field of the JSON is removed or changes its meaning."""
 
-_NOT_PLAIN = ("kernels", "effect", "null_distribution", "drift", "findings")
+_NOT_PLAIN = ("kernels", "effect", "null_distribution", "drift", "drift_dates", "findings")
 _FIGURES = ("pvalue", "reject", "statistic", "effect_size")
 _BY_SAMPLE = ("n_rows", "n_used", "n_effective")
 
@@ -84,6 +84,8 @@ class ResultFields:
     effect: Effect
     null_distribution: Floats
     drift: tuple[Drift, ...] = ()
+    drift_dates: tuple[tuple[str, ...], ...] = ()
+    """For each drift, those of evenly spaced rows along it, if the rows are in their order."""
     findings: tuple[Finding, ...] = ()
 
     @property

@@ -107,16 +107,21 @@ def _drift(figure: "FigureBase", result: ResultFields) -> None:
     """A panel for each sample, along its own dates or rows."""
     panels = figure.subplots(1, len(result.drift), sharey=True, squeeze=False)[0]
     two = len(panels) == 2
-    for axes, drift, name, colour in zip(
-        panels, result.drift, result.inputs, (BLUE, ORANGE), strict=False
+    for axes, drift, dates, name, colour in zip(
+        panels,
+        result.drift,
+        (*result.drift_dates, (), ()),
+        result.inputs,
+        (BLUE, ORANGE),
+        strict=False,
     ):
-        end, along = drift.edges[-1], "date" if drift.dates else "row"
+        end, along = drift.edges[-1], "date" if dates else "row"
         axes.stairs(drift.values, drift.edges, baseline=None, color=colour, lw=1.6)
         axes.axhline(0, color=GREY, linewidth=1, zorder=0)
         axes.set_xlim(0, end)
-        if drift.dates:
-            dates = [date.replace(" ", "\n") for date in drift.dates]
-            axes.set_xticks(np.linspace(0, end, len(dates))[:: 1 + two], dates[:: 1 + two])
+        if dates:
+            labels = [date.replace(" ", "\n") for date in dates]
+            axes.set_xticks(np.linspace(0, end, len(dates))[:: 1 + two], labels[:: 1 + two])
         else:
             axes.locator_params(axis="x", nbins=5)
             axes.xaxis.set_major_formatter("{x:,.0f}")

@@ -154,6 +154,7 @@ class Result(ResultFields):
             "effect": results.effect_tree(self.effect),
             "null_distribution": self.null_distribution,
             "drift": [drift._asdict() for drift in self.drift],
+            "drift_dates": self.drift_dates,
             "findings": [finding.to_tree() for finding in self.findings],
             "witness": self._scorer and self._scorer.to_tree(),
         }

@@ -189,7 +189,8 @@ class Place:
         with self.locked(writing=False):
             manifest = self._manifest()
             if manifest is None:
-                raise InputError(f"No {' or '.join(builders)} is saved at {self.name}. Check it.")
+                kinds = dict.fromkeys(kind.split()[0] for kind in builders)
+                raise InputError(f"No {' or '.join(kinds)} is saved at {self.name}. Check it.")
             self._require_kind(manifest, tuple(builders))
             files = self._attempt(partial(self._checked_files, manifest))
         self.generation = manifest["generation"]

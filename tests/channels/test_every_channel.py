@@ -45,9 +45,15 @@ class Case(NamedTuple):
     def __str__(self):
         return f"{self.test}-{self.design.name}-{self.order}"
 
+    def recorded(self, rows):
+        """Where no model says otherwise, the first column has levels."""
+        if self.test not in MODELS:
+            rows[..., 0] = np.round(4 * rows[..., 0]) / 4
+        return rows
+
     def layout(self, seed=0, held=np.asarray, **options):
         """Of rows for which the null holds."""
-        x, y = map(held, np.random.default_rng(seed).normal(size=(2, ROWS, WIDTH)))
+        x, y = map(held, self.recorded(np.random.default_rng(seed).normal(size=(2, ROWS, WIDTH))))
         test, other = self.test.split()[-1], MODELS.get(self.test, y)
         return laid_out(test, x, other, design=self.design, order=self.order, rng=seed, **options)
 
@@ -68,7 +74,9 @@ class Fitted(NamedTuple):
         return self.layout.way.runs(basis or self.basis, summary or self.summary, how)
 
     def index(self, name):
-        return [channel.name for channel in self.basis.channels].index(name)
+        if name not in (names := [channel.name for channel in self.basis.channels]):
+            pytest.skip("it does not take this kind of item")
+        return names.index(name)
 
     def through(self, name):
         """A channel may read what earlier ones have appended."""
@@ -112,7 +120,8 @@ def views_of(runs):
 
 
 def test_every_channel_is_checked():
-    assert {name for _, name in SERVED} == set(CHANNELS)
+    taken = {channel.name for case in CASES for channel in fitted(case).basis.channels}
+    assert taken == {name for _, name in SERVED} == set(CHANNELS)
     assert len({kind.name for kind in CHANNELS.values()}) == len(CHANNELS)
 
 
@@ -186,7 +195,8 @@ def test_its_fit_cannot_tell_what_is_under_test(case, name):
     """Rows that differ plainly, and the same rows as a permutation test would deal them."""
     own, rng = fitted(case), np.random.default_rng(0)
     x, noise = rng.normal(size=(2, ROWS, WIDTH))
-    y, driver = 1 + x + noise / 4, Driver(own.layout.problem.options)
+    x, y = case.recorded(np.array([x, 1 + x + noise / 4]))
+    driver = Driver(own.layout.problem.options)
     dealt = [rng.permutation(x), rng.permutation(y)]
     if DISCREPANCIES[case].n_samples == 2:
         dealt = np.split(rng.permutation(np.vstack([x, y])), 2)

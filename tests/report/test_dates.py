@@ -13,7 +13,7 @@ EVERY_HUNDREDTH = tuple(DAYS[::100].strftime("%Y-%m-%d"))
 
 
 def dates_of(x, y, **options):
-    return [drift.dates for drift in dkt.mmd_test(x, y, rng=0, **options).drift]
+    return list(dkt.mmd_test(x, y, rng=0, **options).drift_dates)
 
 
 @pytest.fixture
