@@ -1,4 +1,4 @@
-"""Every Python example in the docs runs, on small stand-ins for the data that it names."""
+"""Every Python example outside the recipes runs, on small stand-ins for the data that it names."""
 
 import re
 from pathlib import Path
@@ -10,6 +10,7 @@ import xarray as xr
 import zarr
 
 import dkt
+from docs import recipes
 
 ROOT = Path(__file__).parents[1]
 _EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -17,6 +18,7 @@ _REMOTE = re.compile(r'"\w+://')  # the cluster and S3 tests run these against l
 EXAMPLES = {
     page.name: blocks
     for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
+    if page not in recipes.PAGES
     if (blocks := [b for b in _EXAMPLE.findall(page.read_text()) if not _REMOTE.search(b)])
 }
 
