@@ -29,6 +29,8 @@ napoleon_use_rtype = False
 
 html_theme = "furo"
 html_title = f"dkt {release}"
+html_static_path = ["static"]
+html_css_files = ["output.css"]
 html_show_copyright = False
 html_copy_source = False
 copybutton_selector = "div:not(.highlight-text) > div.highlight > pre"
@@ -36,7 +38,7 @@ copybutton_exclude = ".gp, .go"
 
 
 def add_navigation(app, name, source):
-    """Each section of the first page becomes a part of the sidebar, with the pages that it lists."""
+    """Each section of the first page becomes a part of the sidebar, with the pages it lists."""
     if name != "index":
         return
     for section in source[0].split("\n## ")[1:]:

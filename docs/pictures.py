@@ -33,7 +33,7 @@ def screenshot(result, picture):
     with tempfile.TemporaryDirectory() as folder:
         write_report(result, page := Path(folder, "report.html"))
         flags = ["headless", "disable-background-networking", f"user-data-dir={folder}"]
-        flags += ["hide-scrollbars", "window-size=960,755", f"screenshot={picture}"]
+        flags += ["hide-scrollbars", "window-size=820,742", f"screenshot={picture}"]
         flags += ["no-sandbox"] * (os.geteuid() == 0)
         browser = shutil.which("chromium") or "chromium-browser"
         command = [browser, *(f"--{flag}" for flag in flags), page.as_uri()]
