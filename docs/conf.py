@@ -23,7 +23,7 @@ exclude_patterns = ["templates"]
 autodoc_typehints = "none"
 autosummary_filename_map = {"dkt.Sketch": "dkt.Sketch-class", "dkt.Plan": "dkt.Plan-class"}
 napoleon_google_docstring = False
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]
 napoleon_use_param = False
 napoleon_use_rtype = False
 

@@ -22,7 +22,7 @@ _BLOCK = re.compile(
 )
 
 
-def _shell(code):
+def shell(code):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     options = {"stdout": subprocess.PIPE, "text": True, "env": os.environ | {"PATH": path}}
     return subprocess.run(["sh", "-c", code], check=True, **options).stdout
@@ -37,7 +37,7 @@ def run(page):
             if block["language"] == "python":
                 exec(compile(block["code"], page.name, "exec"), variables)
             elif block["output"]:
-                print(_shell(block["code"]), end="")
+                print(shell(block["code"]), end="")
         return block["source"] + f"\n```text\n{printed.getvalue()}```\n" * bool(block["output"])
 
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):

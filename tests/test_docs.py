@@ -32,3 +32,8 @@ def test_every_public_name_is_documented():
     for name in set(dkt.__all__) - {"__version__", "Plan"}:
         assert getattr(dkt, name).__doc__
         assert name in text
+
+
+def test_the_reference_lists_every_public_name():
+    listed = (ROOT / "docs/reference.rst").read_text().split()
+    assert set(dkt.__all__) - {"__version__"} <= set(listed)
