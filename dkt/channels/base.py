@@ -57,6 +57,10 @@ class Features(ABC):
     def adders(self) -> list[Adder]:
         """Each with scratch space of its own, for one task."""
 
+    def column_adders(self) -> list[Adder]:
+        """If it needs only single columns or a few rows: the same, for batches of `ColumnItems`."""
+        return []
+
     def tidy(self, *sums: Floats) -> Floats:
         """From the adders' sums to those of a summary, which owe nothing to the loops' layout."""
         return sums[0]

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.channels.base import Adder, Features
+from dkt.channels.by_column import LINE
 from dkt.channels.feature_loops import add_outer_products, fill_tile, outer_room, tile_end
 from dkt.kernels.compiled import compiled, inlined, inner, polymorphic
 from dkt.kernels.distances import TILE_ROWS, Floats
@@ -256,6 +257,17 @@ class Powers(Features):
 
     def adders(self) -> list[Adder]:
         return _adder(self._plan(), (DEGREES + self._paired) * self._stride, (self._paired,) * 2)
+
+    def column_adders(self) -> list[Adder]:
+        if self._paired or self._x.fold > 1 or type(self) is not Powers:
+            return []
+        (line,) = Powers(LINE).adders()
+
+        def add(batch: Any, sums: Floats) -> None:
+            degrees = sums.reshape(len(sums), DEGREES, -1)
+            degrees[batch.groups, :, : self.width] += batch.items.of_all(line)
+
+        return [Adder(DEGREES * self._stride, add)]
 
     def _joined(self, degrees: Floats, pairs: Floats) -> Floats:
         above = pairs[:, *np.triu_indices(self._paired, 1)]

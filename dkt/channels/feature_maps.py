@@ -102,7 +102,7 @@ class Subsampled(Features):
     step: int
 
     def _some(self, batch: Batch) -> Batch:
-        items = np.ascontiguousarray(batch.items[:: self.step])
+        items = batch.items.take(np.arange(0, len(batch.items), self.step), axis=0)
         return Batch(items, -(-batch.bounds // self.step), batch.groups)
 
     def _count(self, batch: Batch, sums: Floats) -> None:
@@ -114,6 +114,9 @@ class Subsampled(Features):
             Adder(size, lambda batch, sums: add(self._some(batch), sums)),
             Adder(1, self._count),
         ]
+
+    def column_adders(self) -> list[Adder]:
+        return self.adders()
 
     def tidy(self, *sums: Floats) -> Floats:
         return np.hstack([self.map.tidy(sums[0]), sums[1]])
@@ -148,6 +151,9 @@ class Drawn(Features):
             sums[batch.groups] += own * widths[:, None]
 
         return [Adder(size, add, dtype)]
+
+    def column_adders(self) -> list[Adder]:
+        return self.adders()
 
     def tidy(self, *sums: Floats) -> Floats:
         return self.map.tidy(*sums)

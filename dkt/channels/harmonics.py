@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.channels.base import Adder, Features
+from dkt.channels.by_column import LINE
 from dkt.kernels.compiled import compiled, inlined
 from dkt.kernels.distances import Floats
 from dkt.kernels.scaling import FAR
@@ -143,6 +144,15 @@ class Harmonics(Features):
 
         dtype = np.float32 if self.longest <= EXACT_ROWS else np.float64
         return [Adder(N_FEATURES * padded(width), add, dtype)]
+
+    def column_adders(self) -> list[Adder]:
+        (line,), (own,) = Harmonics(np.arange(LINE), self.longest).adders(), self.adders()
+
+        def add(batch: Any, sums: Floats) -> None:
+            features = sums.reshape(len(sums), N_FEATURES, -1)
+            features[batch.groups, :, : len(self.columns)] += batch.items.of_numbers(line)
+
+        return [own._replace(add=add)]
 
     def tidy(self, *sums: Floats) -> Floats:
         return sums[0].reshape(len(sums[0]), N_FEATURES, -1)[..., : len(self.columns)]

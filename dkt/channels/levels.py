@@ -1,13 +1,14 @@
 """The features of a category, for a test of each column on its own."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dkt.channels.base import Adder, Features
-from dkt.kernels.compiled import compiled
+from dkt.kernels.compiled import compiled, inlined
 from dkt.kernels.distances import Floats
 from dkt.kernels.simd import LANES, element, load, load_first, positive_lanes
 from dkt.summaries.grouping import Batch, Indices
@@ -53,19 +54,32 @@ def _codes(signs: Floats) -> Indices:
     return codes
 
 
+@inlined
+def _add_level(tables: NDArray[np.int16], category: int, code: int, sums: Floats) -> None:
+    entry = np.int64(element(tables, (category << LANES) + code))
+    sums[np.uintp((entry >> 1) * len(tables) + category)] += 1 - 2 * (entry & 1)
+
+
 @compiled
 def _add_signs(batch: Batch, columns: Indices, tables: NDArray[np.int16], sums: Floats) -> None:
-    items, count = batch.items, len(columns)
+    items = batch.items
     for segment, group in enumerate(batch.groups):
         end, own = batch.bounds[segment + 1], sums[group]
         for start in range(batch.bounds[segment], end, _TILE_ROWS):
-            for index in range(count):
+            for index in range(len(columns)):
                 first, width = columns[index, 0], columns[index, 1] - columns[index, 0]
                 for row in range(start, min(start + _TILE_ROWS, end)):
                     at = row * items.shape[1] + first
                     signs = load(items, at) if width == LANES else load_first(items, at, width)
-                    entry = np.int64(element(tables, (index << LANES) + positive_lanes(signs)))
-                    own[np.uintp((entry >> 1) * count + index)] += 1 - 2 * (entry & 1)
+                    _add_level(tables, index, positive_lanes(signs), own)
+
+
+@compiled
+def _add_hashes(batch: Batch, category: int, tables: NDArray[np.int16], sums: Floats) -> None:
+    for segment, group in enumerate(batch.groups):
+        own = sums[group]
+        for hashed in batch.items[batch.bounds[segment] : batch.bounds[segment + 1]]:
+            _add_level(tables, category, np.int64(hashed) & (2**LANES - 1), own)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,12 +88,23 @@ class Buckets(Features):
 
     categories: tuple[Levels, ...]
 
+    @cached_property
+    def _tables(self) -> NDArray[np.int16]:
+        return np.stack([levels.table() for levels in self.categories])
+
     def adders(self) -> list[Adder]:
         columns = np.array([(own.columns.start or 0, own.columns.stop) for own in self.categories])
-        tables = np.stack([levels.table() for levels in self.categories])
 
         def add(batch: Batch, sums: Floats) -> None:
-            _add_signs(batch, columns, tables, sums)
+            _add_signs(batch, columns, self._tables, sums)
+
+        return [Adder(BUCKETS * len(self.categories), add)]
+
+    def column_adders(self) -> list[Adder]:
+        def add(batch: Any, sums: Floats) -> None:
+            for category in range(len(self.categories)):
+                for hashes, bounds in batch.items.hashes(category):
+                    _add_hashes(Batch(hashes, bounds, batch.groups), category, self._tables, sums)
 
         return [Adder(BUCKETS * len(self.categories), add)]
 

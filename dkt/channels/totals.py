@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from dkt.channels.base import Adder, Features
+from dkt.channels.by_column import LINE
 from dkt.channels.harmonics import GAP
 from dkt.discrepancies.items import Slot
 from dkt.kernels.compiled import compiled
@@ -29,6 +30,13 @@ def _add_totals(batch: Batch, spans: Indices, gap: float, limit: float, sums: Fl
                     value = values[column]
                     own[column] += value if abs(value) < limit else 0.0 if value == gap else np.nan
                 at += len(values)
+
+
+def _adder(columns: Indices, gap: float, limit: float) -> Adder:
+    marks = np.float32(gap), np.float32(limit)
+    apart = np.split(columns, np.flatnonzero(np.diff(columns) > 1) + 1)
+    spans = np.array([(own[0], own[-1] + 1) for own in apart if len(own)], np.int64).reshape(-1, 2)
+    return Adder(len(columns), lambda batch, sums: _add_totals(batch, spans, *marks, sums))
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,15 +62,22 @@ class Totals(Features):
         return (Slot(0, centred, partial(np.take, indices=self.unscaled, axis=1)),)
 
     def adders(self) -> list[Adder]:
-        def adder(columns: Indices, gap: float, limit: float) -> Adder:
-            marks = np.float32(gap), np.float32(limit)
-            apart = np.split(columns, np.flatnonzero(np.diff(columns) > 1) + 1)
-            spans = np.array([(own[0], own[-1] + 1) for own in apart if len(own)], np.int64)
-            spans = spans.reshape(-1, 2)
-            return Adder(len(columns), lambda batch, sums: _add_totals(batch, spans, *marks, sums))
-
         centred = self.scaling.width + 1 + np.arange(len(self.unscaled))
-        return [adder(self.columns, GAP, FAR), adder(centred, 0, _LARGEST)]
+        return [_adder(self.columns, GAP, FAR), _adder(centred, 0, _LARGEST)]
+
+    def column_adders(self) -> list[Adder]:
+        scaled, centred = _adder(np.arange(LINE), GAP, FAR), _adder(np.arange(LINE), 0, _LARGEST)
+        scalings = [own for slot in self.slots() for own in slot.scaling.by_column()]
+
+        def add(batch: Any, sums: Floats) -> None:
+            sums[batch.groups] += batch.items.of_numbers(scaled)[:, 0]
+
+        def add_unscaled(batch: Any, sums: Floats) -> None:
+            if scalings:
+                lines = batch.items.lines(self.unscaled, scalings)
+                sums[batch.groups] += batch.items.of_numbers(centred, lines)[:, 0]
+
+        return [Adder(len(self.columns), add), Adder(len(self.unscaled), add_unscaled)]
 
     def tidy(self, *sums: Floats) -> Floats:
         totals = sums[0] / self.scaling.factor[self.columns]

@@ -59,7 +59,7 @@ def hash_bytes(data: Any, offsets: NDArray[np.integer]) -> NDArray[np.uint64]:
     """Hash the text between each two offsets in a buffer of UTF-8, as `hash_levels` would."""
     hashes = np.empty(len(offsets) - 1, np.uint64)
     _hash_bytes(
-        np.frombuffer(memoryview(data).toreadonly(), np.uint8), offsets.astype("i8"), hashes
+        np.frombuffer(memoryview(data).toreadonly(), np.uint8), np.asarray(offsets, "i8"), hashes
     )
     return hashes
 

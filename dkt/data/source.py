@@ -135,6 +135,10 @@ class Source(ABC):
         """The Dask tasks on which the inputs of `rows` depend."""
         return {}
 
+    def by_column(self) -> "Source | None":
+        """The same rows in a `ColumnBlock` at a time, if they are stored as columns."""
+        return None
+
     def levels(self, name: str) -> list["Source"]:
         """Sources of a category's own values, in blocks that `counted` makes."""
         return []

@@ -173,7 +173,7 @@ class Encoder:
 class Cursor:
     """Hands out consecutive rows of a lane, however its blocks are cut."""
 
-    def __init__(self, blocks: Iterable[Floats], first_row: int) -> None:
+    def __init__(self, blocks: Iterable[Any], first_row: int) -> None:
         self._blocks = iter(blocks)
         self._block: Floats = np.empty((0, 0))
         self._first = first_row
@@ -264,6 +264,12 @@ class ItemReader:
         """Of each lane's rows."""
         slots = self._encoder.slots
         return list({s.lane: len(s.scaling.centre) for s in slots if not s.function}.values())
+
+    def columns(self, count: int) -> tuple[list[Any], range | NDArray[np.int64]]:
+        """In place of reading the next items: the one lane's blocks, and their rows' numbers."""
+        rows = self._rows(self._stream.lanes[0], count)
+        self._next += count
+        return [block for _, block in self._cursors[0].pieces(rows)], rows
 
     def read(
         self, count: int, places: NDArray[np.int32] | None = None, tap: Tap | None = None

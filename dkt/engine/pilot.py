@@ -148,11 +148,18 @@ def rows_in(summary: Summary) -> list[Floats]:
     return [np.concatenate(summary.pieces(name)) for name in names]
 
 
+def lazily(sources: Sequence[Source]) -> list[Source]:
+    """For `picks`, which then makes no row of a table that it does not take."""
+    return [source.by_column() or source for source in sources]
+
+
 def pilot_work(
     sources: Sequence[Source], strips: Sequence[Sequence[range]], screens: Sequence[Screen]
 ) -> Work:
     each = enumerate(zip(sources, strips, screens, strict=True))
-    return Work("pilot", [call for index, own in each for call in picks(index, *own)], sources)
+    return Work(
+        "pilot", [call for index, own in each for call in picks(index, *own)], lazily(sources)
+    )
 
 
 def fetch(source: Source, strips: Sequence[range], screen: Screen | None = None) -> Floats:

@@ -25,6 +25,10 @@ _UNLIKELY = 7.0  # minus the logarithm of a chance
 _FEWEST_ORDINARY = 16  # rows, from which a minority can set the scale
 
 
+ColumnScaling = tuple[float, float, float, float, bool]
+"""A centre, a factor, a limit, what a gap becomes, and whether the column was constant."""
+
+
 class Scaling(NamedTuple):
     """Column ``j`` becomes ``(value - centre[j]) * factor[j]``, held back at ``limit[j]``.
 
@@ -45,6 +49,11 @@ class Scaling(NamedTuple):
     @property
     def width(self) -> int:
         return len(self.centre) + len(self.gap_columns)
+
+    def by_column(self) -> list[ColumnScaling]:
+        is_constant = np.zeros(len(self.centre), bool)
+        is_constant[self.constant_columns] = True
+        return list(zip(*(own.tolist() for own in (*self[:4], is_constant)), strict=True))
 
 
 def fixed_scaling(centre: Floats, factor: Floats) -> Scaling:
@@ -229,12 +238,16 @@ def _gapless(block: Floats, first: int, scaling: Scaling, out: Floats, at: int) 
 
 
 @inlined
-def _ignore_rounding(
-    values: Floats, centre: Floats, columns: NDArray[np.int64], row: Floats
-) -> None:
-    for j in columns:
-        if _is_rounding(np.float64(values[j]), centre[j]):
-            row[j] = 0
+def _held_back(value: float, centre: float, factor: float, limit: float) -> float:
+    return min(max((value - centre) * factor, -limit), limit)
+
+
+@inlined
+def _stretch(value: float, centre: float, factor: float, limit: float) -> float:
+    """The factor by which a value that was held back at a soft limit keeps its order."""
+    beyond = abs(value - centre) * factor / limit
+    is_wild = beyond > 1 and _STEP < limit < FAR and abs(value) <= LARGEST
+    return 1 + np.log1p(np.log(beyond)) if is_wild else 1.0
 
 
 @inlined
@@ -243,17 +256,17 @@ def _carefully(values: Floats, scaling: Scaling, row: Floats) -> tuple[int, int]
     unusual = gaps = wild = 0
     for j in range(len(values)):
         value = np.float64(values[j])
-        scaled = min(max((value - centre[j]) * factor[j], -limit[j]), limit[j])
+        scaled = _held_back(value, centre[j], factor[j], limit[j])
         usual = abs(value) <= LARGEST
         unusual += not usual
         gaps += value != value
         wild += (abs(scaled) == limit[j]) & (limit[j] > _STEP)
         row[j] = scaled if usual else gap_value[j]
     for j in range(len(values) if wild else 0):
-        beyond = abs(values[j] - centre[j]) * factor[j] / limit[j]
-        if beyond > 1 and _STEP < limit[j] < FAR and abs(values[j]) <= LARGEST:
-            row[j] *= 1 + np.log1p(np.log(beyond))
-    _ignore_rounding(values, centre, constant_columns, row)
+        row[j] *= _stretch(np.float64(values[j]), centre[j], factor[j], limit[j])
+    for j in constant_columns:
+        if _is_rounding(np.float64(values[j]), centre[j]):
+            row[j] = 0
     for j in range(len(gap_columns)):
         row[len(values) + j] = 0.0 if abs(values[gap_columns[j]]) <= LARGEST else gap_marks[j]
     return unusual, gaps
@@ -291,3 +304,41 @@ def standardise(
         put(out, at + full_width, _squared_length(out, at, full_width))
         unusual, gaps, hopeful = unusual + found[0], gaps + found[1], short > 0 and not found[0]
     return unusual, gaps
+
+
+@compiled
+def standardise_column(
+    values: NDArray[Any],
+    bounds: NDArray[np.int64],
+    scaling: ColumnScaling,
+    out: Floats,
+    places: NDArray[np.int64],
+    gaps: NDArray[np.int64],
+) -> int:
+    """The same for one column, whose part between each two ``bounds`` goes to its place in ``out``.
+
+    It adds up each part's gaps, and returns how many values were written as gaps.
+    """
+    centre, factor, limit, gap_value, is_constant = scaling
+    unusual = 0
+    for part in range(len(places)):
+        own, room, missing, wild = (
+            values[bounds[part] : bounds[part + 1]],
+            out[places[part] :],
+            0,
+            0,
+        )
+        for i in range(len(own)):
+            value = np.float64(element(own, i))
+            scaled, usual = _held_back(value, centre, factor, limit), abs(value) <= LARGEST
+            unusual += not usual
+            missing += value != value
+            wild += abs(scaled) == limit
+            put(room, i, scaled if usual else gap_value)
+        for i in range(len(own) if wild and _STEP < limit < FAR else 0):
+            if abs(room[i]) == out.dtype.type(limit):
+                room[i] *= _stretch(np.float64(own[i]), centre, factor, limit)
+        for i in range(len(own) if is_constant else 0):
+            room[i] = 0 if _is_rounding(np.float64(own[i]), centre) else room[i]
+        gaps[part] += missing
+    return unusual

@@ -2,17 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from dkt.channels.base import Features, Resampling
 from dkt.channels.basis import Basis
+from dkt.channels.by_column import ColumnItems
 from dkt.discrepancies.items import ItemReader
 from dkt.inference.runs import Runs, Units
+from dkt.kernels.columns import only
 from dkt.kernels.distances import TILE_ROWS, Floats
 from dkt.kernels.simd import aligned
 from dkt.passes.base import Divider, Job, Pass, Tools, stretches
-from dkt.summaries.grouping import Batch, Blocks
+from dkt.summaries.grouping import Batch, Blocks, Reading, one_in
 from dkt.summaries.summary import Summary
 
 BLOCKS = "blocks"
@@ -31,12 +34,15 @@ def step_for(n_rows: int, n_cells: int) -> int:
 class _Sums:
     """Of some features, over the groups that one job touches."""
 
-    def __init__(self, features: Mapping[str, Features], touched: range) -> None:
+    def __init__(
+        self, features: Mapping[str, Features], touched: range, by_column: bool = False
+    ) -> None:
         self._features, self._first = features, touched.start
         self.counts = np.zeros(len(touched), np.int64)
         self._sums = {
             name: [
-                (each.add, aligned((len(touched), each.size), each.dtype)) for each in own.adders()
+                (each.add, aligned((len(touched), each.size), each.dtype))
+                for each in (own.column_adders() if by_column and not own.raw else own.adders())
             ]
             for name, own in features.items()
         }
@@ -63,6 +69,8 @@ class ChannelPass(Pass):
     """The items that are read at once, for features whose sums depend on where a batch starts."""
     steps: tuple[int, ...] = ()
     """For each stream, the rows that each raw one stands for. By default, see `step_for`."""
+    by_column: bool = False
+    """Whether its sources give columns, of which only the rows that are drawn are made."""
 
     @property
     def sorts(self) -> bool:
@@ -94,6 +102,25 @@ class ChannelPass(Pass):
         own, least = self.streams[stream].n_items, min(each.n_items for each in self.streams)
         return step_for(least if own < 2 * least else own, n_cells)
 
+    def _read_columns(
+        self, tools: Tools, stream: int, reader: ItemReader, rows: range, step: int
+    ) -> Reading | None:
+        """As `Grouping.read` does. None if all of the rows are left out."""
+        grouping, (blocks, numbers) = self.groupings[stream], reader.columns(len(rows))
+        if not (items := grouping.items_among(rows.start, rows.stop)):
+            return None
+        if len(items) < len(rows):
+            kept = np.flatnonzero(~np.isin(np.arange(rows.start, rows.stop), grouping.left_out))
+            blocks, numbers = only(blocks, kept), kept + numbers[0]
+        bounds, groups = grouping.runs_among(items)
+        columns: Any = ColumnItems(blocks, bounds, tools.encoder)
+        columns.check(self.streams[stream].lanes[0].screen, numbers)
+        drawn = one_in(step, items) if step else np.zeros(0, np.int64)
+        raw = Batch(
+            columns.rows(drawn).astype(float, copy=False), drawn.searchsorted(bounds), groups
+        )
+        return Reading(Batch(columns, bounds, groups), np.arange(len(items), dtype=np.int32), raw)
+
     def summarise(self, tools: Tools, job: Job, readers: Sequence[ItemReader]) -> Summary:
         ((stream, first, last),), (reader,) = job, readers
         grouping, features = self.groupings[stream], dict(tools.features)
@@ -101,15 +128,22 @@ class ChannelPass(Pass):
         touched = grouping.touched(items)
         blocks = self.blocks.touched(items) if self.blocks and items else range(0)
         step = self.step_of(stream, features)
-        sums = _Sums({name: own.stepped(step) for name, own in features.items()}, touched)
+        sums = _Sums(
+            {name: own.stepped(step) for name, own in features.items()}, touched, self.by_column
+        )
         block_sums = _Sums({BLOCKS: by_block} if by_block and blocks else {}, blocks)
         for start in range(first, last, self.items_held):
             stop = min(start + self.items_held, last)
-            batch, places, raw, _ = grouping.read(reader, start, stop, step)
+            if not self.by_column:
+                batch, places, raw, _ = grouping.read(reader, start, stop, step)
+            elif read := self._read_columns(tools, stream, reader, range(start, stop), step):
+                batch, places, raw, _ = read
+            else:
+                continue
             sums.add(batch, raw)
             if self.blocks and blocks:
                 picked, numbers = self.blocks.among(grouping.items_among(start, stop))
-                block_sums.add(Batch.of(batch.items[places[picked]], numbers))
+                block_sums.add(Batch.of(batch.items.take(places[picked], axis=0), numbers))
         arrays = {"counts": sums.counts, **sums.arrays()} if touched else {}
         own, corner = Summary(), sum(self.slots[:stream]) + touched.start
         for at in range(0, len(touched), step := grouping.patch):

@@ -26,10 +26,11 @@ from dkt.data.scanning import stretches
 from dkt.data.source import Inputs, Source, Variable
 from dkt.designs import Design
 from dkt.discrepancies.items import Lane, Stream
+from dkt.engine.columnwise import by_column
 from dkt.engine.conditioning import Conditioning, Regression
 from dkt.engine.driver import Driver
 from dkt.engine.layout import Layout, generator, groupings_for
-from dkt.engine.pilot import choose_strips, picks, rows_in
+from dkt.engine.pilot import choose_strips, lazily, picks, rows_in
 from dkt.engine.problem import Problem
 from dkt.errors import InputError
 from dkt.execute import execute
@@ -278,6 +279,9 @@ class Search:
             if self._known:
                 way = self._known.weighted(band.layout.way, usual)
                 self._bands[index] = band._replace(layout=replace(band.layout, way=way))
+        if len(self._bands) == 1:
+            layout = by_column(self._bands[0].layout, self._bases[0])
+            self._bands, self._sources = [self._bands[0]._replace(layout=layout)], [*layout.sources]
 
     def _lay_out(self) -> list[_Band]:
         problem, most, found = self._problem, BAND_COLUMNS, []
@@ -336,7 +340,10 @@ class Search:
                 for band, own in zip(self._bands, calls, strict=True)
             ]
 
-        work, bases = Work("pilot", [c for own in calls for c in own], self._sources, finish), []
+        work, bases = (
+            Work("pilot", [c for own in calls for c in own], lazily(self._sources), finish),
+            [],
+        )
         longest, kernel = (
             max(grouping.longest for grouping in self._groupings),
             Kernel(FAMILIES["gaussian"], 2**0.5),

@@ -17,6 +17,7 @@ from dkt.data.source import Source
 from dkt.designs import FeatureDesign, Hybrid, Incomplete
 from dkt.discrepancies.base import Discrepancy
 from dkt.discrepancies.cores import KernelCore, gram
+from dkt.engine.columnwise import by_column
 from dkt.engine.driver import Driver, PilotRows
 from dkt.engine.effect import measure
 from dkt.engine.effect_kernel import effect_kernels
@@ -205,8 +206,8 @@ def fit_test(
     if type(way) is ChannelPass and not (problem.inputs.groups or problem.inputs.given):
         step = basis.step_for(min(problem.sizes))
         if step > 1:
-            layout = replace(layout, way=replace(way, batch=way.items_held))
             basis = basis.stepped(step, step)
+            layout = by_column(replace(layout, way=replace(way, batch=way.items_held)), basis)
     return layout, basis, pilot
 
 

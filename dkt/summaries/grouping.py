@@ -44,7 +44,7 @@ class Reading(NamedTuple):
     """Where in the batch those are."""
 
 
-def _one_in(step: int, items: range) -> Indices:
+def one_in(step: int, items: range) -> Indices:
     """Where among some items is the one that is drawn from each ``step`` consecutive ones."""
     strata = np.arange(items.start // step, -(-items.stop // step))
     drawn = strata * step + (scatter(strata) * step).astype(np.int64) - items.start
@@ -147,6 +147,12 @@ class Grouping(NamedTuple):
             return np.arange(items.start, items.stop) * self.per // self.every
         return _shuffled(self.key, self.n_items, items) * self.per // self.every
 
+    def runs_among(self, items: range) -> tuple[Indices, Indices]:
+        """The bounds and the groups of a batch of these items."""
+        groups = np.array(self.touched(items), np.int64)
+        bounds = np.append(np.maximum(self.starts()[groups], items.start), items.stop)
+        return bounds - items.start, groups
+
     def read(
         self, reader: ItemReader, start: int, stop: int, step: int = 0, alike: Keys | None = None
     ) -> Reading:
@@ -168,9 +174,7 @@ class Grouping(NamedTuple):
             groups = np.flatnonzero(counts)
             bounds = np.append(0, counts[groups].cumsum())
         else:
-            groups = np.array(self.touched(items), np.int64)
-            bounds = np.append(np.maximum(self.starts()[groups], items.start), items.stop)
-            bounds -= items.start
+            bounds, groups = self.runs_among(items)
         spots = places
         if gone := stop - start - len(items):  # they all land on a spare row at the end
             before = self.left_out[start - items.start :][:gone] - start - np.arange(gone)
@@ -178,7 +182,7 @@ class Grouping(NamedTuple):
         if not step:
             batch = Batch(reader.read(stop - start, spots)[: len(items)], bounds, groups)
             return Reading(batch, places)
-        drawn = np.sort(places[_one_in(step, items)])
+        drawn = np.sort(places[one_in(step, items)])
         tap = Tap(drawn, stop - start, reader.widths)
         batch = Batch(reader.read(stop - start, spots, tap)[: len(items)], bounds, groups)
         return Reading(batch, places, Batch(tap.rows, drawn.searchsorted(bounds), groups), drawn)

@@ -1,6 +1,8 @@
 """Encode a table's batches as rows of numbers, inside the task."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -13,6 +15,7 @@ from dkt.data.levels import MISSING, SPAN, counted, hash_levels
 from dkt.data.matching import find
 from dkt.data.precision import stored_at
 from dkt.data.source import Coding, Precision, Rows, Source, Variable
+from dkt.data.tables.buffers import stored_numbers
 from dkt.data.tables.columns import not_a_number, require_words
 from dkt.data.tables.sampling import lengths_in
 from dkt.data.tables.table import ArrowBatch, Selection, Table
@@ -33,12 +36,12 @@ from dkt.data.tables.values import (
     without,
 )
 from dkt.errors import InputError
-from dkt.kernels.compiled import compiled
-from dkt.kernels.simd import element, put, signs_for, store
+from dkt.kernels.columns import ColumnBlock, RowFormat
 
 _BLOCK_BYTES = 2**21
 _FEWEST_ROWS = 64
-_TILE_ROWS = 32
+_LOOPED = tuple(map(np.dtype, ("f8", "f4", "i8", "i4", "?")))
+"""The types that a column may keep. Each makes a loop compile once more."""
 _NARROW = {pa.float16(): Precision(2), pa.float32(): Precision(4)}
 
 
@@ -60,33 +63,6 @@ class ColumnFormat(NamedTuple):
         return SPAN if self.spelling == "levels" else 1
 
 
-class _Columns(NamedTuple):
-    """A batch, column by column, and where in a row each of them goes."""
-
-    numbers: NDArray[Any]
-    places: NDArray[np.int64]
-    hashes: NDArray[np.uint64]
-    starts: NDArray[np.int64]
-
-
-@compiled
-def _write_rows(columns: _Columns, first: int, gaps_are_levels: bool, block: NDArray[Any]) -> None:
-    numbers, places, hashes, starts = columns
-    width, stride = block.shape[1], numbers.shape[1]
-    for top in range(0, len(block), _TILE_ROWS):
-        rows = range(top, min(top + _TILE_ROWS, len(block)))
-        for j in range(len(starts)):
-            for i in rows:
-                hashed, at = element(hashes, j * stride + first + i), i * width + starts[j]
-                store(block, at, signs_for(block, hashed))
-                if hashed == MISSING and not gaps_are_levels:
-                    store(block, at, np.nan)
-        for j in range(len(places)):
-            place = places[j]
-            for i in rows:
-                put(block, i * width + place, element(numbers, j * stride + first + i))
-
-
 @dataclass(frozen=True)
 class BatchEncoder:
     """Turns batches into blocks. It holds nothing that grows with the data."""
@@ -101,33 +77,38 @@ class BatchEncoder:
     """Whether to read as a sketch of 0.2.0 did."""
     public: bool
 
-    def blocks(self, batch: ArrowBatch) -> Iterator[NDArray[Any]]:
-        """The batch's rows, in blocks that fit the cache and share one buffer."""
+    def turned_into(self, kind: type["BatchEncoder"]) -> "BatchEncoder":
+        return kind(*(getattr(self, field.name) for field in dataclasses.fields(kind)))
+
+    @cached_property
+    def format(self) -> RowFormat:
         edges = np.cumsum([0, *(field.length or field.span for field in self.fields)])
-        n_rows, dtype = len(batch[0]), f"f{self.itemsize}"
         spellings = np.array([field.spelling for field in self.fields])
-        places = edges[:-1][~np.isin(spellings, ("levels", "vector"))]
-        starts = edges[:-1][spellings == "levels"]
-        # The padding keeps the columns out of each other's cache sets.
-        numbers = np.empty((len(places), n_rows + 16), dtype)
-        hashes, vectors = np.empty((len(starts), n_rows + 16), np.uint64), []
-        free = {False: iter(numbers), True: iter(hashes)}
-        for field, array, start in zip(self.fields, batch, edges, strict=False):
-            if field.length:
-                vectors.append((slice(start, start + field.length), self._vectors(field, array)))
-            else:
-                next(free[field.spelling == "levels"])[:n_rows] = self.convert(field, array)
-        size = min(n_rows, max(_FEWEST_ROWS, _BLOCK_BYTES // (self.itemsize * edges[-1])))
-        buffer, columns = (
-            np.empty((size, edges[-1]), dtype),
-            _Columns(numbers, places, hashes, starts),
+        return RowFormat(
+            edges[:-1][~np.isin(spellings, ("levels", "vector"))],
+            edges[:-1][spellings == "levels"],
+            [slice(*edges[at : at + 2]) for at in np.flatnonzero(spellings == "vector")],
+            int(edges[-1]),
+            f"f{self.itemsize}",
+            self.gaps_are_levels,
         )
-        for first in range(0, n_rows, size):
-            block = buffer[: n_rows - first]
-            _write_rows(columns, first, self.gaps_are_levels, block)
-            for where, values in vectors:
-                block[:, where] = values[first : first + size]
-            yield block
+
+    def columns(self, batch: ArrowBatch) -> ColumnBlock:
+        numbers, hashes, vectors = [], [], []
+        for field, array in zip(self.fields, batch, strict=True):
+            if field.length:
+                vectors.append(self._vectors(field, array))
+            elif field.spelling == "levels":
+                hashes.append(self.convert(field, array))
+            else:
+                values = self.convert(field, array)
+                numbers.append(values if values.dtype in _LOOPED else values.astype(np.float64))
+        return ColumnBlock(self.format, len(batch[0]), numbers, hashes, vectors)
+
+    def blocks(self, batch: ArrowBatch) -> Iterator[Any]:
+        """The batch's rows, in blocks that fit the cache and share one buffer."""
+        size = max(_FEWEST_ROWS, _BLOCK_BYTES // (self.itemsize * self.format.width))
+        return self.columns(batch).in_rows(size)
 
     def convert(self, field: ColumnFormat, array: pa.Array) -> NDArray[Any]:
         """One column's hashes, marks or numbers."""
@@ -157,9 +138,8 @@ class BatchEncoder:
         return [word for word in GAPS if spelt and word not in field.coding.literal]
 
     def _numbers(self, field: ColumnFormat, array: pa.Array) -> NDArray[Any]:
-        is_exact = pa.types.is_integer(array.type) and not array.null_count
-        if (is_exact or array.type == pa.float32()) and not field.origin:
-            return np.asarray(array)
+        if not field.origin and (stored := stored_numbers(array)) is not None:
+            return stored
         try:
             return to_numbers(array, field.spelling, field.origin)
         except MisspeltError as error:
@@ -215,6 +195,13 @@ class Labeller(BatchEncoder):
         return [typed.get(label) for label in text.to_pylist()]
 
 
+class _Columns(BatchEncoder):
+    """Leaves the columns as they are."""
+
+    def blocks(self, batch: ArrowBatch) -> Iterator[ColumnBlock]:
+        yield self.columns(batch)
+
+
 class _Counter(BatchEncoder):
     """Counts the levels of one category."""
 
@@ -255,12 +242,25 @@ class TableSource(Source):
     def graph(self) -> Mapping[Any, Any]:
         return self._table.graph(self._selection)
 
+    def by_column(self) -> Source | None:
+        """Not labels; nor vectors, which are rows already; nor categories that may hold NaN."""
+        encoder = self._encoder
+        if (
+            type(encoder) is not BatchEncoder
+            or encoder.format.vectors
+            or not encoder.gaps_are_levels
+        ):
+            return None
+        source = copy(self)
+        source._encoder = encoder.turned_into(_Columns)
+        return source
+
     def levels(self, name: str) -> list[Source]:
         fields = dict(zip((v.name for v in self.variables), self._encoder.fields, strict=True))
         field = fields.get(find(name, fields) or "") if len(fields) > 1 else self._encoder.fields[0]
         if field is None or field.spelling != "levels":
             return []
-        counter = replace(_Counter(**vars(self._encoder)), fields=(field,))
+        counter = replace(self._encoder.turned_into(_Counter), fields=(field,))
         source = TableSource(self._table, counter, [name])
         source.variables = (Variable(name),)
         return [source]

@@ -1,7 +1,6 @@
 """Open the tables of one call, choose their columns, and decide how each is encoded."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -50,6 +49,7 @@ from dkt.data.tables.sampling import (
     lengths_in,
     matches_in,
     sample_columns,
+    spelt_gaps_in,
     survey,
 )
 from dkt.data.tables.streams import open_stream
@@ -60,8 +60,6 @@ from dkt.data.tables.values import GAPS, element_type, family, to_text
 from dkt.data.times import Times
 from dkt.errors import ColumnError, InputError, listed
 from dkt.options import DataOptions
-
-_SPELT_GAPS = f"^(?:{'|'.join(map(re.escape, GAPS[1:]))})$"
 
 _TYPED: dict[str, type[TypedTable]] = {
     "Parquet": ParquetTable,
@@ -391,7 +389,7 @@ class _Later(NamedTuple):
             if reasons.get(name) == "identifiers":
                 probes[name, "repeats"] = Repeats.of(table, column.holds == "numbers", missing)
             elif name in texts and column.holds in ("text", "gaps") and not table.separator:
-                probes[name, "words"] = partial(matches_in, _SPELT_GAPS, missing)
+                probes[name, "words"] = partial(spelt_gaps_in, missing)
         answers = survey(table, [(columns[name].name, p) for (name, _), p in probes.items()])
         for ((name, question), probe), found in zip(probes.items(), answers, strict=True):
             if question == "words":

@@ -114,6 +114,19 @@ def matches_in(pattern: str, missing: Missing, array: pa.Array) -> list[str]:
     return list(text.filter(pc.match_substring_regex(text, pattern))[: len(GAPS)].to_pylist())
 
 
+def spelt_gaps_in(missing: Missing, array: pa.Array) -> list[str]:
+    """A probe for the words that CSV would take for gaps."""
+    if family(array.type) != "text":
+        return []
+    if pa.types.is_dictionary(array.type):
+        if not spelt_gaps_in(missing, array.dictionary):
+            return []
+        array = array.unique()
+    text = to_text(without(array, missing), ())
+    short = text.filter(pc.less_equal(pc.binary_length(text), max(map(len, GAPS))))
+    return list(short.filter(pc.is_in(short, pa.array(GAPS[1:], text.type))).unique().to_pylist())
+
+
 @dataclass(frozen=True)
 class Repeats:
     """A probe for values that repeat or are fractions, as no identifier's do.

@@ -13,12 +13,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dkt.data.levels import MISSING, hash_bytes
+from dkt.data.tables.buffers import is_tidy, stored_numbers, text_buffers
 
 Missing = Sequence[int | float | str]
 """The values that the user says are gaps."""
 
 WHOLE = pa.decimal128(36, 0)
 _NOT_A_TIME = -(2**63)
+_UNSET = (19000101, 19700101, 99991231)
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
@@ -193,12 +195,10 @@ def to_text(array: pa.Array, gaps: Sequence[str] = AMONG_NUMBERS) -> pa.Array:
 
 def to_hashes(array: pa.Array, gaps: Sequence[str] = ()) -> NDArray[np.uint64]:
     """The hash of each value's tidy text."""
-    text = to_text(array, gaps).cast(pa.large_string())
-    _, offsets, data = text.buffers()
-    hashes = hash_bytes(
-        data or b"", np.frombuffer(offsets, np.int64, len(text) + 1, 8 * text.offset)
-    )
-    hashes[np.asarray(text.is_null())] = MISSING
+    text = to_text(array, gaps)
+    hashes = hash_bytes(*text_buffers(text))
+    if text.null_count:
+        hashes[np.asarray(text.is_null())] = MISSING
     return hashes
 
 
@@ -230,9 +230,10 @@ def to_numbers(array: pa.Array, spelling: str = "point", origin: int = 0) -> NDA
         per_second = _PER_SECOND[array.type.unit]
         seconds, rest = np.divmod(np.asarray(ticks.fill_null(0)), per_second)
         return np.where(np.asarray(ticks.is_null()), np.nan, seconds + rest / per_second)
+    if (stored := stored_numbers(array)) is not None:
+        return stored.astype(np.float64, copy=False)
     if pa.types.is_decimal(array.type):
         # The direct cast can miss the nearest float, which the same digits in a CSV would give.
-        # The quotient of two exact floats cannot.
         if array.type.bit_width == 128 and 0 <= array.type.scale <= 22:
             with suppress(pa.ArrowInvalid):
                 digits = array.view(pa.decimal128(38, 0)).cast(pa.int64()).cast(pa.float64())
@@ -243,8 +244,9 @@ def to_numbers(array: pa.Array, spelling: str = "point", origin: int = 0) -> NDA
 
 def without(array: pa.Array, missing: Missing, *, nat: bool = True) -> pa.Array:
     """The array with a null for each missing value, and for NumPy's ``nat`` among times."""
-    if nat and (pa.types.is_duration(array.type) or pa.types.is_timestamp(array.type)):
-        array = pc.if_else(pc.equal(array.view(pa.int64()), _NOT_A_TIME), None, array)
+    is_time = pa.types.is_duration(array.type) or pa.types.is_timestamp(array.type)
+    if nat and is_time and (is_nat := pc.equal(array.view(pa.int64()), _NOT_A_TIME)).true_count:
+        array = pc.if_else(is_nat, None, array)
     if not missing or family(array.type) in ("gaps", "compound values"):
         return array
     gaps = by_level(partial(_is_missing, missing), array)
@@ -277,16 +279,27 @@ def is_unset(array: pa.Array, gaps: Sequence[str], dated: bool) -> NDArray[np.bo
     kind = family(array.type)
     if kind == "text":
         array = to_text(array, gaps)
+    elif dated and len(array) > 2 and not array.null_count and _has_usual_ends(array):
+        return np.zeros(len(array), bool)
     unset = np.array(array.is_null(nan_is_null=True))
     if dated and kind == "numbers":
         numbers = to_numbers(array)
-        unset |= (numbers <= 0) | np.isin(numbers, (19000101, 19700101, 99991231))
+        unset |= (numbers <= 0) | np.isin(numbers, _UNSET)
     elif dated and kind in ("dates", "text"):
         # Spelling and matching a date are slow, so the usual ones are spared both.
         odd = ~(unset | are_usual_dates(array))
         text = to_text(array.filter(odd), ())
         unset[odd] = np.asarray(pc.match_substring_regex(text, PLACEHOLDER))
     return unset
+
+
+def _has_usual_ends(array: pa.Array) -> bool:
+    """Whether no date or integer can be a placeholder, as none lies from the least to the most."""
+    if pa.types.is_integer(array.type):
+        values = np.asarray(array)
+        return bool(values.min() > 0 and not any(values.min() <= n <= values.max() for n in _UNSET))
+    is_date = pa.types.is_timestamp(array.type) or pa.types.is_date(array.type)
+    return is_date and bool(are_usual_dates(pa.array(pc.min_max(array).values(), array.type)).all())
 
 
 def are_usual_dates(array: pa.Array) -> NDArray[np.bool_]:
@@ -337,9 +350,10 @@ def fits(text: pa.Array, spelling: str) -> pa.BooleanArray:
 
 def tidy(text: pa.Array, gaps: Sequence[str]) -> pa.Array:
     """Trim text, spell its accents and spaces in one way, and turn ``gaps`` into nulls."""
-    if pc.all(pc.string_is_ascii(text)).as_py() is False:
-        text = pc.utf8_normalize(pc.replace_substring_regex(text, r"\p{Zs}", " "), "NFD")
-    text = pc.ascii_trim_whitespace(text)
+    if not is_tidy(text):
+        if pc.all(pc.string_is_ascii(text)).as_py() is False:
+            text = pc.utf8_normalize(pc.replace_substring_regex(text, r"\p{Zs}", " "), "NFD")
+        text = pc.ascii_trim_whitespace(text)
     return pc.if_else(pc.is_in(text, pa.array(gaps, text.type)), None, text) if gaps else text
 
 

@@ -16,6 +16,7 @@ from dkt.data.schema import Schema
 from dkt.data.source import Groups, Inputs, Source
 from dkt.data.tables import is_table
 from dkt.discrepancies.mmd import MMD
+from dkt.engine.columnwise import by_column
 from dkt.engine.driver import Driver
 from dkt.engine.layout import Layout, generator, groupings_for
 from dkt.engine.pilot import fetch
@@ -80,7 +81,8 @@ def _summarise(
 def summed(layout: Layout, like: Reference, driver: Driver) -> Reference:
     """Read the rows, once."""
     step = min(max(layout.way.groupings[0].n_items // EFFECT_ROWS, 1), _MOST_SKIPPED)
-    summary, blocks = _summarise(layout, like.for_runs(step), driver, like)
+    basis = like.for_runs(step)
+    summary, blocks = _summarise(by_column(layout, basis), basis, driver, like)
     return replace(like, runs=runs_of(summary, like.basis), blocks=blocks)
 
 
