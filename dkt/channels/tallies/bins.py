@@ -65,7 +65,7 @@ class Bins(NamedTuple):
             offsets=later.offsets[1:] + self.offsets[-1],
             starts=later.starts[1:] + self.starts[-1],
         )
-        return Bins(*map(np.concatenate, zip(self, moved, strict=True)))
+        return Bins._make(np.append(getattr(self, f), getattr(moved, f)) for f in self._fields)
 
 
 class Sample(NamedTuple):
