@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from dkt.channels.base import Adder, Features
 from dkt.channels.by_column import LINE
-from dkt.channels.feature_loops import add_outer_products, fill_tile, outer_room, tile_end
+from dkt.channels.feature_loops import fill_tile, tile_end
 from dkt.kernels.compiled import compiled, inlined, inner, polymorphic
-from dkt.kernels.distances import TILE_ROWS, Floats
+from dkt.kernels.distances import TILE_ROWS, Floats, add_outer_products
 from dkt.kernels.simd import (
     LANES,
     absolute,
@@ -25,6 +25,7 @@ from dkt.kernels.simd import (
     maximum,
     minimum,
     padded,
+    prefetch,
     store,
     zeros_for,
 )
@@ -37,6 +38,7 @@ MOST_PAIRED = 32
 
 _MOST_PLACES = 2048
 _MOST_CROSSED = 4096
+_WIDE = 512
 _SLOPES = np.full(LANES, 1 / REACH, np.float32)
 _BASE = 192.0  # sums start here, so that each value is rounded alike in long runs and short ones
 
@@ -62,6 +64,8 @@ class Columns(NamedTuple):
 def _values(items: Floats, row: int, columns: Columns, offset: int) -> Any:
     at = row * items.shape[1] + columns.first + offset
     left = columns.width - offset
+    # What the next tile will want; or, if that is too far off to stay in cache, the next columns.
+    prefetch(items, at + (TILE_ROWS * items.shape[1] if items.shape[1] < _WIDE else 4 * LANES))
     return load(items, at) if left >= LANES else load_first(items, at, left)
 
 
@@ -82,11 +86,10 @@ def _add_degrees(sums: Floats, at: int, stride: int, totals: Any) -> None:
 
 
 class _Room(NamedTuple):
-    """A tile of the two factors of an outer product, and space to work it out."""
+    """A tile of the two factors of an outer product."""
 
     left: Floats
     right: Floats
-    column: Floats
 
 
 @polymorphic
@@ -126,7 +129,7 @@ def _add_powers(
         _add_degrees(sums, _place(x, offset), stride, (a - _BASE, b - _BASE, c - _BASE, d - _BASE))
     if paired:
         pairs = sums[DEGREES * stride :]
-        add_outer_products(room.left, x.width - 1, room.left, rows, room.column, pairs)
+        add_outer_products(room.left, x.width - 1, room.left, rows, pairs)
 
 
 class _SteinPlan(NamedTuple):
@@ -156,7 +159,7 @@ def _add_stein_powers(
         _add_degrees(sums, _place(x, offset), stride, (a, b, c, d))
     if paired:
         pairs = sums[DEGREES * stride :]
-        add_outer_products(room.left, x.width, room.right, rows, room.column, pairs)
+        add_outer_products(room.left, x.width, room.right, rows, pairs)
 
 
 class _CrossPlan(NamedTuple):
@@ -175,8 +178,9 @@ def _fill_differences(
         place, fresh = _place(one, offset), offset % (LANES * one.fold) == 0
         for i in range(rows):
             at = i * out.shape[1] + place
-            a, b = _values(items, start + i, one, offset), _values(items, start + i, other, offset)
-            difference = _cut(a) - _cut(b)
+            difference = _cut(_values(items, start + i, one, offset))
+            if other.width:
+                difference = difference - _cut(_values(items, start + i, other, offset))
             store(out, at, difference if fresh else difference + load(out, at))
 
 
@@ -203,7 +207,7 @@ def _add_crossed(
 ) -> None:
     _fill_differences(items, start, rows, plan.x, plan.other_x, room.left)
     _fill_differences(items, start, rows, plan.y, plan.other_y, room.right)
-    add_outer_products(room.left, plan.height, room.right, rows, room.column, sums)
+    add_outer_products(room.left, plan.height, room.right, rows, sums)
     if plan.other_x.width == 0:
         at = plan.height * room.right.shape[1]
         _add_moments(room.left, rows, sums[at:])
@@ -211,8 +215,7 @@ def _add_crossed(
 
 
 def _adder(plan: Any, size: int, factors: tuple[int, int]) -> list[Adder]:
-    left, right = (aligned((TILE_ROWS, padded(width)), np.float32) for width in factors)
-    room = _Room(left, right, outer_room(factors[0], np.float32))
+    room = _Room(*(aligned((TILE_ROWS, padded(width)), np.float32) for width in factors))
     return [Adder(size, lambda batch, sums: _add_tiles(plan, batch, room, sums))]
 
 

@@ -17,14 +17,15 @@ from numpy.typing import NDArray
 from dkt.discrepancies.cores import Core, KernelCore, evaluate, workspace
 from dkt.kernels.compiled import compiled, inlined, inner, polymorphic
 from dkt.kernels.distances import (
+    TILE_PANELS,
     TILE_ROWS,
     TILE_SIZE,
     Floats,
-    Strided,
     Tile,
+    add_outer_products,
     measure,
     panels_of,
-    products,
+    tile_of,
 )
 from dkt.kernels.profiles import SUM_BASE, exponentials, square_sums
 from dkt.kernels.simd import LANES, aligned, load, store, zeros_for
@@ -44,8 +45,8 @@ def _feature_loop(add_tile: Any) -> Any:
             start, stop = batch.bounds[segment], batch.bounds[segment + 1]
             while start < stop:
                 rows = tile_end(start, stop) - start
-                for p in range(len(panels)):
-                    tile = Tile(batch.items, start, rows, panels[p], rows * LANES)
+                for p in range(0, len(panels), TILE_PANELS):
+                    tile = tile_of(batch.items, start, rows, panels, p)
                     add_tile(core, tile, work, sums[group], p * LANES, stride)
                 start += rows
 
@@ -57,8 +58,9 @@ def _tile_adder(base: float) -> Any:
     def add(core: Core, tile: Tile, work: Floats, sums: Floats, first: int, stride: int) -> None:
         evaluate(core, tile, work)
         for k in range(len(sums) // stride):
-            at = first + k * stride
-            store(sums, at, load(sums, at) + _column_sums(work, k * TILE_SIZE, tile.rows, base))
+            for p in range(len(tile.panels)):
+                at, own = first + k * stride + p * LANES, k * TILE_SIZE + p * tile.rows * LANES
+                store(sums, at, load(sums, at) + _column_sums(work, own, tile.rows, base))
 
     return add
 
@@ -69,16 +71,18 @@ def _add_ladder_tile(
 ) -> None:
     """The same for exponential kernels, whose values need never leave the registers."""
     measure(tile, core.table.metric[0], core.left, core.right, core.width, work[0])
-    zero = zeros_for(work)
-    stage, totals = 0, (zero, zero, zero, zero)
-    for k, squarings in enumerate(core.table.squarings):
-        if squarings == 0:
-            exponentials(core.table, k, work[0], tile.size, work[1])
-        stage += squarings
-        while stage > 3 or squarings == 0:
-            totals = square_sums(work[1], tile.size, 64.0)
-            stage, squarings = (stage - 3, 1) if squarings else (0, 1)
-        store(sums, first + k * stride, load(sums, first + k * stride) + totals[stage])
+    zero, size = zeros_for(work), tile.rows * LANES
+    for p in range(len(tile.panels)):
+        stage, totals = 0, (zero, zero, zero, zero)
+        for k, squarings in enumerate(core.table.squarings):
+            if squarings == 0:
+                exponentials(core.table, k, work[0, p * size :], size, work[1])
+            stage += squarings
+            while stage > 3 or squarings == 0:
+                totals = square_sums(work[1], size, 64.0)
+                stage, squarings = (stage - 3, 1) if squarings else (0, 1)
+            at = first + k * stride + p * LANES
+            store(sums, at, load(sums, at) + totals[stage])
 
 
 _any_loop, _bounded_loop = _feature_loop(_tile_adder(0.0)), _feature_loop(_tile_adder(SUM_BASE))
@@ -131,28 +135,35 @@ class Factor(NamedTuple):
     work: Floats
     features: Floats
     centre: Floats
+    totals: Floats
+    """Of each feature over the last tile, before its centre is taken off."""
 
     @classmethod
     def of(
         cls, core: KernelCore, points: Floats, columns: tuple[int, ...], centre: Floats
     ) -> "Factor":
         work, tile = workspace(core, points.dtype), aligned((TILE_ROWS, len(centre)), points.dtype)
-        return cls(core, np.array(columns), panels_of(points), work, tile, centre)
+        return cls(core, np.array(columns), panels_of(points), work, tile, centre, centre.copy())
 
 
 @inner
 def _fill_side(side: Factor, items: Floats, start: int, rows: int) -> None:
-    core, columns, panels, work, features, centre = side
+    core, columns, panels, work, features, centre, totals = side
     for turn, column in enumerate(columns):
         at_column = KernelCore(core.table, core.width, column, 0)
-        for p in range(len(panels)):
-            evaluate(at_column, Tile(items, start, rows, panels[p], rows * LANES), work)
+        for first in range(0, len(panels), TILE_PANELS):
+            tile = tile_of(items, start, rows, panels, first)
+            evaluate(at_column, tile, work)
             for k in range(len(core.table.rate)):
-                first = (k * len(panels) + p) * LANES
-                for i in range(rows):
-                    at = i * features.shape[1] + first
-                    value = load(work, k * TILE_SIZE + i * LANES) - load(centre, first)
-                    store(features, at, load(features, at) - value if turn else value)
+                for p in range(len(tile.panels)):
+                    own = k * TILE_SIZE + p * rows * LANES
+                    place = (k * len(panels) + first + p) * LANES
+                    middle = load(centre, place)
+                    for i in range(rows):
+                        at = i * features.shape[1] + place
+                        value = load(work, own + i * LANES) - middle
+                        store(features, at, load(features, at) - value if turn else value)
+                    store(totals, place, _column_sums(work, own, rows, SUM_BASE))
 
 
 @polymorphic
@@ -165,31 +176,23 @@ def _fill_factor(plan: Factor, items: Floats, start: int, rows: int, tile: Float
     _fill_side(plan, items, start, rows)  # its own tile is the one that is given
 
 
-def outer_room(height: int, dtype: Any) -> Floats:
-    return aligned(((height + TILE_ROWS) * LANES,), dtype)
-
-
-@inner
-def add_outer_products(
-    left: Floats, height: int, right: Floats, rows: int, room: Floats, sums: Floats
-) -> None:
-    """Add, over some rows, the first ``height`` columns of ``left`` times all of ``right``."""
-    width = right.shape[1]
-    for j in range(0, width, LANES):
-        products(
-            Strided(left, 0, 1, left.shape[1]), height, Strided(right, j, width, 1), rows, room
-        )
-        for i in range(height):
-            store(sums, i * width + j, load(sums, i * width + j) + load(room, i * LANES))
+@inlined
+def _add_totals(side: Factor, sums: Floats) -> None:
+    for j in range(0, min(len(side.totals), len(sums)), LANES):
+        store(sums, j, load(sums, j) + load(side.totals, j))
 
 
 @compiled
-def add_products(x: Factor, y: Factor, batch: Batch, room: Floats, sums: Floats) -> None:
+def add_products(x: Factor, y: Factor, batch: Batch, sums: Floats) -> None:
+    """If ``sums`` has room after the products, it gets the features of x and then those of y."""
+    down, across = len(x.totals), len(y.totals)
     for segment, group in enumerate(batch.groups):
         start, stop = batch.bounds[segment], batch.bounds[segment + 1]
         while start < stop:
-            rows = tile_end(start, stop) - start
+            rows, own = tile_end(start, stop) - start, sums[group]
             _fill_side(x, batch.items, start, rows)
             _fill_side(y, batch.items, start, rows)
-            add_outer_products(x.features, x.features.shape[1], y.features, rows, room, sums[group])
+            add_outer_products(x.features, down, y.features, rows, own)
+            _add_totals(x, own[down * across :])
+            _add_totals(y, own[down * across + down :])
             start += rows

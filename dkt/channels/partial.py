@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dkt.channels.feature_loops import add_outer_products, fill_tile, outer_room, tile_end
+from dkt.channels.feature_loops import fill_tile, tile_end
 from dkt.kernels.compiled import compiled, inner
-from dkt.kernels.distances import Floats
+from dkt.kernels.distances import Floats, add_outer_products
 from dkt.kernels.keys import Codes
 from dkt.kernels.simd import LANES, fma, load, store, zeros_for
 from dkt.summaries.grouping import Batch
@@ -92,7 +92,6 @@ def _add_partial(
     fits: tuple[Floats, Floats],
     batch: Batch,
     given: Covariates,
-    room: Floats,
     sums: Floats,
 ) -> None:
     down, across = x.tile.shape[1], y.tile.shape[1]
@@ -105,7 +104,7 @@ def _add_partial(
             weights = given.weights[start : start + rows]
             _add_margins(x.tile, weights, True, own[down * across :])
             _add_margins(y.tile, weights, False, own[down * across + 2 * down :])
-            add_outer_products(x.tile, down, y.tile, rows, room, own)
+            add_outer_products(x.tile, down, y.tile, rows, own)
             start += rows
 
 
@@ -117,11 +116,10 @@ class Partial:
     ) -> None:
         self._sides, self._fits = sides, fits
         self._down, self._across = down, across = [side.tile.shape[1] for side in sides]
-        self._room = outer_room(down, np.float32)
         self._sums = np.zeros((n_groups, down * across + 2 * (down + across)))
 
     def add(self, batch: Batch, given: Covariates) -> None:
-        _add_partial(*self._sides, self._fits, batch, given, self._room, self._sums)
+        _add_partial(*self._sides, self._fits, batch, given, self._sums)
 
     def parts(self) -> list[Floats]:
         """The products, as groups x features x features; then each side's sums and squares."""

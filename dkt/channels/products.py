@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from dkt.channels.base import Adder, Channel, Features, Pilot, Resampling, Setting, View
-from dkt.channels.feature_loops import Factor, add_products, outer_room
+from dkt.channels.feature_loops import Factor, add_products
 from dkt.channels.feature_maps import FeatureMap
 from dkt.channels.landmarks import FEATURE_ROUNDING, Landmarks
 from dkt.channels.weights import Weights, along
@@ -50,20 +50,26 @@ class OuterProducts(Features):
         """Its sums, from those of the sides' products, and of each side and its square."""
         each = zip(margins[::2], self._factors(), strict=True)
         own = (sums + np.outer(counts, factor.centre) for sums, factor in each)
-        return self.tidy(products.reshape(len(counts), -1), *own)
+        return self.tidy(np.hstack([products.reshape(len(counts), -1), *own]))
+
+    @property
+    def _has_margins(self) -> bool:
+        return bool(self.centres)
+
+    @property
+    def _size(self) -> int:
+        x, y = (own.room for own in self.maps)
+        return x * y + self._has_margins * (x + y)
 
     def adders(self) -> list[Adder]:
-        factors = self._factors()
-        (x, y), room = self.maps, outer_room(self.maps[0].room, self.maps[0].points.dtype)
-        products = Adder(x.room * y.room, lambda b, sums: add_products(*factors, b, room, sums))
-        plain = zip(self.maps, self.columns, strict=True) if self.centres else ()
-        return [products, *(own.at(at).adders()[0] for own, (at,) in plain)]
+        return [Adder(self._size, functools.partial(add_products, *self._factors()))]
 
     def tidy(self, *sums: Floats) -> Floats:
-        x, y = self.maps
-        wanted = np.add.outer(x.columns.ravel() * y.room, y.columns.ravel()).ravel()
-        margins = (own.tidy(part) for own, part in zip(self.maps, sums[1:], strict=False))
-        return np.hstack([sums[0].take(wanted, axis=1), *margins])
+        x, y = (own.columns.ravel() for own in self.maps)
+        down, across = (own.room for own in self.maps)
+        margins = [down * across + x, down * across + down + y] if self._has_margins else []
+        wanted = np.concatenate([np.add.outer(x * across, y).ravel(), *margins])
+        return sums[0].take(wanted, axis=1)
 
     def fitted(self) -> Iterable[Floats]:
         return [own.points for own in self.maps]
@@ -96,14 +102,12 @@ class ExactDifferences(OuterProducts):
             margins = [np.ones(len(a)) @ own for own in (a, b) if self.margins]
             sums[group] += np.concatenate([(a.T @ b).ravel(), *margins])
 
-    def adders(self) -> list[Adder]:
-        x, y = (own.room for own in self.maps)
-        return [Adder(x * y + self.margins * (x + y), self._add)]
+    @property
+    def _has_margins(self) -> bool:
+        return self.margins
 
-    def tidy(self, *sums: Floats) -> Floats:
-        x, y = (own.room for own in self.maps)
-        parts = np.split(sums[0], [x * y, x * y + x], axis=1)
-        return super().tidy(*(parts if self.margins else sums))
+    def adders(self) -> list[Adder]:
+        return [Adder(self._size, self._add)]
 
 
 @dataclass(frozen=True, eq=False)

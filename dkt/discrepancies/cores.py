@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dkt.kernels.compiled import compiled, polymorphic
-from dkt.kernels.distances import TILE_ROWS, TILE_SIZE, Floats, Tile, panels_of
+from dkt.kernels.distances import TILE_PANELS, TILE_ROWS, TILE_SIZE, Floats, panels_of, tile_of
 from dkt.kernels.profiles import KernelTable, kernel_values
 from dkt.kernels.simd import LANES, aligned, load, store
 
@@ -48,12 +48,14 @@ def _kernel_core(core: KernelCore, pairs: Any, work: Floats) -> None:
 def _fill_gram(core: Core, items: Floats, panels: Floats, work: Floats, out: Floats) -> None:
     for start in range(0, len(items), TILE_ROWS):
         rows = min(TILE_ROWS, len(items) - start)
-        for p in range(len(panels)):
-            evaluate(core, Tile(items, start, rows, panels[p], rows * LANES), work)
+        for first in range(0, len(panels), TILE_PANELS):
+            tile = tile_of(items, start, rows, panels, first)
+            evaluate(core, tile, work)
             for k in range(len(out)):
-                for i in range(rows):
-                    at = ((k * len(items) + start + i) * len(panels) + p) * LANES
-                    store(out, at, load(work, k * TILE_SIZE + i * LANES))
+                for p in range(len(tile.panels)):
+                    for i in range(rows):
+                        at = ((k * len(items) + start + i) * len(panels) + first + p) * LANES
+                        store(out, at, load(work, k * TILE_SIZE + (p * rows + i) * LANES))
 
 
 def gram(core: Core, items: Floats, others: Floats) -> Floats:

@@ -10,7 +10,7 @@ from dkt.discrepancies.base import Discrepancy, Encoded, Encoding
 from dkt.discrepancies.cores import KernelCore, evaluate
 from dkt.discrepancies.items import Encoder, Lane, Slot, Stream
 from dkt.kernels.compiled import inner
-from dkt.kernels.distances import TILE_SIZE, Floats, measure
+from dkt.kernels.distances import TILE_SIZE, Floats, measure_four
 from dkt.kernels.profiles import KernelTable, double_differences, kernel_values
 from dkt.kernels.simd import LANES, fma, load, store
 from dkt.kernels.space import Space, as_items
@@ -39,8 +39,7 @@ def paired_values(core: PairedCore, pairs: Any, work: Floats) -> None:
     term = work[count:]
     # In this order the terms cancel exactly where x equals y.
     if core.table.ladder:
-        for row, (left, right) in enumerate(((x, x), (x, y), (y, y), (y, x))):
-            measure(pairs, core.table.metric[0], left, right, core.width, term[row])
+        measure_four(pairs, core.table.metric[0], x, core.width, term)
         double_differences(core.table, term, pairs.size, work)
         return
     kernel_values(core.table, pairs, x, x, core.width, work)

@@ -10,36 +10,35 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.kernels.compiled import inlined, inner, polymorphic
-from dkt.kernels.simd import (
-    LANES,
-    absolute,
-    aligned,
-    element,
-    fma,
-    load,
-    maximum,
-    store,
-    zeros_for,
-)
+from dkt.kernels.registers import DOT, MANHATTAN, SQUARED, Strided, multiplier
+from dkt.kernels.simd import LANES, aligned, element, fma, load, maximum, store
 
 Floats = NDArray[Any]
 
-SQUARED, MANHATTAN, DOT = 0, 1, 2
-
 TILE_ROWS = 48
-TILE_SIZE = TILE_ROWS * LANES
-_SLAB = 384  # columns at a time, so that wide rows stay in cache
+TILE_PANELS = 2
+TILE_SIZE = (TILE_PANELS * TILE_ROWS + LANES) * LANES
+"""Room for a tile's values, and a little more so that such rows fall on different cache sets."""
 
 
 class Tile(NamedTuple):
-    """Every pair of up to `TILE_ROWS` items with the `LANES` items of one panel."""
+    """Every pair of up to `TILE_ROWS` items with those of up to `TILE_PANELS` panels.
+
+    The pair of item i with item j of panel p is at ``(p * rows + i) * LANES + j``.
+    """
 
     items: Floats
     start: int
     rows: int
-    panel: Floats
+    panels: Floats
     size: int
-    """``rows * LANES``: pair (i, j) is at ``i * LANES + j``."""
+
+
+@inlined
+def tile_of(items: Floats, start: int, rows: int, panels: Floats, first: int) -> Tile:
+    """With as many panels from ``first`` on as it takes."""
+    some = panels[first : first + TILE_PANELS]
+    return Tile(items, start, rows, some, len(some) * rows * LANES)
 
 
 class Pairs(NamedTuple):
@@ -49,15 +48,6 @@ class Pairs(NamedTuple):
     left: NDArray[np.int32]
     right: NDArray[np.int32]
     size: int
-
-
-class Strided(NamedTuple):
-    """Entry (i, j) of a matrix is at ``first + i * down + j * across`` in an array."""
-
-    array: Floats
-    first: int
-    down: int
-    across: int
 
 
 def panels_of(items: Floats) -> Floats:
@@ -70,45 +60,17 @@ def panels_of(items: Floats) -> Floats:
     return panels
 
 
-def _register_blocked(step: Any) -> Any:
-    """Sum ``step`` over the inner index of a matrix and a panel, six rows at a time."""
-
-    @inner
-    def routine(a: Strided, rows: int, b: Strided, depth: int, out: Floats) -> None:
-        for slab in range(0, depth, _SLAB):
-            for row in range(0, rows, 6):
-                at, last = row * LANES, rows - 1 - row
-                a0 = a.first + row * a.down
-                a1, a2 = a0 + min(1, last) * a.down, a0 + min(2, last) * a.down
-                a3, a4 = a0 + min(3, last) * a.down, a0 + min(4, last) * a.down
-                a5 = a0 + min(5, last) * a.down
-                s0 = s1 = s2 = s3 = s4 = s5 = zeros_for(out)
-                for j in range(slab, min(slab + _SLAB, depth)):
-                    lanes, column = load(b.array, b.first + j * b.down), j * a.across
-                    s0 = step(element(a.array, a0 + column), lanes, s0)
-                    s1 = step(element(a.array, a1 + column), lanes, s1)
-                    s2 = step(element(a.array, a2 + column), lanes, s2)
-                    s3 = step(element(a.array, a3 + column), lanes, s3)
-                    s4 = step(element(a.array, a4 + column), lanes, s4)
-                    s5 = step(element(a.array, a5 + column), lanes, s5)
-                _put(out, at, s0, slab > 0)
-                _put(out, at + LANES, s1, slab > 0)
-                _put(out, at + 2 * LANES, s2, slab > 0)
-                _put(out, at + 3 * LANES, s3, slab > 0)
-                _put(out, at + 4 * LANES, s4, slab > 0)
-                _put(out, at + 5 * LANES, s5, slab > 0)
-
-    return routine
+# Squares of differences are twice the work, but nothing cancels: they serve float64.
+_multiply = multiplier(lambda size: (DOT, MANHATTAN, SQUARED)[: 2 + (size == 8)], add=False)
+_add_products = multiplier(lambda _: (DOT,), add=True)
 
 
-@inlined
-def _put(out: Floats, at: int, value: Any, add: bool) -> None:
-    store(out, at, value + load(out, at) if add else value)
-
-
-products = _register_blocked(inlined(lambda a, b, total: fma(a, b, total)))
-_squares = _register_blocked(inlined(lambda a, b, total: fma(a - b, a - b, total)))
-_absolutes = _register_blocked(inlined(lambda a, b, total: total + absolute(a - b)))
+@inner
+def add_outer_products(left: Floats, height: int, right: Floats, rows: int, sums: Floats) -> None:
+    """Add, over some rows, the first ``height`` columns of ``left`` times all of ``right``."""
+    width = right.shape[1]
+    a, b = Strided(left, 0, 1, left.shape[1]), Strided(right, 0, width, LANES)
+    _add_products(DOT, a, height, b, width // LANES, rows, Strided(sums, 0, width, LANES))
 
 
 def _dot(a: Floats, b: Floats, size: int) -> Any:
@@ -128,34 +90,63 @@ def measure(pairs: Any, metric: int, left: int, right: int, width: int, out: Flo
 
 
 @polymorphic
+def measure_four(pairs: Any, metric: int, first: int, width: int, out: Floats) -> None:
+    """With x at column ``first`` and y after it, write the rows xx', xy', yx' and yy'."""
+
+
+@polymorphic
 def add_notes(pairs: Any, column: int, factor: float, out: Floats) -> None:
     """Add ``factor`` times the sum of the two items' values in one column."""
 
 
+@inner
+def _measure_vectors(
+    tile: Tile, metric: int, left: int, b: Strided, count: int, width: int, out: Strided
+) -> None:
+    """From one vector of the tile's items to ``count`` that are laid out as in a panel."""
+    items, stride = tile.items, tile.items.shape[1]
+    a = Strided(items, tile.start * stride + left, stride, 1)
+    by_lengths = metric == SQUARED and items.itemsize == 4
+    _multiply(DOT if by_lengths else metric, a, tile.rows, b, count, width, out)
+    for p in range(count if by_lengths else 0):
+        lengths = load(b.array, b.first + p * b.across + width * LANES)
+        for i in range(tile.rows):
+            both = lengths + element(items, a.first + i * stride + width)
+            at = out.first + p * out.across + i * LANES
+            store(out.array, at, maximum(fma(load(out.array, at), -2.0, both), 0.0))
+
+
 @measure.register(Tile)
 def _measure_tile(pairs: Tile, metric: int, left: int, right: int, width: int, out: Floats) -> None:
-    stride = pairs.items.shape[1]
-    a = Strided(pairs.items, pairs.start * stride + left, stride, 1)
-    b = Strided(pairs.panel, right * LANES, LANES, 1)
-    if metric == MANHATTAN:
-        _absolutes(a, pairs.rows, b, width, out)
-    elif metric == SQUARED and out.itemsize == 8:
-        _squares(a, pairs.rows, b, width, out)  # twice the work, but nothing cancels
-    else:
-        products(a, pairs.rows, b, width, out)
-        if metric == SQUARED:
-            lengths = load(pairs.panel, (right + width) * LANES)
-            for i in range(pairs.rows):
-                both = lengths + element(pairs.items, a.first + i * stride + width)
-                store(out, i * LANES, maximum(fma(load(out, i * LANES), -2.0, both), 0.0))
+    b = Strided(pairs.panels, right * LANES, LANES, pairs.panels.shape[1] * LANES)
+    to = Strided(out, 0, LANES, pairs.rows * LANES)
+    _measure_vectors(pairs, metric, left, b, len(pairs.panels), width, to)
+
+
+@measure_four.register(Tile)
+def _measure_four_tile(pairs: Tile, metric: int, first: int, width: int, out: Floats) -> None:
+    for p in range(len(pairs.panels)):
+        at = (p * pairs.panels.shape[1] + first) * LANES
+        b = Strided(pairs.panels, at, LANES, (width + 1) * LANES)
+        for side in range(2):
+            to = Strided(out, 2 * side * TILE_SIZE + p * pairs.rows * LANES, LANES, TILE_SIZE)
+            _measure_vectors(pairs, metric, first + side * (width + 1), b, 2, width, to)
 
 
 @add_notes.register(Tile)
 def _add_tile_notes(pairs: Tile, column: int, factor: float, out: Floats) -> None:
-    notes = load(pairs.panel, column * LANES)
-    for i in range(pairs.rows):
-        both = notes + pairs.items[pairs.start + i, column]
-        store(out, i * LANES, fma(both, factor, load(out, i * LANES)))
+    for p in range(len(pairs.panels)):
+        notes = load(pairs.panels, (p * pairs.panels.shape[1] + column) * LANES)
+        for i in range(pairs.rows):
+            both, at = notes + pairs.items[pairs.start + i, column], (p * pairs.rows + i) * LANES
+            store(out, at, fma(both, factor, load(out, at)))
+
+
+@measure_four.register(Pairs)
+def _measure_four_pairs(pairs: Pairs, metric: int, first: int, width: int, out: Floats) -> None:
+    for row in range(4):
+        left, right = first + row // 2 * (width + 1), first + row % 2 * (width + 1)
+        _measure_each(pairs, metric, left, right, width, out[row])
 
 
 @measure.register(Pairs)

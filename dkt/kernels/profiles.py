@@ -162,7 +162,7 @@ def exponentials(table: KernelTable, k: int, distances: Floats, size: int, out: 
 
 @inner
 def double_differences(table: KernelTable, distances: Floats, size: int, out: Floats) -> None:
-    """For a ladder: ``k(a) - k(b) + k(c) - k(d)``, from four rows of distances."""
+    """For a ladder: ``k(a) - k(b) - k(c) + k(d)``, from four rows of distances."""
     for p in range(0, size, LANES):
         a = b = c = d = zeros_for(out)
         for k in range(len(table.rate)):
@@ -174,7 +174,7 @@ def double_differences(table: KernelTable, distances: Floats, size: int, out: Fl
                 d = exp2(load(distances, p + 3 * TILE_SIZE) * factor)
             for _ in range(table.squarings[k]):
                 a, b, c, d = square(a), square(b), square(c), square(d)
-            store(out, k * TILE_SIZE + p, (a - b) + (c - d))
+            store(out, k * TILE_SIZE + p, (a - b) + (d - c))
 
 
 @inlined

@@ -43,15 +43,15 @@ def aligned(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
-class _Vector(types.Type):
+class Vector(types.Type):
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         super().__init__(f"Vector({dtype})")
 
 
-@register_model(_Vector)
+@register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: _Vector) -> None:
+    def __init__(self, manager: Any, kind: Vector) -> None:
         lane = manager.lookup(kind.dtype).get_value_type()
         super().__init__(manager, kind, ir.VectorType(lane, LANES))
 
@@ -63,11 +63,11 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.gep(data, [index])
 
 
-def _as_vector(context: Any, builder: Any, value: Any, kind: Any, target: _Vector) -> Any:
+def as_vector(context: Any, builder: Any, value: Any, kind: Any, target: Vector) -> Any:
     vector = context.get_value_type(target)
     if kind == target:
         return value
-    if isinstance(kind, _Vector):
+    if isinstance(kind, Vector):
         if isinstance(kind.dtype, types.Integer):
             return builder.uitofp(value, vector)
         wider = kind.dtype.bitwidth < target.dtype.bitwidth
@@ -87,7 +87,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
         address = builder.bitcast(_address(context, builder, signature, args), pointer)
         return builder.load(address, align=1)
 
-    return _Vector(array.dtype)(array, index), emit
+    return Vector(array.dtype)(array, index), emit
 
 
 def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
@@ -102,19 +102,40 @@ def load_first(_: Any, array: Any, index: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = context.get_value_type(signature.return_type)
         address = builder.bitcast(_address(context, builder, signature, args), vector.as_pointer())
-        limit = _as_vector(context, builder, args[2], count, _Vector(types.int32))
+        limit = as_vector(context, builder, args[2], count, Vector(types.int32))
         mask = builder.icmp_signed("<", limit.type(list(range(LANES))), limit)
         name = f"llvm.masked.load.v{LANES}f{array.dtype.bitwidth}.p0"
         return _call(builder, name, vector, address, ir.IntType(32)(1), mask, vector(None))
 
-    return _Vector(array.dtype)(array, index, count), emit
+    return Vector(array.dtype)(array, index, count), emit
+
+
+def hint(builder: Any, address: Any) -> None:
+    flags = map(ir.IntType(32), (0, 3, 1))  # to be read, kept in every cache, and data
+    _call(
+        builder,
+        "llvm.prefetch.p0",
+        ir.VoidType(),
+        builder.bitcast(address, cgutils.voidptr_t),
+        *flags,
+    )
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to bring a flat index into the cache. It may lie outside the array."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        hint(builder, _address(context, builder, signature, args))
+
+    return types.void(array, index), emit
 
 
 @intrinsic
 def rounded_for(_: Any, array: Any, value: Any) -> Any:
     """A vector in an array's type."""
-    kind = _Vector(array.dtype)
-    return kind(array, value), lambda c, b, _, args: _as_vector(c, b, args[1], value, kind)
+    kind = Vector(array.dtype)
+    return kind(array, value), lambda c, b, _, args: as_vector(c, b, args[1], value, kind)
 
 
 @intrinsic
@@ -147,7 +168,7 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     """Write a vector, or a scalar to every lane, at a flat index of a C-contiguous array."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        vector = _as_vector(context, builder, args[2], value, _Vector(array.dtype))
+        vector = as_vector(context, builder, args[2], value, Vector(array.dtype))
         address = _address(context, builder, signature, args)
         builder.store(vector, builder.bitcast(address, vector.type.as_pointer()), align=1)
 
@@ -168,19 +189,19 @@ def put(_: Any, array: Any, index: Any, value: Any) -> Any:
 @intrinsic
 def zeros_for(_: Any, array: Any) -> Any:
     """A vector of zeros, of an array's type."""
-    kind = _Vector(array.dtype)
+    kind = Vector(array.dtype)
     return kind(array), lambda context, *_: context.get_value_type(kind)(None)
 
 
 @intrinsic
 def signs_for(_: Any, array: Any, bits: Any) -> Any:
     """A vector of an array's type, with 1 in lane k if bit k is set, and otherwise -1."""
-    kind = _Vector(array.dtype)
+    kind = Vector(array.dtype)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         word = context.cast(builder, args[1], bits, types.int32)
         masks = ir.VectorType(ir.IntType(32), LANES)([1 << k for k in range(LANES)])
-        each = _as_vector(context, builder, word, types.int32, _Vector(types.int32))
+        each = as_vector(context, builder, word, types.int32, Vector(types.int32))
         ones = [context.get_value_type(kind)([sign] * LANES) for sign in (1.0, -1.0)]
         return builder.select(builder.icmp_unsigned("==", builder.and_(each, masks), masks), *ones)
 
@@ -202,12 +223,12 @@ def _lanewise(body: Callable[..., Any], arity: int) -> Any:
     """An operation from the IR for it. Arguments are promoted to the widest vector among them."""
 
     def typed(*kinds: Any) -> Any:
-        vectors = [kind for kind in kinds if isinstance(kind, _Vector)]
+        vectors = [kind for kind in kinds if isinstance(kind, Vector)]
         target = max(vectors, key=lambda kind: kind.dtype.bitwidth)
 
         def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
             pairs = zip(args, kinds, strict=True)
-            return body(builder, *(_as_vector(context, builder, *p, target) for p in pairs))
+            return body(builder, *(as_vector(context, builder, *p, target) for p in pairs))
 
         return target(*kinds), emit
 
@@ -227,14 +248,14 @@ def _constant(like: Any, value: float) -> Any:
     return ir.Constant(like.type, [like.type.element(float(value))] * LANES)
 
 
-def _llvm(name: str) -> Callable[..., Any]:
+def llvm_function(name: str) -> Callable[..., Any]:
     def call(builder: Any, *args: Any) -> Any:
         return _call(builder, f"llvm.{name}.v{LANES}f{_bits(args[0])}", args[0].type, *args)
 
     return call
 
 
-_fma = _llvm("fmuladd")
+_fma = llvm_function("fmuladd")
 
 
 def _maximum(builder: Any, a: Any, b: Any) -> Any:
@@ -267,7 +288,7 @@ def _exp2(builder: Any, x: Any) -> Any:
 
 
 def _cos_turns(builder: Any, x: Any) -> Any:
-    fraction = builder.fsub(x, _llvm("nearbyint")(builder, x))
+    fraction = builder.fsub(x, llvm_function("nearbyint")(builder, x))
     terms = range(9 if _bits(x) == 32 else 15)
     series = [(-1) ** i * math.tau ** (2 * i) / math.factorial(2 * i) for i in terms]
     return _horner(builder, builder.fmul(fraction, fraction), series)
@@ -276,9 +297,9 @@ def _cos_turns(builder: Any, x: Any) -> Any:
 fma = _lanewise(_fma, 3)
 maximum = _lanewise(_maximum, 2)
 minimum = _lanewise(lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y), 2)
-absolute = _lanewise(_llvm("fabs"), 1)
-sqrt = _lanewise(_llvm("sqrt"), 1)
-power = _lanewise(_llvm("pow"), 2)
+absolute = _lanewise(llvm_function("fabs"), 1)
+sqrt = _lanewise(llvm_function("sqrt"), 1)
+power = _lanewise(llvm_function("pow"), 2)
 exp2 = _lanewise(_exp2, 1)
 """Two to a power that is not positive, never below the floor."""
 square = _lanewise(lambda b, x: _fma(b, x, x, _constant(x, 2.0 ** _FLOOR[_bits(x)])), 1)
@@ -291,7 +312,7 @@ def _define(python_operator: Any, instruction: str) -> None:
     operation = _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b), 2)
 
     def choose(a: Any, b: Any) -> Any:
-        if isinstance(a, _Vector) or isinstance(b, _Vector):
+        if isinstance(a, Vector) or isinstance(b, Vector):
             return lambda a, b: operation(a, b)
         return None
 

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from dkt.discrepancies.cores import Core, evaluate, workspace
 from dkt.kernels.compiled import compiled, inner, polymorphic
 from dkt.kernels.distances import TILE_ROWS, TILE_SIZE, Floats, Pairs, Tile
-from dkt.kernels.simd import LANES, aligned, element, fma, load, store, zeros_for
+from dkt.kernels.registers import Strided, transpose
+from dkt.kernels.simd import LANES, aligned, element, fma, load, put, store, zeros_for
 from dkt.summaries.summary import Summary
 
 
@@ -86,10 +87,15 @@ def _add_tile(
 
 @inner
 def _transpose(items: Floats, first: int, lanes: int, panel: Floats) -> None:
-    width = len(panel)
-    for c in range(width):
-        for j in range(LANES):  # a fixed count unrolls; spare lanes repeat the last item
-            panel[c, j] = element(items, (first + min(j, lanes - 1)) * width + c)
+    """Spare lanes repeat the last item."""
+    width = items.shape[1]
+    whole = width - width % LANES
+    for c in range(0, whole, LANES):
+        source = Strided(items, first * width + c, width, 1)
+        transpose(source, lanes, Strided(panel, c * LANES, LANES, 1))
+    for c in range(whole, width):
+        for j in range(LANES):  # a fixed count unrolls
+            put(panel, c * LANES + j, element(items, (first + min(j, lanes - 1)) * width + c))
 
 
 @compiled
@@ -142,7 +148,7 @@ def add_rectangle(core: Core, a: Grouped, b: Grouped, to: Totals) -> None:
 
 
 def _scratch(core: Core, items: Floats) -> tuple[Floats, Floats]:
-    return aligned((items.shape[1], LANES), items.dtype), workspace(core, items.dtype)
+    return aligned((1, items.shape[1], LANES), items.dtype), workspace(core, items.dtype)
 
 
 @polymorphic
