@@ -36,6 +36,8 @@ def _comparison(discrepancy: Discrepancy, x: Any, y: Any, options: Options) -> C
         return None
     x, y = reference_or_rows(x), reference_or_rows(y)
     sketched = isinstance(x, Reference) or isinstance(y, Reference)
+    if sketched:
+        options.refuse(["early_stop"], "a sketch, whose runs cannot be set against single chunks")
     return Comparison(x, y, options) if sketched else None
 
 
@@ -83,6 +85,8 @@ def mmd_test(x: Any, y: Any, **options: Any) -> Result:
         Each row's weight.
     rng : int or Generator, optional
         For one seed the p-value is the same, however the data are chunked and wherever it runs.
+    early_stop : bool
+        Stop reading once the answer is certain. See docs/early-stop.md.
     checkpoint : path or URL, optional
         Where to save the pass as it goes. After a kill, the same call goes on from there.
     **options

@@ -450,6 +450,12 @@ class Options(DataOptions):
         ("test", "locate", "check"),
     )
     scales: Any = _method(None, Values("scales"), "pin the effect size's scales", ("test",))
+    early_stop: bool = _method(
+        False,
+        _SWITCH,
+        "draw chunks at random, and stop reading once the answer is certain",
+        ("test",),
+    )
     correction: str = _method(
         "max_t",
         _one_of("max_t", "fdr"),
@@ -550,6 +556,10 @@ _CONFLICTS: dict[str, Callable[[Options], Any]] = {
     "memory says how far apart rows depend on each other, and groups or order='independent' says "
     "that their order means nothing. Leave one out.": lambda o: (
         o.memory is not None and not o.ordered
+    ),
+    "early_stop does not go with given or sample_weight, as every row decides what each one "
+    "weighs. Leave one out.": lambda o: (
+        o.early_stop and (o.given is not None or o.sample_weight is not None)
     ),
     "memory and runs each set the length of the runs. Leave one out.": lambda o: (
         o.memory is not None and o.runs is not None

@@ -55,6 +55,7 @@ _REASONS = {
     "estimate": "landmarks only bound the discrepancy from below, and coresets bias it",
     "estimator": "a V-statistic needs every pair of rows, and a paired one two samples' rows",
     "groups": "its pairs, or its runs, are fixed by the position of the rows",
+    "early": "it compares rows with each other, so a chunk has no sums of its own",
 }
 
 
@@ -93,6 +94,22 @@ def check_test(discrepancy: str, design: str, resampling: str, groups: bool) -> 
         raise _refuse(f"resampling={resampling!r}", discrepancy, design, reason, remedy)
     if groups and not rule.groups:
         raise _refuse("groups", discrepancy, design, "groups", _designs(discrepancy, "groups"))
+
+
+STOPPING = ("hybrid", "nystrom", "fourier")
+"""The designs that go with ``early_stop``."""
+
+
+def check_early_stop(discrepancy: str, design: str, resampling: str) -> None:
+    """``resampling`` is the one that was asked for."""
+    if design not in STOPPING:
+        names = ", ".join(own.capitalize() for own in STOPPING if (discrepancy, own) in RULES)
+        raise _refuse("early_stop", discrepancy, design, "early", f"Designs that take it: {names}.")
+    if resampling not in ("auto", "wild"):
+        raise InputError(
+            f"early_stop does not go with resampling={resampling!r}, as only signs can resample "
+            "whole chunks. Use resampling='wild'."
+        )
 
 
 def check_estimate(discrepancy: str, design: str, estimator: str) -> None:

@@ -1,6 +1,7 @@
 """The one driver. Every question fits its basis and reads its rows through it."""
 
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -15,8 +16,9 @@ from dkt.channels.tallies.channel import Tallies, pilot_rows
 from dkt.data.gaps import require_values
 from dkt.designs import FeatureDesign, Hybrid, Incomplete
 from dkt.discrepancies.base import Encoding
-from dkt.engine.checkpoints import Checkpoint, Rules
+from dkt.engine.checkpoints import WAVES, Checkpoint, Rules
 from dkt.engine.layout import Layout, generator, seed_from
+from dkt.engine.looks import Schedule
 from dkt.engine.pilot import ROWS, Strips, choose_strips, fetch, pilot_work, rows_in
 from dkt.engine.problem import cells_of
 from dkt.engine.subsample import keeping
@@ -132,9 +134,26 @@ class Driver:
     def summarise(self, layout: Layout, basis: Basis, keep: Sequence[Indices] = ()) -> Summary:
         """Read the data once, and on the way ``keep`` some rows of each source."""
         work = keeping(layout.work(basis), keep) if keep else layout.work(basis)
-        unmarked = migrations.UNMARKED if self.rules.older else ()
-        marks = chain(basis.fingerprint(unmarked), layout.way.fitted())
+        marks = self._marks(layout, basis)
         return layout.way.finished(self.run(work, layout, basis, marks, light=layout.is_light))
+
+    def summarise_by_looks(
+        self, schedule: Schedule, basis: Basis, keeps: Sequence[Sequence[Indices]]
+    ) -> Iterator[tuple[Summary, list[Floats]]]:
+        """The sum so far at each look and at the end, each with the rows that it ``keeps``."""
+        layout, total = schedule.layout, Summary()
+        wanted = [np.unique(np.concatenate(own)) for own in zip(*keeps, strict=True)]
+        whole = layout.work(basis)
+        for keep, (work, held) in zip(keeps, schedule.waves(whole, wanted), strict=True):
+            share = _rows_read(work) / _rows_read(whole)
+            marks, light = self._marks(layout, basis), layout.is_light_for(share)
+            total += self.run(work, layout, basis, marks, light=light, share=share)
+            each = zip(rows_in(total), held, keep, strict=True)
+            yield total, [rows[places.searchsorted(own)] for rows, places, own in each]
+
+    def _marks(self, layout: Layout, basis: Basis) -> Iterator[Floats]:
+        unmarked = migrations.UNMARKED if self.rules.older else ()
+        return chain(basis.fingerprint(unmarked), layout.way.fitted())
 
     def run(
         self,
@@ -144,11 +163,19 @@ class Driver:
         fingerprint: Iterable[Floats],
         *,
         light: bool,
+        share: float = 1.0,
     ) -> Any:
+        """The work is this ``share`` of a pass."""
         if self._checkpoint is None:
             return execute(work, progress=self._progress, light=light)
-        shape = basis.features, layout.way.slots
-        return self._checkpoint.run(work, fingerprint, *shape, progress=self._progress, light=light)
+        shape, waves = (basis.features, layout.way.slots), math.ceil(WAVES * share)
+        return self._checkpoint.run(
+            work, fingerprint, *shape, waves=waves, progress=self._progress, light=light
+        )
+
+
+def _rows_read(work: Work) -> int:
+    return sum(read.stop - read.start for call in work.calls for own in call.reads for read in own)
 
 
 def _in_groups(layout: Layout, encoding: Encoding, pilot: PilotRows) -> Grouped:

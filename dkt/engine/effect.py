@@ -40,8 +40,12 @@ def measure(
     kept: Sequence[Floats],
     rng: np.random.Generator,
     weights: Floats | None = None,
+    in_groups: tuple[Indices, list[int]] | None = None,
 ) -> tuple[Effect, Runs]:
-    """``kept`` has the subsample's rows of each input, and then those of any group codes."""
+    """``kept`` has the subsample's rows of each input, and then those of any group codes.
+
+    They may come ``in_groups`` already, as from `grouped`.
+    """
     discrepancy, ordered, paired = (
         problem.discrepancy,
         problem.options.ordered,
@@ -50,7 +54,7 @@ def measure(
     rows, labels = kept[: len(problem.sources)], kept[len(problem.sources) :]
     spaces, scales = zip(*map(EffectKernel.fit, kernels, discrepancy.variables(rows)), strict=True)
     sizes = [len(own) for own in rows[: discrepancy.n_samples]]
-    groups, slots = grouped(problem, sizes, labels, rng)
+    groups, slots = in_groups or grouped(problem, sizes, labels, rng)
     core, items, factor = discrepancy.encoded(rows, spaces)
     if weights is None:
         summary = all_pairs(core, Grouped(items, groups), sum(slots))

@@ -133,16 +133,21 @@ class Layout:
 
     @property
     def is_light(self) -> bool:
-        return self.n_pairs * (64 + self.way.item_width) < _LIGHT
+        return self.is_light_for(1.0)
+
+    def is_light_for(self, share: float) -> bool:
+        """Of its rows."""
+        return share * self.n_pairs * (64 + self.way.item_width) < _LIGHT
+
+    @property
+    def dividing(self) -> Divider:
+        parts = PARTS if self.problem.options.checkpoint is None else 8 * PARTS
+        return self.divider or partial(divide, self.sources, parts)
 
     @cached_property
     def jobs(self) -> dict[Job, tuple[tuple[Read, ...], ...]]:
         """Each with the rows of each lane of each of its stretches."""
-        parts = PARTS if self.problem.options.checkpoint is None else 8 * PARTS
-        jobs, streams = (
-            self.way.jobs(self.divider or partial(divide, self.sources, parts)),
-            self.way.streams,
-        )
+        jobs, streams = self.way.jobs(self.dividing), self.way.streams
         return {
             job: tuple(
                 tuple(

@@ -31,6 +31,8 @@ class Procedure(NamedTuple):
     most_runs: int = 128
     memory: int | None = None
     """If it is stated: rows further apart than this are independent."""
+    wary: bool = False
+    """Whether to allow for dependence between the runs even where they show none."""
 
     @property
     def draws(self) -> int:
@@ -128,9 +130,9 @@ def decide(
     if not procedure.ordered:
         return _as_independent(runs, procedure, rng, simulate)
     alpha, paired = procedure.combination.alpha, procedure.paired
-    seen = Dependence(runs, paired, procedure.memory)
+    seen = Dependence(runs, paired, procedure.memory, wary=procedure.wary)
     stretch = cache(partial(far_stretch, runs, paired))
-    if seen.found and procedure.memory is None and (far := stretch()):
+    if seen.found and procedure.memory is None and not procedure.wary and (far := stretch()):
         # An abrupt change in rows that are otherwise independent is a difference.
         apart = [far.runs if i == far.series else slice(0) for i in range(len(seen.series))]
         rest = Dependence(runs, paired, apart=apart)

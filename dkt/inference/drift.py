@@ -17,7 +17,8 @@ class Drift(NamedTuple):
     edges: Floats
     """Row numbers, one more than there are stretches."""
     values: Floats
-    """In units of their root mean square. For two samples, positive is typical of x."""
+    """In units of their root mean square. For two samples, positive is typical of x. NaN is for
+    rows that were not read."""
 
 
 def drift_of(runs: Runs, view: int, lengths: Sequence[int]) -> tuple[Drift, ...]:

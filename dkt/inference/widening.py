@@ -33,13 +33,19 @@ class Dependence:
     """What the runs of one or two samples show of it.
 
     ``memory`` is the stated one, in rows. ``apart`` has for each series a stretch of runs with a
-    mean of its own.
+    mean of its own. If ``wary``, dependence counts as shown.
     """
 
     def __init__(
-        self, runs: Runs, paired: bool, memory: int | None = None, apart: Sequence[slice] = ()
+        self,
+        runs: Runs,
+        paired: bool,
+        memory: int | None = None,
+        apart: Sequence[slice] = (),
+        *,
+        wary: bool = False,
     ) -> None:
-        self.runs, self.paired, self.memory = runs, paired, memory
+        self.runs, self.paired, self.memory, self._wary = runs, paired, memory, wary
         self._parts = [runs.sample(i) for i in range(1 if paired else len(runs.sizes))]
         self._unseen = _UNSEEN[len(runs.sizes)]
         self._apart = apart or [slice(0)] * len(self._parts)
@@ -78,7 +84,8 @@ class Dependence:
         return self.views.evidence(), self._peaks.evidence()
 
     def _shown(self, evidence: Any) -> Any:
-        return (self.memory is not None) | shows_dependence(evidence, min(self.runs.sizes))
+        assumed = self._wary or self.memory is not None
+        return assumed | shows_dependence(evidence, min(self.runs.sizes))
 
     @cached_property
     def found(self) -> bool:
@@ -124,7 +131,8 @@ class Dependence:
             totals = np.column_stack([sums.sum(axis=1) - slow.sum(axis=1) for sums, slow in each])
             (totals,) = standardised([totals], 0, runs, paired=self.paired).blocks
             peaks[peak] = np.hstack([totals, peaks[peak][:, len(blocks) :]])
-        return Dependence(replace(runs, gram=gram, peaks=tuple(peaks)), self.paired, self.memory)
+        runs = replace(runs, gram=gram, peaks=tuple(peaks))
+        return Dependence(runs, self.paired, self.memory, wary=self._wary)
 
     def with_ceilings(self, observed: Contrast) -> Contrast:
         """No feature of a peak counts for more than the score that its own runs allow it."""

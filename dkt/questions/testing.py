@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from dkt.channels.base import Resampling
 from dkt.channels.basis import Basis
 from dkt.channels.products import Products
 from dkt.channels.witness import row_witness
+from dkt.data.excerpts import Excerpt
 from dkt.data.opening import open_inputs
 from dkt.data.source import Source
 from dkt.designs import FeatureDesign, Hybrid, Incomplete
@@ -20,8 +21,9 @@ from dkt.discrepancies.cores import KernelCore, gram
 from dkt.engine.columnwise import by_column
 from dkt.engine.driver import Driver, PilotRows
 from dkt.engine.effect import measure
-from dkt.engine.effect_kernel import effect_kernels
+from dkt.engine.effect_kernel import EffectKernel, effect_kernels
 from dkt.engine.layout import Layout
+from dkt.engine.looks import SHARE, Schedule
 from dkt.engine.pilot import fetch, rows_in
 from dkt.engine.problem import Problem
 from dkt.engine.scoring import Scorer
@@ -45,17 +47,19 @@ from dkt.kernels.distances import Floats
 from dkt.kernels.space import as_items
 from dkt.options import DataOptions, Options
 from dkt.passes.channels import ChannelPass
+from dkt.questions import early
 from dkt.questions.chains import result_for_chains
 from dkt.questions.clocks import cycle_note, may_cycle, position_note
-from dkt.questions.conditional import conditional
+from dkt.questions.conditional import Conditional, conditional
 from dkt.questions.defaults import choose_design, lay_out_test
 from dkt.questions.findings import findings_of
 from dkt.questions.incomplete import pair_contrast, refuse_ordered
 from dkt.questions.naming import Naming, later_rows
 from dkt.questions.procedure import procedure_for
 from dkt.questions.reasons import Circumstances
-from dkt.questions.verdict import Outcome
+from dkt.questions.verdict import Outcome, result_of
 from dkt.report.result import Result
+from dkt.rules import check_early_stop
 from dkt.store import migrations
 from dkt.summaries.grouping import Indices
 from dkt.summaries.summary import Summary
@@ -211,60 +215,84 @@ def fit_test(
     return layout, basis, pilot
 
 
-def run_test(discrepancy: Discrepancy, x: Any, other: Any, options: Options) -> Result:
-    driver = Driver(options, x, other)
-    problem = Problem.pose(discrepancy, x, other, options, driver.rules.older)
-    problem.require_shapes()
-    layout = lay_out_test(problem, choose_design(problem, driver.rules.hybrid), driver.seed)
-    rng, effect_rng = driver.rng("test"), driver.rng("effect")
-    kernels = effect_kernels(layout)
-    with serial_blas():
-        like = conditional(layout, kernels, driver, effect_rng)
-        keep = like.keep if like else choose_subsample(problem, effect_rng)
-        layout, basis, pilot = (like.fit if like else fit_test)(driver, layout, rng)
-        views, most_runs = (
-            basis.views(),
-            layout.way.slots[0] if problem.inputs.groups else layout.design.runs,
+class _Test(NamedTuple):
+    """All that is fixed before the rows are read."""
+
+    layout: Layout
+    basis: Basis
+    pilot: PilotRows
+    kernels: Sequence[EffectKernel]
+    seed: int
+    rng: np.random.Generator
+    effect_rng: np.random.Generator
+    like: Conditional | None = None
+
+    def procedure(self) -> Procedure:
+        layout, problem = self.layout, self.layout.problem
+        most_runs = layout.way.slots[0] if problem.inputs.groups else layout.design.runs
+        return procedure_for(
+            problem.options,
+            self.basis.views(),
+            layout.n_used,
+            str(layout.resampling),
+            most_runs,
+            problem.memory,
         )
-        procedure = procedure_for(
-            options, views, layout.n_used, str(layout.resampling), most_runs, problem.memory
+
+
+class _Seen(NamedTuple):
+    """What was read, and the decision on it."""
+
+    summary: Summary
+    keep: Sequence[Indices]
+    kept: Sequence[Floats]
+    procedure: Procedure
+    decision: Decision
+    runs: Runs | None = None
+    share: float = 1.0
+    """Of alpha, that it was made with."""
+
+
+def _seen(
+    test: _Test,
+    procedure: Procedure,
+    summary: Summary,
+    keep: Sequence[Indices],
+    kept: Sequence[Floats],
+    share: float = 1.0,
+) -> _Seen:
+    how = procedure.combination
+    own = procedure._replace(combination=how._replace(alpha=how.alpha * share))
+    decision, runs = _decide(test.layout, test.basis, summary, own, test.rng)
+    return _Seen(summary, keep, kept, procedure, decision, runs, share)
+
+
+def _outcome(test: _Test, seen: _Seen, measured: tuple[Effect, Runs] | None = None) -> Outcome:
+    layout, basis, like, problem = test.layout, test.basis, test.like, test.layout.problem
+    discrepancy, options = problem.discrepancy, problem.options
+    summary, keep, kept, procedure, decision, runs, share = seen
+    effect, own_runs = measured or (like.measure if like else measure)(
+        problem, test.kernels, kept, test.effect_rng
+    )
+    halves = discrepancy.n_spaces == 2 and discrepancy.second_order
+    if halves and decision.resampling == "wild" and procedure.ordered:
+        decision = _with_second_opinion(decision, procedure, effect, own_runs)
+    pvalue = min(decision.combined.pvalue / share, 1.0)
+    decision = decision._replace(combined=decision.combined._replace(pvalue=pvalue))
+    drift: tuple[Drift, ...] = ()
+    if procedure.ordered:
+        lengths = [stream.n_items for stream in layout.way.streams]
+        drift = (
+            drift_of(runs, decision.view, lengths) if runs else drift_of(own_runs, 0, problem.sizes)
         )
-        summary, runs = Summary(), None
-        if layout.permutes_rows and (
-            decision := _by_permuting_rows(basis, pilot.rows, procedure, rng)
-        ):
-            kept = [rows[some] for rows, some in zip(pilot.rows, keep, strict=True)]
+    scorer = None
+    if discrepancy.n_samples == 2 and options.given is None and all(map(np.all, problem.areas)):
+        # The witness of the best view. Channels give it from every row.
+        if runs and basis.channels:
+            witness = basis.witness(decision.view, runs, summary, options.paired)
         else:
-            if layout.permutes_rows:
-                layout, procedure = (
-                    replace(layout, resampling="wild"),
-                    procedure._replace(resampling="wild"),
-                )
-            summary = driver.summarise(layout, basis, keep)
-            (decision, runs), kept = (
-                _decide(layout, basis, summary, procedure, rng),
-                rows_in(summary),
-            )
-        effect, own_runs = (like.measure if like else measure)(problem, kernels, kept, effect_rng)
-        halves = discrepancy.n_spaces == 2 and layout.problem.discrepancy.second_order
-        if halves and decision.resampling == "wild" and procedure.ordered:
-            decision = _with_second_opinion(decision, procedure, effect, own_runs)
-        drift: tuple[Drift, ...] = ()
-        if procedure.ordered:
-            lengths = [stream.n_items for stream in layout.way.streams]
-            drift = (
-                drift_of(runs, decision.view, lengths)
-                if runs
-                else drift_of(own_runs, 0, problem.sizes)
-            )
-        scorer = None
-        if discrepancy.n_samples == 2 and options.given is None and all(map(np.all, problem.areas)):
-            # The witness of the best view. Channels give it from every row.
-            if runs and basis.channels:
-                witness = basis.witness(decision.view, runs, summary, options.paired)
-            else:
-                witness = row_witness(basis.encoding.spaces[0], decision.view, kept[:2])
-            scorer = Scorer.of(witness, problem.inputs, options)
+            witness = row_witness(basis.encoding.spaces[0], decision.view, kept[:2])
+        scorer = Scorer.of(witness, problem.inputs, options)
     outcome = Outcome(
         test=discrepancy.name,
         design=repr(layout.design),
@@ -273,33 +301,93 @@ def run_test(discrepancy: Discrepancy, x: Any, other: Any, options: Options) -> 
         n_used=layout.n_used,
         procedure=procedure,
         decision=decision,
-        seed=driver.seed,
-        views=views,
+        seed=test.seed,
+        views=basis.views(),
         effect=effect,
         circumstances=_circumstances(problem, basis, halves),
         tolerance=options.tolerance,
         factor=basis.encoding.factor,
         set_aside=problem.inputs.set_aside,
-        notes=(*problem.inputs.notes, *_clock_notes(problem, pilot, keep, kept)),
+        notes=(*problem.inputs.notes, *_clock_notes(problem, test.pilot, keep, kept)),
         drift=drift,
         scorer=scorer,
+        share=share,
     )
     if runs and basis.channels:
         sides = [source.variables for source in problem.sources[: discrepancy.n_spaces]]
         names = Naming(sides, problem.sources, inputs=outcome.inputs if len(sides) == 2 else ())
-        later = partial(later_rows, problem.sources[-1], rng)
+        later = partial(later_rows, problem.sources[-1], test.rng)
         names, weighed = like.findings(basis, summary, names) if like else (names, None)
-        seek = partial(
-            findings_of,
-            basis,
-            runs,
-            summary,
-            procedure,
-            rng,
-            names,
-            later,
-            kept=kept,
-            weighed=weighed,
-        )
-        outcome = outcome._replace(findings=seek)
-    return result_for_chains(like.noted(outcome) if like else outcome, problem, kept[0], keep[0])
+        seek = partial(findings_of, basis, runs, summary, procedure, test.rng, names, later)
+        outcome = outcome._replace(findings=partial(seek, kept=kept, weighed=weighed))
+    return like.noted(outcome) if like else outcome
+
+
+def _result(test: _Test, seen: _Seen, outcome: Outcome) -> Result:
+    return result_for_chains(outcome, test.layout.problem, seen.kept[0], seen.keep[0])
+
+
+def _in_one_pass(test: _Test, driver: Driver, keep: Sequence[Indices]) -> tuple[_Test, _Seen]:
+    layout, procedure = test.layout, test.procedure()
+    if layout.permutes_rows:
+        if decision := _by_permuting_rows(test.basis, test.pilot.rows, procedure, test.rng):
+            kept = [rows[some] for rows, some in zip(test.pilot.rows, keep, strict=True)]
+            return test, _Seen(Summary(), keep, kept, procedure, decision)
+        test = test._replace(layout=replace(layout, resampling="wild"))
+        procedure = procedure._replace(resampling="wild")
+    summary = driver.summarise(test.layout, test.basis, keep)
+    return test, _seen(test, procedure, summary, keep, rows_in(summary))
+
+
+def _by_looks(test: _Test, driver: Driver, schedule: Schedule, keep: Sequence[Indices]) -> Result:
+    """A look is the same test, of the part that has been read, with its pieces for runs."""
+    problem, looks = test.layout.problem, schedule.looks
+    # A channel that reads the pilot alone has nothing to say of a piece.
+    basis = replace(test.basis, channels=tuple(c for c in test.basis.channels if c.features))
+    rngs = [driver.rng(f"look {number}") for number in range(len(looks))]
+    parts = [
+        test._replace(layout=schedule.part(look), basis=basis, rng=rng, effect_rng=rng)
+        for look, rng in zip(looks, rngs, strict=True)
+    ]
+    procedures = [early.at_a_look(part.procedure(), problem) for part in parts]
+    excerpts = list(map(schedule.excerpts, looks))
+    keeps = [choose_subsample(part.layout.problem, part.rng) for part in parts]
+    places = [list(map(Excerpt.places, *each)) for each in zip(excerpts, keeps, strict=True)]
+    reading = driver.summarise_by_looks(schedule, test.basis, [*places, keep])
+    for number, (look, part) in enumerate(zip(looks, parts, strict=True)):
+        (total, kept), own = next(reading), keeps[number]
+        summary = schedule.by_piece(look, total, ["counts", *basis.features])
+        seen = _seen(part, procedure := procedures[number], summary, own, kept, SHARE)
+        within = early.may_be_within(problem, look)
+        if within or seen.decision.combined.pvalue / SHARE <= procedure.combination.alpha:
+            groups = early.in_pieces(excerpts[number][: problem.discrepancy.n_samples], own)
+            effect, runs = measure(part.layout.problem, test.kernels, kept, part.rng, None, groups)
+            effect = early.between_pieces(effect, runs, procedure.paired)
+            if early.is_certain(outcome := _outcome(part, seen, (effect, runs)), within):
+                return result_of(early.stopped(outcome, test.layout, look))
+    (total, kept), share = next(reading), 1 - SHARE * len(looks)
+    seen = _seen(test, test.procedure(), total, keep, kept, share)
+    return _result(test, seen, _outcome(test, seen))
+
+
+def run_test(discrepancy: Discrepancy, x: Any, other: Any, options: Options) -> Result:
+    driver = Driver(options, x, other)
+    problem = Problem.pose(discrepancy, x, other, options, driver.rules.older)
+    problem.require_shapes()
+    layout = lay_out_test(problem, choose_design(problem, driver.rules.hybrid), driver.seed)
+    if options.early_stop:
+        asked = options.resampling if options.sampler is None else "parametric"
+        check_early_stop(discrepancy.name, layout.design.name, asked)
+    rng, effect_rng = driver.rng("test"), driver.rng("effect")
+    kernels = effect_kernels(layout)
+    with serial_blas():
+        like = conditional(layout, kernels, driver, effect_rng)
+        keep = like.keep if like else choose_subsample(problem, effect_rng)
+        fitted = (like.fit if like else fit_test)(driver, layout, rng)
+        test = _Test(*fitted, kernels, driver.seed, rng, effect_rng, like)
+        if options.early_stop and (schedule := Schedule.of(test.layout, driver.rng("looks"))).looks:
+            return _by_looks(test, driver, schedule, keep)
+        test, seen = _in_one_pass(test, driver, keep)
+        outcome = _outcome(test, seen)
+    notes = (*outcome.notes, *[early.TOO_FEW] * options.early_stop)
+    return _result(test, seen, outcome._replace(notes=notes))

@@ -45,6 +45,9 @@ class Outcome(NamedTuple):
     scorer: Scorer | None = None
     findings: Callable[[float], tuple[Finding, ...]] = lambda pvalue: ()
     """They are sought only if the test rejects."""
+    share: float = 1.0
+    """Of alpha, if the test had several looks. The decision's p-value is divided by it already."""
+    stopped_early: bool = False
 
 
 class Judgement(NamedTuple):
@@ -75,7 +78,8 @@ def _against_zero(outcome: Outcome) -> Judgement:
 
 def _against_tolerance(outcome: Outcome, tolerance: float, plain: Judgement) -> Judgement:
     effect, alpha = outcome.effect, outcome.procedure.combination.alpha
-    found = (pvalue := effect.pvalue(tolerance)), *_effect_against(outcome, tolerance)
+    pvalue = min(effect.pvalue(tolerance) / outcome.share, 1.0)
+    found = pvalue, *_effect_against(outcome, tolerance)
     if pvalue <= alpha:
         return Judgement("difference", *found)
     ruled_out = effect.interval().high <= tolerance
@@ -163,5 +167,7 @@ def result_of(outcome: Outcome) -> Result:
         # Dates may cost a read of their own, which is spared when there is nothing to place.
         drift_dates=() if judged.verdict == "no difference" else _drift_dates(outcome),
         findings=_findings(outcome, judged),
+        stopped_early=outcome.stopped_early,
+        alpha_share=outcome.share,
         _scorer=outcome.scorer,
     )

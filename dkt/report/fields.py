@@ -87,6 +87,8 @@ class ResultFields:
     drift_dates: tuple[tuple[str, ...], ...] = ()
     """For each drift, those of evenly spaced rows along it, if the rows are in their order."""
     findings: tuple[Finding, ...] = ()
+    stopped_early: bool = False
+    alpha_share: float = 1.0
 
     @property
     def effect_size(self) -> float:

@@ -89,9 +89,11 @@ def _evidence(axes: "Axes", result: ResultFields) -> None:
     ]
     if 1 < len(lines) <= len(colours):
         legend(axes, handles, list(lines))
-    axes.axhline(result.alpha, color=GREY, linestyle="--", linewidth=1, zorder=0)
+    level = result.alpha * result.alpha_share
+    axes.axhline(level, color=GREY, linestyle="--", linewidth=1, zorder=0)
     place = axes.get_yaxis_transform()
-    axes.text(0.01, result.alpha, "alpha", transform=place, va="bottom", size=8, color="#7b848e")
+    name = "alpha" if result.alpha_share == 1 else "this look's share of alpha"
+    axes.text(0.01, level, name, transform=place, va="bottom", size=8, color="#7b848e")
     axes.set(xscale="log", yscale="log", ylim=(1.3, 0.6 / (result.n_resamples + 1)))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter("{x:g}")
@@ -117,6 +119,8 @@ def _drift(figure: "FigureBase", result: ResultFields) -> None:
     ):
         end, along = drift.edges[-1], "date" if dates else "row"
         axes.stairs(drift.values, drift.edges, baseline=None, color=colour, lw=1.6)
+        if np.isnan(drift.values).any():  # what was read may be too narrow to see
+            axes.plot((drift.edges[1:] + drift.edges[:-1]) / 2, drift.values, ".", color=colour)
         axes.axhline(0, color=GREY, linewidth=1, zorder=0)
         axes.set_xlim(0, end)
         if dates:
@@ -127,9 +131,10 @@ def _drift(figure: "FigureBase", result: ResultFields) -> None:
             axes.xaxis.set_major_formatter("{x:,.0f}")
         if len(result.effect.kernels) > 1 and end < result.n_rows[0] - 1:
             along += f", with the row {end:,.0f} further on"
-        dress(axes, f"Drift along {label(name) if two else 'the rows'}", along)
+        read = ", where read" * result.stopped_early
+        dress(axes, f"Drift along {label(name) if two else 'the rows'}{read}", along)
     if two:
-        reach = max(np.abs(drift.values).max() for drift in result.drift) or 1.0
+        reach = max(np.nanmax(np.abs(drift.values)) for drift in result.drift) or 1.0
         likes = [f"more like\n{label(name, 16)}" for name in result.inputs[::-1]]
         panels[0].set_yticks([-0.7 * reach, 0.7 * reach], likes)
         panels[0].set_ylim(-1.05 * reach, 1.05 * reach)
@@ -164,7 +169,11 @@ def _profiles(figure: "FigureBase", result: ResultFields) -> None:
         axes.set_ylim(len(places) - 0.5, -0.5)
         axes.locator_params(axis="x", nbins=4)
         axes.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
-        dress(axes, label(column_name(finding), 24), "share of the rows")
+        dress(
+            axes,
+            label(column_name(finding), 24),
+            "share of the rows" + " read" * result.stopped_early,
+        )
     legend(panels[-1], bars, [label(name, 16) for name in result.inputs])
 
 
@@ -197,7 +206,8 @@ def plot_result(result: ResultFields, figure: "Figure | None" = None) -> "Figure
     for draw, part in reversed([*zip(heights, parts[:, 0], strict=True)]):
         draw(part, result)
     if titled:
-        heading(figure, f"{label(text.title(result), 72)} (p = {result.pvalue:.3g})")
+        read = f"; {text.share_read(result)} of the rows read" * result.stopped_early
+        heading(figure, f"{label(text.title(result), 72)} (p = {result.pvalue:.3g}{read})")
     return figure
 
 

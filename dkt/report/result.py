@@ -65,6 +65,11 @@ class Result(ResultFields):
         the effect size.
     n_used, n_effective : tuple
         For each sample, the rows in the statistic, and the independent rows that they are worth.
+    stopped_early : bool
+        Whether ``early_stop`` left rows unread. Everything here then rests on the ``n_used``.
+    alpha_share : float
+        The share of alpha that the deciding look had, under ``early_stop``. ``pvalue`` is
+        divided by it already.
     n_groups : int
         How many groups of rows were resampled.
     seed : int

@@ -60,7 +60,9 @@ def title(result: ResultFields) -> str:
 
 
 def is_at_floor(result: ResultFields) -> bool:
-    return not result.tolerance and result.pvalue <= 1 / (result.n_resamples + 1)
+    return (
+        not result.tolerance and result.pvalue <= 1 / (result.n_resamples + 1) / result.alpha_share
+    )
 
 
 def _equivalent_shift(effect: Effect, squared: float) -> float | None:
@@ -112,6 +114,20 @@ def rows_phrase(result: ResultFields) -> str:
     return rows
 
 
+def share_read(result: ResultFields) -> str:
+    return f"{100 * sum(result.n_used) / sum(result.n_rows):.2g}%"
+
+
+def reading_lines(result: ResultFields) -> list[str]:
+    """How much was read, if the test could have stopped early."""
+    if not result.stopped_early:
+        return ["No early look was certain, so every row was read."] * (result.alpha_share < 1)
+    return [
+        f"Stopped early, after reading {share_read(result)} of the rows, in chunks drawn at "
+        "random. Every figure here rests on those rows, and the others may hold further changes."
+    ]
+
+
 def stated_kernel(effect: Effect) -> str:
     return " and ".join(f"{k.family.name}, bandwidth {k.bandwidth:.3g}" for k in effect.kernels)
 
@@ -141,6 +157,7 @@ def describe(result: ResultFields) -> str:
         effect_sentence(result),
         f"{WORDING[result.test].name} test on {rows_phrase(result)}; {kernels}; "
         f"seed {result.seed}.",
+        *reading_lines(result),
         *remarks(result.set_aside, result.notes),
     ]
     return "\n".join(lines)

@@ -247,3 +247,13 @@ def test_a_run_that_cannot_fit_is_refused_before_any_chunk_is_made(client):
         dkt.mmd_test(huge, huge)
     with pytest.raises(dkt.InputError, match=r"This process .* would need about"):
         on_threads(dkt.mmd_test, huge, huge)
+
+
+def test_an_early_stop_gives_one_answer(client, tmp_path):
+    x, y = paths = [str(tmp_path / f"{name}.zarr") for name in "xy"]
+    for shift, path in enumerate(paths):
+        rows = np.random.default_rng(shift).normal(shift, size=(4000, 2))
+        zarr.create_array(path, data=rows, chunks=(100, 2))
+    found = dkt.mmd_test(x, y, early_stop=True, rng=1)
+    assert found.stopped_early
+    assert found.to_json() == on_threads(dkt.mmd_test, x, y, early_stop=True).to_json()
