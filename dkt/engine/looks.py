@@ -46,7 +46,7 @@ class Look(NamedTuple):
     """Unusual pieces that make up this share of a stream are all missed with chance alpha."""
 
     @property
-    def count(self) -> int:
+    def n_signs(self) -> int:
         return len(self.spans[0])
 
 
@@ -216,7 +216,7 @@ class Schedule:
         )
         problem = replace(whole, inputs=inputs)
         streams = problem.streams()
-        groupings = tuple(Grouping.even(stream.n_items, look.count) for stream in streams)
+        groupings = tuple(Grouping.even(stream.n_items, look.n_signs) for stream in streams)
         way = replace(layout.way, streams=streams, groupings=groupings)
         return replace(layout, problem=problem, way=way, sources=(), divider=None)
 
@@ -228,7 +228,7 @@ class Schedule:
             if (slots := look.slots[stream]) is not None:
                 return summary[f"{name} in pieces of {stream}"][slots]
             own = summary[name][ends[stream] : ends[stream + 1]]
-            return np.add.reduceat(own, run_starts(len(own), look.count))
+            return np.add.reduceat(own, run_starts(len(own), look.n_signs))
 
         streams = range(len(look.spans))
         return Summary.of({n: np.concatenate([sums(n, s) for s in streams]) for n in names})

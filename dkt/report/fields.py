@@ -174,4 +174,5 @@ class ResultFields:
         }
         # A seed can be larger than any integer that NetCDF has.
         attrs |= {"seed": str(self.seed), "summary": str(self)}
+        attrs["stopped_early"] = int(self.stopped_early)  # nor has it a truth value
         return xr.Dataset(variables, coords, attrs)

@@ -124,7 +124,9 @@ def reading_lines(result: ResultFields) -> list[str]:
         return ["No early look was certain, so every row was read."] * (result.alpha_share < 1)
     return [
         f"Stopped early, after reading {share_read(result)} of the rows, in chunks drawn at "
-        "random. Every figure here rests on those rows, and the others may hold further changes."
+        "random. Every figure here rests on those rows, and the others may hold further changes.",
+        f"This look had {result.alpha_share:.0%} of alpha, so its p-value was multiplied by "
+        f"{1 / result.alpha_share:g}. A full reading may give a far smaller one.",
     ]
 
 
