@@ -12,8 +12,6 @@ from pathlib import Path
 import numpy as np
 
 import dkt
-from dkt.report.html import write_report
-from dkt.report.plots import plot_locations
 from docs import recipes
 
 FOLDER = Path(__file__).resolve().parent
@@ -31,7 +29,7 @@ def drift():
 
 def screenshot(result, picture):
     with tempfile.TemporaryDirectory() as folder:
-        write_report(result, page := Path(folder, "report.html"))
+        dkt.write_report(result, page := Path(folder, "report.html"))
         flags = ["headless", "disable-background-networking", f"user-data-dir={folder}"]
         flags += ["hide-scrollbars", "window-size=820,742", f"screenshot={picture}"]
         flags += ["no-sandbox"] * (os.geteuid() == 0)
@@ -44,7 +42,7 @@ if __name__ == "__main__":
     flights = left_by("two-data-sets")
     figures = {
         "drift": drift(),
-        "columns": plot_locations(flights["found"]),
+        "columns": dkt.plot(flights["found"]),
         "scan": left_by("when-did-it-change")["figure"],
         "map": left_by("climate-grid")["figure"],
     }
