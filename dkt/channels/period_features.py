@@ -20,7 +20,8 @@ def _add_moments(batch: Batch, centre: Floats, sums: Floats) -> None:
         own = sums[group]
         present, first, second = own[:width], own[width : 2 * width], own[2 * width :]
         own[-1] += batch.bounds[part + 1] - batch.bounds[part]
-        for row in batch.items[batch.bounds[part] : batch.bounds[part + 1]]:
+        for i in range(batch.bounds[part], batch.bounds[part + 1]):
+            row = batch.items[i]
             for j in range(width):
                 value = row[j] - centre[j] if row[j] == row[j] else 0.0
                 present[j] += row[j] == row[j]
@@ -72,9 +73,9 @@ class Moments(Features):
 def _add_items(batch: Batch, sums: Floats) -> None:
     for part, group in enumerate(batch.groups):
         own = sums[group]
-        for row in batch.items[batch.bounds[part] : batch.bounds[part + 1]]:
+        for i in range(batch.bounds[part], batch.bounds[part + 1]):
             for j in range(len(own)):
-                own[j] += row[j]
+                own[j] += batch.items[np.uintp(i), j]
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,8 +95,8 @@ def _add_hashes(
     buckets = np.uint64((sums.shape[1] - 2) // 3)
     for part, group in enumerate(batch.groups):
         own = sums[group]
-        for row in words[batch.bounds[part] : batch.bounds[part + 1]]:
-            total = np.uint64(0)
+        for i in range(batch.bounds[part], batch.bounds[part + 1]):
+            row, total = words[i], np.uint64(0)
             for j in range(len(keys)):
                 word = np.uint32(row[j] ^ (row[j] >> np.uint32(15)))
                 total += np.uint64(word) * np.uint64(keys[j])

@@ -15,6 +15,7 @@ from dkt.data.opening import open_inputs, open_like
 from dkt.data.schema import Schema
 from dkt.data.source import Groups, Inputs, Source
 from dkt.data.tables import is_table
+from dkt.designs import Hybrid
 from dkt.discrepancies.mmd import MMD
 from dkt.engine.columnwise import by_column
 from dkt.engine.driver import Driver
@@ -40,6 +41,7 @@ FIXED_BY_THE_PILOT = ("design", "kernel", "bandwidth", "standardize", "real_land
 
 _NO_ROWS = np.zeros(0, np.int64)
 _BATCH = 4096
+_LONG = 2**20  # rows, from which larger batches still leave enough tasks
 _MOST_PARTS = 2048
 _MOST_SKIPPED = 32
 _FEW_ROWS = 512  # for which holding BLAS to one thread would cost more than the pass
@@ -64,7 +66,8 @@ def lay_out(
     way = ChannelPass(
         problem.streams(), like.space.width + 1, (grouping._replace(left_out=left_out),), blocks
     )
-    is_long = grouping.scattered or like.basis.step_for(grouping.n_items) > 1
+    is_hybrid = isinstance(like.basis.setting.design, Hybrid)
+    is_long = grouping.scattered or (is_hybrid and grouping.n_items > _LONG)
     batch = min(max(way.items_in(4) // TILE_ROWS, 1) * TILE_ROWS, _BATCH * (16 if is_long else 1))
     return Layout(problem, like.basis.setting.design, replace(way, batch=batch), name="sketch")
 

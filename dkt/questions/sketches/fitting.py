@@ -108,8 +108,6 @@ def _lay_out(problem: Problem, hybrid: bool) -> Layout:
             "If you meant a list of batches, pass iter(batches)."
         )
     design = choose_design(problem, hybrid and not options.real_landmarks)
-    if options.design == "auto" and isinstance(design, Hybrid):
-        design = Hybrid(problem.discrepancy.landmarks)  # a monitor sees only what they span
     if not isinstance(design, FeatureDesign):
         raise InputError(
             f"A sketch cannot use {design}, which pairs rows with each other. Use the default "
@@ -151,6 +149,10 @@ def fit_reference(problem: Problem, schema: Schema, driver: Driver) -> tuple[Ref
         )
         landmarks = basis.channels[0]
         assert isinstance(landmarks, Landmarks)
+        if problem.options.design == "auto" and isinstance(layout.design, Hybrid):
+            # A monitor sees only what its landmarks span, and few rows are kept for it.
+            richer = basis.setting._replace(design=Hybrid(problem.discrepancy.landmarks))
+            landmarks = Landmarks.fit(richer, fitting)
         coordinates = Coordinates.fit(landmarks, BLOCK * n_varying // UNKNOWNS, fitting)
         # From here on it is as a file would give it, and so holds nothing else of the pilot.
         no_sample = space.sample[:0].copy()

@@ -8,6 +8,7 @@ import numpy as np
 from dkt.channels.base import Arrays, Setting
 from dkt.channels.basis import Basis
 from dkt.channels.coordinates import Coordinates
+from dkt.channels.feature_maps import FeatureMap
 from dkt.data.schema import Schema
 from dkt.designs import DESIGNS
 from dkt.discrepancies.mmd import MMD
@@ -83,6 +84,9 @@ def sketch_record(sketch: Reference, runs: Summary) -> Record:
         "runs": {name: runs[name] for name in runs.names},
         "coordinates": {"centre": sketch.coordinates.centre, "matrix": sketch.coordinates.matrix},
     }
+    landmarks: Any = sketch.basis.channels[0]
+    if not np.array_equal(points := sketch.coordinates.map.points, landmarks.map.points):
+        parts["coordinates"]["points"] = points
     if strata := sketch.strata:
         attributes |= {"given": strata.given, "strata": [*strata.values.items()]}
         parts["parts"] = {name: strata.parts[name] for name in strata.parts.names}
@@ -106,10 +110,14 @@ def sketch_from(record: Record) -> Reference:
     )
     basis = Basis.restored(setting, {name: under(name, arrays) for name in held["channels"]})
     landmarks: Any = basis.channels[0]
+    features, axes = landmarks.map, under("coordinates", arrays)
+    if "points" in axes:
+        points = axes.pop("points").reshape(-1, space.width + 1)
+        features = FeatureMap.at_landmarks(features.core, points)
     return Reference(
         schema,
         basis,
-        Coordinates(landmarks.map, **under("coordinates", arrays)),
+        Coordinates(features, **axes),
         effect_space,
         arrays["frequencies"].reshape(-1, space.width + 1),
         held["n_varying"],
