@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.channels.base import Adder
-from dkt.discrepancies.items import Encoder, Screen
+from dkt.discrepancies.items import Encoder, Piece, Screen
 from dkt.kernels.columns import ColumnBlock, rows_of
 from dkt.kernels.compiled import compiled
 from dkt.kernels.distances import Floats
@@ -23,6 +23,9 @@ from dkt.kernels.space import read_only
 from dkt.summaries.grouping import Batch, Indices
 
 LINE = 64
+
+_CACHED_NUMBERS = 2**17
+_CHECKED = Screen("", policy="replace")
 
 
 class Lines(NamedTuple):
@@ -88,11 +91,15 @@ class ColumnItems:
 
     def rows(self, chosen: Indices) -> Floats:
         """Some of them in ascending order, as the input has them."""
-        return rows_of(self._blocks, chosen)
+        return next(rows_of(self._blocks, chosen))
 
     def take(self, chosen: Indices, axis: int = 0) -> Floats:
         """The same as items, as an array of all would give them."""
-        return self._encoder.encode([self.rows(chosen)])
+        items, first = np.empty((len(chosen), self._encoder.width), self._encoder.dtype), 0
+        for rows in rows_of(self._blocks, chosen, _CACHED_NUMBERS // self._format.width + 1):
+            places = np.arange(first, first := first + len(rows), dtype=np.int32)
+            self._encoder.write(0, Piece(rows, range(len(rows)), _CHECKED), items, places)
+        return items
 
     def check(self, screen: Screen, rows: range | Indices) -> None:
         """Refuse any bad value, given the rows' numbers in the input."""

@@ -50,10 +50,9 @@ def feature_witness(
 ) -> Witness:
     """From the groups' sums. Where the pilot is gone, the groups show how single rows vary."""
     pilot = space.sample[: 0 if features.raw else SPREAD_ROWS]
-    rows = features.of(pilot) if len(pilot) else deviations(sums, units.counts)
-    return _gauged(
-        space, features, weights, units.means(sums).mean(axis=0) @ weights, rows @ weights
-    )
+    scores = sums @ weights[:, None]
+    rows = features.of(pilot) @ weights if len(pilot) else deviations(scores, units.counts)
+    return _gauged(space, features, weights, units.means(scores).mean(), rows)
 
 
 def row_witness(space: Space, kernel: int, samples: Sequence[Floats]) -> Witness:

@@ -70,7 +70,7 @@ class ColumnBlock:
         return self.n_rows
 
     def __getitem__(self, rows: slice | Indices) -> Any:
-        return self.only(rows) if isinstance(rows, slice) else rows_of([self], rows)
+        return self.only(rows) if isinstance(rows, slice) else next(rows_of([self], rows))
 
     def only(self, rows: slice | Indices) -> "ColumnBlock":
         count = len(range(self.n_rows)[rows] if isinstance(rows, slice) else rows)
@@ -79,16 +79,23 @@ class ColumnBlock:
 
     def in_rows(self, size: int) -> Iterator[NDArray[Any]]:
         """So many at a time, in one buffer."""
-        form, count, packed = self.format, self.n_rows, _room(self.format, self.n_rows)
+        packed, first = _room(self.format, self.n_rows), 0
         for room, values in zip(_lines(packed), (*self.numbers, *self.hashes), strict=True):
-            room[:count] = values
-        buffer = np.empty((min(size, count), form.width), form.dtype)
-        for first in range(0, count, size):
-            block = buffer[: count - first]
-            _write_rows(packed, first, form.gaps_are_levels, block)
-            for where, values in zip(form.vectors, self.vectors, strict=True):
+            room[: self.n_rows] = values
+        for block in _in_rows(self.format, packed, size):
+            for where, values in zip(self.format.vectors, self.vectors, strict=True):
                 block[:, where] = values[first : first + size]
+            first += size
             yield block
+
+
+def _in_rows(form: RowFormat, packed: _Packed, size: int) -> Iterator[NDArray[Any]]:
+    count = packed.numbers.shape[1] - _PADDING
+    buffer = np.empty((min(size, count), form.width), form.dtype)
+    for first in range(0, max(count, 1), size):
+        block = buffer[: count - first]
+        _write_rows(packed, first, form.gaps_are_levels, block)
+        yield block
 
 
 def _room(form: RowFormat, count: int) -> _Packed:
@@ -115,13 +122,13 @@ def only(blocks: Sequence[ColumnBlock], rows: Indices) -> list[ColumnBlock]:
     return [block.only(own) for block, own in _among(blocks, rows)]
 
 
-def rows_of(blocks: Sequence[ColumnBlock], rows: Indices) -> NDArray[Any]:
-    """Some rows of consecutive blocks without vectors, in ascending order."""
-    form, done = blocks[0].format, 0
-    packed, out = _room(form, len(rows)), np.empty((len(rows), form.width), form.dtype)
+def rows_of(
+    blocks: Sequence[ColumnBlock], rows: Indices, size: int = 2**62
+) -> Iterator[NDArray[Any]]:
+    """Some rows of consecutive blocks without vectors, in ascending order, so many at a time."""
+    packed, done = _room(blocks[0].format, len(rows)), 0
     for block, own in _among(blocks, rows):
         for room, values in zip(_lines(packed), (*block.numbers, *block.hashes), strict=True):
             room[done : done + len(own)] = values.take(own, mode="clip")
         done += len(own)
-    _write_rows(packed, 0, form.gaps_are_levels, out)
-    return out
+    return _in_rows(blocks[0].format, packed, size)

@@ -5,7 +5,7 @@ This channel sees them by counting. docs/method.md lists its features.
 
 import functools
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -103,6 +103,9 @@ class Tallies(Channel):
         return np.maximum(sums[:, at] / sums[:, at + 1].clip(1e-300), 1)
 
     def clues(self, sums: Floats, counts: Floats) -> list[Clues]:
+        return self._clues(sums, self._families)
+
+    def _clues(self, sums: Floats, families: Sequence[Family]) -> list[Clues]:
         at = self.features.places.rows
         steps = self.steps(sums)
 
@@ -126,7 +129,7 @@ class Tallies(Channel):
 
             return Clues(**fields, steps=steps if steps.max() > 1 else None, blind=blind)
 
-        return list(map(clues_of, self._families))
+        return list(map(clues_of, families))
 
     def read(self, runs: Runs, sums: Floats, how: Resampling) -> Runs:
         families = self.clues(sums, runs.counts)
@@ -135,10 +138,8 @@ class Tallies(Channel):
     def direction(
         self, view: int, runs: Runs, sums: Floats, paired: bool
     ) -> tuple[Features, Floats, Floats]:
-        family, own = (
-            self._families[view],
-            standing(self.clues(sums, runs.counts)[view], runs, paired),
-        )
+        family = self._families[view]
+        own = standing(self._clues(sums, [family])[0], runs, paired)
         gaps = runs.mean_weights @ own.terms
         gaps *= family.together | (np.abs(gaps) >= _NEAR_THE_TOP * np.abs(gaps).max(initial=0))
         rows = family.rows.only(own.kept % len(family.rows.starts))

@@ -35,7 +35,9 @@ class Stretches(NamedTuple):
         """``running`` gives the sum before each place, among those that are counts."""
         if (self.stops - self.starts == 1).all():
             return sums.take(self.starts, axis=1)
-        return running().take(self.stops, axis=1) - running().take(self.starts, axis=1)
+        found = running().take(self.stops, axis=1)
+        found -= running().take(self.starts, axis=1)
+        return found
 
     def spread(self, weights: Floats, size: int) -> Floats:
         """The weight of each sum, given that of each stretch."""

@@ -16,6 +16,7 @@ from dkt.kernels.compiled import compiled, inlined, inner, polymorphic
 from dkt.kernels.distances import Floats
 from dkt.kernels.hashing import mix
 from dkt.kernels.scaling import LARGEST
+from dkt.kernels.simd import LANES, element, load, load_first, positive_lanes, put, store
 from dkt.summaries.grouping import Batch, Indices
 
 _TILE = 32
@@ -27,8 +28,8 @@ class _Room(NamedTuple):
     """Series x rows."""
     slots: NDArray[np.uint32]
     """The same shape."""
-    vector: Floats
-    """What one row adds to each segment that it is in."""
+    vectors: Floats
+    """What each row adds to each segment that it is in."""
     segment_at: Indices
     """For each slot, where the sums of its segment start, or 0."""
     segmenters: Indices
@@ -63,6 +64,26 @@ def _put_in_scores(out: _Scores, row: int, place: Any, amount: float) -> None:
     out.scores[row] += amount * out.weights[place]
 
 
+@polymorphic
+def _put_all(out: Any, row: int, first: int, amounts: Floats) -> None:
+    """Note consecutive features of a row."""
+
+
+@_put_all.register(_Sums)
+def _put_all_in_sums(out: _Sums, row: int, first: int, amounts: Floats) -> None:
+    whole = len(amounts) - len(amounts) % LANES
+    for k in range(0, whole, LANES):
+        store(out.sums, first + k, load(out.sums, first + k) + load(amounts, k))
+    for k in range(whole, len(amounts)):
+        put(out.sums, first + k, element(out.sums, first + k) + element(amounts, k))
+
+
+@_put_all.register(_Scores)
+def _put_all_in_scores(out: _Scores, row: int, first: int, amounts: Floats) -> None:
+    for k in range(len(amounts)):
+        _put(out, row, first + k, amounts[k])
+
+
 @inlined
 def bucket_of(value: float, count: int) -> int:
     return int((mix(np.int64(value), 1) >> np.uint64(32)) * np.uint64(count) >> np.uint64(32))
@@ -76,9 +97,7 @@ def _gather(book: Codebook, rows: Floats, values: Floats) -> None:
         for i in range(len(rows)):
             out[i] = rows[i, first] if abs(rows[i, first]) <= LARGEST else np.nan
         for i in range(len(rows) if spans[cell] > 1 else 0):
-            code = 0
-            for bit in range(spans[cell]):
-                code |= (rows[i, first + np.uintp(bit)] > 0) << bit
+            code = positive_lanes(load_first(rows, i * rows.shape[1] + columns[cell], spans[cell]))
             out[i] = np.nan if code == GAP_CODE else code + 0 * out[i]
     terms, slopes, intercepts = book.residuals
     for residual in range(len(terms)):
@@ -158,19 +177,24 @@ def _add_pairs(book: Codebook, first: int, count: int, room: _Room, out: Any) ->
 
 @inner
 def _add_segments(book: Codebook, count: int, room: _Room, out: Any) -> None:
-    n_cells, n_series, vector = len(book.centres), len(room.slots), room.vector
-    for i in range(count):
-        for series in range(n_series):
-            value, score = room.values[series, i], book.scores[room.slots[series, i]]
-            vector[1 + series], vector[1 + n_series + series] = value == value, score
-            if series < n_cells:
-                is_number = book.cells.spans[series] == 1
-                value = value - book.centres[series] if is_number else (score + 1) / 2 + 0 * value
-            vector[1 + 2 * n_series + series] = value if value == value else 0.0
-        for cell in room.segmenters:
+    n_cells, n_series, vectors = len(book.centres), len(room.slots), room.vectors
+    stride = 1 + 3 * n_series
+    for series in range(n_series):
+        is_category, centre = False, 0.0
+        if series < n_cells:
+            is_category, centre = book.cells.spans[series] > 1, book.centres[series]
+        values, slots = room.values[series], room.slots[series]
+        for i in range(count):
+            value, score, at = values[i], book.scores[slots[i]], i * stride + 1 + series
+            amount = (score + 1) / 2 if is_category else value - centre
+            put(vectors, at, value == value)
+            put(vectors, at + n_series, score)
+            put(vectors, at + 2 * n_series, amount if value == value else 0.0)
+    for cell in room.segmenters:
+        for i in range(count):
             first = room.segment_at[room.slots[cell, i]]
-            for k in range(len(vector) if first else 0):
-                _put(out, i, first + k, vector[k])
+            if first:
+                _put_all(out, i, first, room.vectors[i])
 
 
 @inner
@@ -242,7 +266,7 @@ class Counts(Features):
         segment_at[book.segments] = places.segments + places.stride * np.arange(len(book.segments))
         series = np.zeros(shape), np.zeros(shape, np.uint32)
         segmenters = np.unique(book.series_of(book.segments))
-        return _Room(*series, np.ones(places.stride), segment_at, segmenters)
+        return _Room(*series, np.ones((_TILE, places.stride)), segment_at, segmenters)
 
     def adders(self) -> list[Adder]:
         room = self._room()
@@ -260,7 +284,7 @@ class Counts(Features):
 
     def tidy(self, *sums: Floats) -> Floats:
         (own,), rows = sums, self.places.rows
-        own = own * self.step if self.step > 1 else own
+        own *= self.step
         own[:, rows + 1] = own[:, rows] / self.step
         return own
 

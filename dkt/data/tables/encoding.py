@@ -46,7 +46,10 @@ _NARROW = {pa.float16(): Precision(2), pa.float32(): Precision(4)}
 
 
 class ColumnFormat(NamedTuple):
-    """How one column is encoded: as ``"levels"``, as marks of its ``"gaps"``, or as numbers."""
+    """How one column is encoded: as ``"levels"``, as marks of its ``"gaps"``, or as numbers.
+
+    Marks that are known to be ``"zeros"`` are not read.
+    """
 
     name: str
     spelling: str
@@ -95,13 +98,16 @@ class BatchEncoder:
 
     def columns(self, batch: ArrowBatch) -> ColumnBlock:
         numbers, hashes, vectors = [], [], []
-        for field, array in zip(self.fields, batch, strict=True):
-            if field.length:
-                vectors.append(self._vectors(field, array))
+        arrays = iter(batch)
+        for field in self.fields:
+            if field.spelling == "zeros":
+                numbers.append(np.zeros(len(batch[0]), bool))
+            elif field.length:
+                vectors.append(self._vectors(field, next(arrays)))
             elif field.spelling == "levels":
-                hashes.append(self.convert(field, array))
+                hashes.append(self.convert(field, next(arrays)))
             else:
-                values = self.convert(field, array)
+                values = self.convert(field, next(arrays))
                 numbers.append(values if values.dtype in _LOOPED else values.astype(np.float64))
         return ColumnBlock(self.format, len(batch[0]), numbers, hashes, vectors)
 
@@ -225,7 +231,7 @@ class TableSource(Source):
         fields, exact = self._encoder.fields, isinstance(self._encoder, Labeller)
         plain = [f for f in fields if f.spelling == "point" and not (exact or f.origin)]
         return Selection(
-            tuple(field.name for field in fields),
+            tuple(field.name for field in fields if field.spelling != "zeros"),
             text=frozenset(f.name for f in fields if f.spelling in ("levels", "text")),
             plain=frozenset(f.name for f in plain),
         )

@@ -56,7 +56,7 @@ from dkt.data.tables.streams import open_stream
 from dkt.data.tables.table import Table
 from dkt.data.tables.times import table_times
 from dkt.data.tables.typed import IpcTable, TypedTable
-from dkt.data.tables.values import GAPS, element_type, family, to_text
+from dkt.data.tables.values import GAPS, element_type, family, spans_no_gap, to_text
 from dkt.data.times import Times
 from dkt.errors import ColumnError, InputError, listed
 from dkt.options import DataOptions
@@ -337,7 +337,7 @@ def _sources(
     }
     sources: list[Source] = []
     for table, fields in zip(tables, zip(*kept.values(), strict=True), strict=True):
-        fields += tuple(_mark(table, coding) for coding in marks.values())
+        fields += _marks(table, [*marks.values()], options, purpose)
         encoder = _encoder(BatchEncoder, table, fields, options, purpose)
         sources.append(TableSource(table, encoder, [*kept, *marks]))
     return sources, tuple(set_aside)
@@ -353,6 +353,29 @@ def _mark(table: Table, coding: Coding) -> ColumnFormat:
             [name],
         )
     return ColumnFormat(found, "gaps", coding)
+
+
+def _marks(
+    table: Table, codings: Sequence[Coding], options: DataOptions, purpose: Purpose
+) -> tuple[ColumnFormat, ...]:
+    """The same for several. A column need not be read if metadata show that it has no gap."""
+    fields = [_mark(table, coding) for coding in codings]
+    shown = {} if purpose.guarded else _gaps_shown(table, fields, options, purpose)
+    return tuple(f._replace(spelling="zeros") if shown.get(f.name) is False else f for f in fields)
+
+
+def _gaps_shown(
+    table: Table, marks: Sequence[ColumnFormat], options: DataOptions, purpose: Purpose
+) -> dict[str, bool]:
+    """Whether each column has a gap, where metadata tell."""
+    ends = table.extremes([f.name for f in marks]) if marks and not options.missing else {}
+    convert = _encoder(BatchEncoder, table, (), options, purpose).convert
+    shown = {}
+    for field in (field for field in marks if field.name in ends):
+        has_gap, is_whole = convert(field, ends[field.name]).any(), field.name in table.keys
+        if has_gap or is_whole or spans_no_gap(ends[field.name], field.coding.dated):
+            shown[field.name] = bool(has_gap)
+    return shown
 
 
 class _Later(NamedTuple):
@@ -376,14 +399,12 @@ class _Later(NamedTuple):
         table, missing = next(iter(columns.values())).table, options.missing or ()
         convert = _encoder(BatchEncoder, table, (), options, purpose).convert
         sought = {name: _mark(table, c) for name, c in gaps.items() if name not in self.gappy}
-        ends = table.extremes([f.name for f in sought.values()]) if sought and not missing else {}
+        shown = _gaps_shown(table, [*sought.values()], options, purpose)
         probes: dict[tuple[str, str], Probe] = {}
         for name, field in sought.items():
-            if field.name not in ends:
-                probes[name, "gaps"] = partial(
-                    gaps_in, partial(convert, field), field.coding.dated, missing
-                )
-            elif convert(field, ends[field.name]).any():
+            if field.name not in shown:
+                probes[name, "gaps"] = partial(gaps_in, partial(convert, field))
+            elif shown[field.name]:
                 self.gappy.add(name)
         for name, column in columns.items() if table.edges[-1] > HEAD_ROWS else ():
             if reasons.get(name) == "identifiers":
@@ -447,7 +468,7 @@ def _encoder(
     options: DataOptions,
     purpose: Purpose,
 ) -> BatchEncoder:
-    types = table.types([f.name for f in fields if f.spelling not in ("levels", "gaps")])
+    types = table.types([f.name for f in fields if f.spelling not in ("levels", "gaps", "zeros")])
     return kind(
         table.name,
         fields,

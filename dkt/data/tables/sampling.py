@@ -19,7 +19,6 @@ from dkt.data.tables.values import (
     AMONG_NUMBERS,
     GAPS,
     Missing,
-    are_usual_dates,
     by_level,
     family,
     joined,
@@ -81,22 +80,9 @@ def _side_by_side(parts: Sequence[list[list[Any]]]) -> list[list[Any]]:
     return [[*chain(*found)] for found in zip(*parts, strict=True)]
 
 
-def gaps_in(
-    marks: Callable[[pa.Array], Any], dated: bool, missing: Missing, array: pa.Array
-) -> list[bool]:
-    """A probe for a gap, which among dates and integers only a null or an extreme value can be."""
-    is_text = array.type in (pa.string(), pa.large_string())
-    is_plain = is_text or pa.types.is_temporal(array.type) or pa.types.is_integer(array.type)
-    if is_plain and not (missing or array.null_count):
-        with suppress(pa.ArrowNotImplementedError):
-            ends = pa.array(pc.min_max(array).values(), array.type)
-            if not is_text or (are_usual_dates(ends) if dated else _start_with_digits(ends)).all():
-                array = ends
+def gaps_in(marks: Callable[[pa.Array], Any], array: pa.Array) -> list[bool]:
+    """A probe for a gap."""
     return [True] if marks(array).any() else []
-
-
-def _start_with_digits(text: pa.Array) -> NDArray[np.bool_]:
-    return np.array([value[:1].isdigit() and value.isascii() for value in text.to_pylist()])
 
 
 def lengths_in(array: pa.Array) -> list[int]:

@@ -277,10 +277,10 @@ def _is_missing(missing: Missing, array: pa.Array) -> NDArray[np.bool_]:
 def is_unset(array: pa.Array, gaps: Sequence[str], dated: bool) -> NDArray[np.bool_]:
     """Which values are gaps or, if ``dated``, what programs write where they have no date."""
     kind = family(array.type)
+    if spans_no_gap(array, dated):
+        return np.zeros(len(array), bool)
     if kind == "text":
         array = to_text(array, gaps)
-    elif dated and len(array) > 2 and not array.null_count and _has_usual_ends(array):
-        return np.zeros(len(array), bool)
     unset = np.array(array.is_null(nan_is_null=True))
     if dated and kind == "numbers":
         numbers = to_numbers(array)
@@ -293,13 +293,23 @@ def is_unset(array: pa.Array, gaps: Sequence[str], dated: bool) -> NDArray[np.bo
     return unset
 
 
-def _has_usual_ends(array: pa.Array) -> bool:
-    """Whether no date or integer can be a placeholder, as none lies from the least to the most."""
-    if pa.types.is_integer(array.type):
-        values = np.asarray(array)
-        return bool(values.min() > 0 and not any(values.min() <= n <= values.max() for n in _UNSET))
-    is_date = pa.types.is_timestamp(array.type) or pa.types.is_date(array.type)
-    return is_date and bool(are_usual_dates(pa.array(pc.min_max(array).values(), array.type)).all())
+def spans_no_gap(array: pa.Array, dated: bool) -> bool:
+    """Whether its least and greatest values show that none can be what `is_unset` looks for."""
+    dtype = array.type
+    is_text, is_integer = dtype in _TEXT[:2], pa.types.is_integer(dtype)
+    if array.null_count or not len(array):
+        return False
+    if not (is_text or is_integer or pa.types.is_timestamp(dtype) or pa.types.is_date(dtype)):
+        return False
+    if not (is_text or dated):
+        return True
+    ends = pa.array(pc.min_max(array).values(), dtype)
+    if is_integer:
+        least, most = ends.to_pylist()
+        return least > 0 and not any(least <= unset <= most for unset in _UNSET)
+    if dated:
+        return bool(are_usual_dates(ends).all())
+    return all(value[:1].isdigit() and value.isascii() for value in ends.to_pylist())
 
 
 def are_usual_dates(array: pa.Array) -> NDArray[np.bool_]:
