@@ -125,8 +125,9 @@ class Pilot(NamedTuple):
     routines: Routines = Routines()
     rows: Sequence[Floats] = ()
     """Of each space, as the inputs have them. They must be shuffled before they are looked at."""
-    ranks: Indices | None = None
-    """For each column, where its variable comes by name. Draws go by that, and not by place."""
+    ranks: Sequence[Indices | None] = (None, None)
+    """For each column of each space that has several variables, where its own comes by name.
+    Draws, ties and rounding go by that, so that no result depends on the order of the columns."""
 
 
 class View(NamedTuple):

@@ -1,7 +1,7 @@
 """A cell is one number of a row, or one category, whose level is spelt in several columns."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,11 @@ class Cells(NamedTuple):
 
     def only(self, chosen: Indices | list[int]) -> "Cells":
         return Cells(self.columns[chosen], self.spans[chosen])
+
+    def starting_at(self, columns: Any) -> Any:
+        """The cell of each such column."""
+        order = self.columns.argsort()
+        return order[self.columns.searchsorted(columns, sorter=order)]
 
     def of(self, rows: Floats) -> Floats:
         """Cells x rows, with NaN for a gap. A category's signs become the code that they spell."""

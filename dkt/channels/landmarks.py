@@ -58,28 +58,31 @@ def _ridges(setting: Setting, n_kernels: int) -> Sequence[Sequence[float]]:
     return np.exp(along(np.log(RIDGES), n_kernels))[:, None].tolist()
 
 
-def _feature_map(setting: Setting, pilot: Pilot, space: Space) -> FeatureMap:
-    design: Any = setting.design
+def _points(design: Any, pilot: Pilot, space: Space) -> Floats:
     if isinstance(design, Fourier):
-        return FeatureMap.drawn(space, design.features, pilot.rng)
-    if setting.discrepancy.against_model:
-        # A model's features at points that were fitted to the rows would not have mean zero.
-        points = distinct(setting.encoding.sample, design.landmarks)
-        return FeatureMap.at_landmarks(setting.encoding.core, points)
+        return FeatureMap.drawn(space, design.features, pilot.rng).points
     if isinstance(design, Hybrid):
         points = placing.on_clusters(space, design.landmarks, pilot.routines.k_means)
     else:
         points = distinct(space.sample, design.landmarks)
-    if pilot.hide_rows:
-        middle = int(isinstance(design, Hybrid))
-        made_up = placing.near(
-            points[middle:] if len(points) > 1 else points,
-            space,
-            design.landmarks - middle,
-            pilot.rng,
-            pilot.ranks,
-        )
-        points = np.vstack([np.zeros_like(points[:middle]), made_up])
+    if not pilot.hide_rows:
+        return points
+    middle = int(isinstance(design, Hybrid))
+    seeds = points[middle:] if len(points) > 1 else points
+    made_up = placing.near(seeds, space, design.landmarks - middle, pilot.rng)
+    return np.vstack([np.zeros_like(points[:middle]), made_up])
+
+
+def _feature_map(setting: Setting, pilot: Pilot, side: int) -> FeatureMap:
+    design: Any = setting.design
+    space, is_fourier = setting.encoding.spaces[side], isinstance(design, Fourier)
+    if setting.discrepancy.against_model and not is_fourier:
+        # A model's features at points that were fitted to the rows would not have mean zero.
+        points = distinct(setting.encoding.sample, design.landmarks)
+        return FeatureMap.at_landmarks(setting.encoding.core, points)
+    points = placing.by_name(space, pilot.ranks[side], functools.partial(_points, design, pilot))
+    if is_fourier:
+        return FeatureMap.at_frequencies(space, points)
     return FeatureMap.at_landmarks(KernelCore(space.table(), space.width), points)
 
 
@@ -117,7 +120,7 @@ class Landmarks(Channel):
     def fit(cls, setting: Setting, pilot: Pilot, side: int = 0) -> Self:
         space = setting.encoding.spaces[side]
         sample = setting.encoding.sample if setting.discrepancy.against_model else space.sample
-        features, ridges = _feature_map(setting, pilot, space), _ridges(setting, len(space.kernels))
+        features, ridges = _feature_map(setting, pilot, side), _ridges(setting, len(space.kernels))
         few = min(len(sample), SPREAD_ROWS)
         values = features.values(weighed(sample, features, pilot) if ridges else sample[:few])
         largest = pilot.routines.largest_eigenvalue

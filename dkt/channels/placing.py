@@ -9,7 +9,7 @@ from dkt.channels.feature_maps import FeatureMap
 from dkt.discrepancies.cores import KernelCore, gram
 from dkt.kernels.distances import Floats
 from dkt.kernels.space import Space, distinct
-from dkt.summaries.grouping import Batch
+from dkt.summaries.grouping import Batch, Indices
 
 _ROWS_FOR_A_CLUMP = 16  # one landmark in so many goes to a clump
 _SEARCH_WORK = 4e8  # pairs of rows times columns
@@ -47,25 +47,26 @@ def _clumps(space: Space, count: int) -> Floats:
     return candidates[chosen]
 
 
-def near(
-    seeds: Floats, space: Space, count: int, rng: np.random.Generator, ranks: Floats | None = None
-) -> Floats:
+def by_name(space: Space, ranks: Indices | None, choose: Callable[[Space], Floats]) -> Floats:
+    """The points that are chosen while the columns stand in the order of their ``ranks``."""
+    if ranks is None:
+        return choose(space)
+    order = np.append(ranks, len(ranks) + ranks[space.scaling.gap_columns]).argsort(kind="stable")
+    rows = space.sample.take(order, axis=1)
+    points = choose(space._replace(sample=np.column_stack([rows, (rows * rows).sum(axis=1)])))
+    return points.take(np.append(order.argsort(), -1), axis=1)
+
+
+def near(seeds: Floats, space: Space, count: int, rng: np.random.Generator) -> Floats:
     """Draw each item from the normal law of the few pilot rows around one of the ``seeds``.
 
     That follows clusters and thin shapes, which one law for all rows would miss. The nearest row
     takes no part, so an outlier leaves no trace. Rows that coincide have no spread, so each draw is
-    also moved a little. The columns take their draws in the order of their ``ranks``.
+    also moved a little.
     """
-    order = np.arange(space.width)
-    if ranks is not None:
-        order = np.append(ranks, len(ranks) + ranks[space.scaling.gap_columns]).argsort(
-            kind="stable"
-        )
-    rows, blur = (
-        space.sample.take(order, axis=1).astype(np.float64),
-        _BLUR * min(k.bandwidth for k in space.kernels),
-    )
-    nearest = np.argsort(cdist(seeds[:, order], rows, "sqeuclidean"), axis=1, kind="stable")
+    rows = space.sample[:, :-1].astype(np.float64)
+    blur = _BLUR * min(k.bandwidth for k in space.kernels)
+    nearest = np.argsort(cdist(seeds[:, :-1], rows, "sqeuclidean"), axis=1, kind="stable")
     nearest = nearest[:, 1 : _NEIGHBOURS + 1]
     # A sketch records its seed. The draws must not follow from that, or they could be undone.
     rng = np.random.default_rng([int(rng.integers(2**62)), *nearest[:16].ravel().tolist()])
@@ -76,5 +77,4 @@ def near(
         item[:-1] = mean + rng.standard_normal(len(around)) @ (around - mean) / np.sqrt(len(around))
         item[:-1] += rng.standard_normal(len(mean)) * blur / np.sqrt(len(mean))
         item[-1] = item[:-1] @ item[:-1]
-    items[:, order] = items[:, :-1].copy()
     return items

@@ -14,6 +14,7 @@ from dkt.channels.basis import Basis
 from dkt.channels.routines import Routines
 from dkt.channels.tallies.channel import Tallies, pilot_rows
 from dkt.data.gaps import require_values
+from dkt.data.source import Variable
 from dkt.designs import FeatureDesign, Hybrid, Incomplete
 from dkt.discrepancies.base import Encoding
 from dkt.engine.checkpoints import WAVES, Checkpoint, Rules
@@ -99,9 +100,7 @@ class Driver:
         fitting = Pilot(rng, layout.problem.sizes[0], in_groups, routines=self.routines, rows=rows)
         if Tallies.name not in self.rules.channels:  # an earlier checkpoint drew by place
             return fitting
-        variables = layout.problem.sources[0].variables
-        ranks = np.unique([v.name for v in variables], return_inverse=True)[1]
-        return fitting._replace(ranks=ranks.repeat([v.width for v in variables]))
+        return fitting._replace(ranks=[_ranks(own.variables) for own in layout.problem.sources])
 
     def choices(self, layout: Layout) -> list[KernelChoice]:
         return [replace(choice, describe=self.routines.describe) for choice in layout.choices]
@@ -172,6 +171,11 @@ class Driver:
         return self._checkpoint.run(
             work, fingerprint, *shape, waves=waves, progress=self._progress, light=light
         )
+
+
+def _ranks(variables: Sequence[Variable]) -> Indices | None:
+    ranks = np.unique([v.name for v in variables], return_inverse=True)[1]
+    return ranks.repeat([v.width for v in variables]) if len(variables) > 1 else None
 
 
 def _rows_read(work: Work) -> int:

@@ -134,7 +134,7 @@ class Causes:
         broken = any(other.evidence > cause.evidence / 2 for other in self._related[column][:1])
         if broken and not self._is_steady(lead, column):
             return 0.0
-        cell = (columns := self._book.cells.columns).searchsorted(column)
+        columns, cell = self._book.cells.columns, self._book.cells.starting_at(column)
         kin = zip(columns[self._book.kin[cell]].tolist(), self._book.ties[cell], strict=True)
         return max((tie for other, tie in kin if other in lead.columns), default=0.0)
 
@@ -148,7 +148,7 @@ class Causes:
         if self._book is None or lead.segment or rise < 0:
             return True
         cells = self._book.cells
-        pair = cells.only(cells.columns.searchsorted([lead.columns[0], cause.columns[0]]))
+        pair = cells.only(cells.starting_at([lead.columns[0], cause.columns[0]]))
         own, other = np.isnan(pair.of(self._totals.rows()))
         return (own & other).sum() >= (1 - _ALIKE) * own.sum() * rise / said.after
 

@@ -55,7 +55,7 @@ def _features(counted: Counted, dependent: Indices, slow: Indices) -> _Features:
     for clues in tallies.clues(counted.sums[tallies.name], units.counts):
         if not clues.together and clues.segments is None and (clues.columns[:, 1:] < 0).all():
             own = standing(clues, units, paired=False)
-            owners = tallies.book.cells.columns.searchsorted(clues.columns[own.kept, 0])
+            owners = np.sort(tallies.book.cells.columns).searchsorted(clues.columns[own.kept, 0])
             barred = slow if clues.kind == "value" else dependent
             usable = np.flatnonzero(~np.isin(owners, barred) | (clues.name in _ANYWHERE))
             families.append(clues)

@@ -42,7 +42,7 @@ def totals_of(
 def _profile(basis: Basis, totals: Totals, column: int) -> Profile | None:
     if (tallies := basis.channel(Tallies)) is None:
         return None
-    cell = int(tallies.book.cells.columns.searchsorted(column))
+    cell = int(tallies.book.cells.starting_at(column))
     labels, (before, after) = Words(tallies.book, tallies.name).profile(totals, cell)
     return Profile(tuple(labels), tuple(before.tolist()), tuple(after.tolist()))
 

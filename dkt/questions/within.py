@@ -105,17 +105,16 @@ class Wording:
         cells, name = setting.cells(), totals.names.column(column)
         if totals.moments is None:
             return Statement("joint", np.nan, np.nan, f"{name} changed")
-        cell = int(cells.columns.searchsorted(column))
         if scaled >= cells.spans.sum():
             before, after = (
                 (1 - totals.moments.rows[:, column] / totals.counts).clip(0, 1).round(6).tolist()
             )
             return Statement("gaps", before, after, f"{name} is missing {in_share(before, after)}")
-        if cells.spans[cell] == 1:
+        if cells.spans[cells.starting_at(column)] == 1:
             return column_clues.moment(totals, column, kind)
         if tallies is None:
             return Statement("joint", np.nan, np.nan, f"the levels of {name} changed")
-        words = Words(tallies.book, tallies.name)
+        words, cell = Words(tallies.book, tallies.name), int(tallies.book.cells.starting_at(column))
         counts = totals.sums[tallies.name][:, tallies.book.bins.slots(cell)]
         moved = np.abs(np.subtract(*(counts / counts.sum(axis=1, keepdims=True).clip(1e-300))))
         return (

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dkt
 from dkt.channels import basis
+from dkt.data.opening import open_inputs
 from dkt.data.tables.buffers import is_tidy, stored_numbers
 from dkt.data.tables.encoding import TableSource
 from dkt.engine import columnwise
@@ -19,7 +20,9 @@ from dkt.errors import InputError
 from dkt.kernels import columns
 from dkt.kernels.scaling import fit_scaling, standardise_column
 from dkt.kernels.space import as_items, read_only
+from dkt.options import DataOptions
 from dkt.questions.sketches import building, reference
+from tests.data.table_tools import numbers
 
 
 def table(seed, n=20_000, shift=0.0):
@@ -147,3 +150,17 @@ def test_buffers_hold_what_arrow_says(values, dtype, offset):
 def test_text_is_tidy_if_tidying_has_nothing_to_do(words):
     array = pa.array([" é", *words], pa.string())[1:]
     assert is_tidy(array) == all(word.isascii() and word == word.strip() for word in words)
+
+
+@pytest.mark.parametrize("days", [[12_000, 12_001, 12_002], [-5000, 0, 12_000], [None, 1, 12_000]])
+def test_footers_vouch_only_for_columns_without_gaps(days, tmp_path):
+    dates = pa.array([12_000] * 5000 + days, pa.int32()).cast(pa.date32())
+    x = pa.table({"v": np.arange(5003) % 7, "born": dates})
+    pq.write_table(x, path := tmp_path / "x.parquet")
+    (held,), (saved,) = (
+        open_inputs({"x": own}, DataOptions(), match="features", lasting=True).sources
+        for own in (x, path)
+    )
+    assert_array_equal(numbers(saved), numbers(held))
+    assert numbers(saved)[:, 1].sum() == (days[0] != 12_000)
+    assert ("born" in saved._selection.names) == (days[0] != 12_000)

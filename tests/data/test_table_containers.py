@@ -290,10 +290,19 @@ def test_json_keys_that_come_late_and_values_that_change_type(tmp_path, monkeypa
         rows_of(path)
 
 
-def test_the_order_of_the_columns_changes_no_answer():
-    x, y = (orders(1500, seed) for seed in (0, 1))
-    answers = [
-        (dkt.mmd_test(a, y, rng=0).pvalue, dkt.mmd_test(dkt.sketch(a, rng=0), y, rng=0).pvalue)
-        for a in (x, x[x.columns[::-1]])
-    ]
-    assert answers[0] == answers[1]
+def tied(n, seed):
+    """Many rows are equally far apart, and many columns equally varied."""
+    rng = np.random.default_rng(seed)
+    few = {f"few {i}": rng.integers(3, size=n) for i in range(5)}
+    return pd.DataFrame(few | {f"more {i}": rng.integers(8, size=n) for i in range(14)})
+
+
+@pytest.mark.parametrize("make", [orders, tied])
+@pytest.mark.parametrize(
+    "keep", [lambda x: x, lambda x: dkt.sketch(x, rng=0)], ids=["rows", "sketch"]
+)
+def test_the_order_of_the_columns_changes_no_answer(make, keep):
+    x, y = (make(1500, seed) for seed in (0, 1))
+    one, other = (dkt.mmd_test(keep(a), y, rng=0) for a in (x, x[x.columns[::-1]]))
+    assert one.pvalue == other.pvalue
+    assert one.effect_size == pytest.approx(other.effect_size, abs=1e-6)

@@ -25,7 +25,7 @@ from dkt.discrepancies.base import Discrepancy
 from dkt.inference.runs import Runs, Units
 from dkt.kernels.catalogue import COUNTS, Kernel
 from dkt.kernels.distances import Floats
-from dkt.summaries.grouping import BLOCK
+from dkt.summaries.grouping import BLOCK, Indices
 
 MOST_CELLS = 4096
 """Wider rows are fields or images, and go without it."""
@@ -62,14 +62,21 @@ class Tallies(Channel):
     @classmethod
     def fit(cls, setting: Setting, pilot: Pilot) -> Self:
         rows = pilot.rng.permutation(pilot.rows[0])
-        return cls.fitted(setting, rows, hide_rows=pilot.hide_rows)
+        return cls.fitted(setting, rows, hide_rows=pilot.hide_rows, ranks=pilot.ranks[0])
 
     @classmethod
     def fitted(
-        cls, setting: Setting, rows: Floats, most: int = SUMS, hide_rows: bool = False
+        cls,
+        setting: Setting,
+        rows: Floats,
+        most: int = SUMS,
+        hide_rows: bool = False,
+        ranks: Indices | None = None,
     ) -> Self:
         """On rows in random order, to have about ``most`` sums for a group."""
         cells, scaling = setting.cells(), setting.encoding.spaces[0].scaling
+        if ranks is not None:
+            cells = cells.only(ranks[cells.columns].argsort(kind="stable"))
         rows = rows[: pilot_rows(len(cells.spans))]
         return cls(setting, fit_codebook(rows, cells, scaling, most, hide_rows))
 

@@ -54,6 +54,7 @@ class Places(NamedTuple):
 
 class Codebook(NamedTuple):
     cells: Cells
+    """In any order."""
     tolerance: Tolerance
     centres: Floats
     reaches: Floats
@@ -125,12 +126,13 @@ class Codebook(NamedTuple):
             self.discrete,
         )
         every = np.arange(len(lengths))
+        in_row = self.cells.only(self.cells.columns[: len(self.cells.spans)].argsort())
         return bool(
             {len(each) for each in by_cell} == {n_cells}
             and len(lengths) == len(slots) == n_cells + len(terms)
             and self.residuals.slopes.shape == terms.shape
             and len(self.residuals.intercepts) == len(terms)
-            and (self.cells.columns == self.cells.spans.cumsum() - self.cells.spans).all()
+            and (in_row.columns == in_row.spans.cumsum() - in_row.spans).all()
             and self.cells.spans.min() > 0 == self.buckets[0] == bins.offsets[0] == bins.starts[0]
             and self.cells.spans.sum() == width
             and (np.bitwise_count(lengths) == 1).all()

@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from dkt.channels.base import Pilot
 from dkt.channels.basis import Basis
 from dkt.channels.coordinates import Coordinates
 from dkt.channels.feature_maps import FeatureMap
 from dkt.channels.landmarks import Landmarks
+from dkt.channels.placing import by_name
 from dkt.data.gaps import require_values
 from dkt.data.schema import Schema
 from dkt.data.source import Source
@@ -84,10 +86,12 @@ def _effect_space(space: Space, choice: KernelChoice, rows: Floats, n_cells: int
     return space._replace(scaling=scaling, unit=1.0)
 
 
-def _frequencies(space: Space, stated: Space, rng: np.random.Generator) -> Floats:
+def _frequencies(space: Space, stated: Space, pilot: Pilot) -> Floats:
     """They carry the step from the test's scales to the stated ones, so a pass scales rows once."""
     count = min(max(_FREQUENCY_NUMBERS // space.width, _FEWEST_FREQUENCIES), _MOST_FREQUENCIES)
-    points = FeatureMap.drawn(stated, 2 * count, rng).points
+    points = by_name(
+        stated, pilot.ranks[0], lambda own: FeatureMap.drawn(own, 2 * count, pilot.rng).points
+    )
     ratio = stated.scaling.factor / space.scaling.factor
     points[:, :-1] *= np.append(ratio, ratio[space.scaling.gap_columns])
     return points
@@ -144,7 +148,7 @@ def fit_reference(problem: Problem, schema: Schema, driver: Driver) -> tuple[Ref
         basis = driver.fit_channels(layout, encoding, fitting)
         stated = _effect_space(space, choice, rows, sum(column.cells for column in columns))
         frequencies, n_varying = (
-            _frequencies(space, stated, rng),
+            _frequencies(space, stated, fitting),
             _count_varying(space.sample, columns),
         )
         landmarks = basis.channels[0]
