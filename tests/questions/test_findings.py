@@ -199,10 +199,11 @@ def test_the_segments_of_a_saved_sketch_do_not_leave_a_lone_row(tmp_path):
     def left(sketch):
         """Of the sum of minutes over all routes, less that over all common firms."""
         book = sketch._reference.basis.channel(Tallies).book
-        places, cell = book.places, rows.columns.get_loc("minutes")
+        in_row = book.cells.columns.argsort()
+        places, cell = book.places, in_row[rows.columns.get_loc("minutes")]
         sums = sketch._reference.runs["tallies"][:, places.segments : places.tails].sum(axis=0)
         sums = sums.reshape(-1, places.stride)[:, 1 + 2 * (places.stride // 3) + cell]
-        routes, firms = (sums[book.series_of(book.segments) == at].sum() for at in (0, 1))
+        routes, firms = (sums[book.series_of(book.segments) == at].sum() for at in in_row[:2])
         return book.centres[cell] + routes - firms
 
     once, twice = (left(dkt.load(tmp_path / name)) for name in ("once", "twice"))
