@@ -22,7 +22,7 @@ import dkt
 from benchmarks.common import header, machine, median_times, row
 from dkt import datasets
 
-CHUNK, CHUNKS, WIDTH = 48, 256, 3
+CHUNK, CHUNKS, WIDTH = 48, 128, 3
 ROWS = CHUNK * CHUNKS
 PLACES = np.arange(ROWS)[:, None] / ROWS
 
@@ -134,7 +134,7 @@ def shifted(shift, seed, **options):
 
 def power(trials, only):
     header("Shift", "Full test", "early_stop", "Rows read", "Names an unchanged column")
-    for shift in map(float, only or (0.03, 0.045, 0.15, 0.3, 0.6)):
+    for shift in map(float, only or (0.05, 0.07, 0.3, 0.6, 1.2)):
         found, full = trials_of(partial(shifted, shift), trials)
         read = [sum(r.n_used) / sum(r.n_rows) for r in found]
         wrong = [any(f.kind != "joint" and 0 not in f.columns for f in r.findings) for r in found]
@@ -158,8 +158,8 @@ def tolerance(trials, only, limit=0.02):
         "alike": (0, 0),
         "shifted, at the tolerance": (0, edge),
         "shifted far": (0, 1),
-        "3% of chunks bad": (8 / CHUNKS, 0),
-        "11% of chunks bad": (29 / CHUNKS, 0),
+        "3% of chunks bad": (4 / CHUNKS, 0),
+        "12% of chunks bad": (15 / CHUNKS, 0),
     }
     for name, (share, shift) in cases.items():
         if only and not any(name.startswith(word) for word in only):
