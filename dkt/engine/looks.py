@@ -25,6 +25,7 @@ from dkt.inference.dependence import FEW
 from dkt.inference.runs import run_starts
 from dkt.kernels.distances import TILE_ROWS
 from dkt.passes.base import Job
+from dkt.passes.channels import ChannelPass
 from dkt.summaries.grouping import Grouping, Indices
 from dkt.summaries.summary import Summary
 
@@ -72,12 +73,18 @@ def unseen_effect(problem: Problem, share: float) -> float:
     return math.inf if math.isinf(discrepancy.largest) else 2**discrepancy.n_spaces * share**2
 
 
+def fewest_signs(alpha: float) -> int:
+    """With which a look is made."""
+    return max(FEW, math.ceil(-math.log2(alpha * SHARE)) + _SPARE_SIGNS)
+
+
 def _counts(layout: Layout, totals: Sequence[int]) -> list[int]:
     """Of the pieces in each look. None is made that would read over half of the rows."""
     problem, sizes = layout.problem, [stream.n_items for stream in layout.way.streams]
     alpha, tolerance = float(problem.options.alpha), problem.options.tolerance or 0
-    most = min(max(totals) // 2, *layout.way.slots) if layout.problem.inputs.groups is None else 0
-    first = max(FEW, math.ceil(-math.log2(alpha * SHARE)) + _SPARE_SIGNS)
+    first, most = fewest_signs(alpha), min(max(totals) // 2, layout.design.runs, *sizes)
+    if min(layout.way.slots) < first:
+        return []
     enough = (
         count
         for count in range(first, most + 1)
@@ -96,16 +103,14 @@ def _drawn(
     pieces: Spans, counts: Sequence[int], rng: np.random.Generator
 ) -> tuple[Spans, list[Indices | None]]:
     """The pieces of the last look that draws any, and which of them each look has."""
-    slots: list[Indices | None] = []
-    for count in reversed(counts):
-        if 2 * count > len(pieces) and not any(own is not None for own in slots):
-            slots.append(None)
-        elif not slots or (later := slots[-1]) is None:
-            pieces = pieces[draw_rows(len(pieces), count, rng, ordered=True)]
-            slots.append(np.arange(count))
-        else:
-            slots.append(later[draw_rows(len(later), count, rng, ordered=True)])
-    return pieces[: 0 if slots[-1] is None else None], slots[::-1]
+    drawing = [count for count in counts if 2 * count <= len(pieces)]
+    slots: list[Indices | None] = [None] * (len(counts) - len(drawing))
+    if not drawing:
+        return pieces[:0], slots
+    pieces, some = pieces[draw_rows(len(pieces), drawing[-1], rng, True)], np.arange(drawing[-1])
+    for count in reversed(drawing):
+        slots.insert(0, some := some[draw_rows(len(some), count, rng, True)])
+    return pieces, slots
 
 
 def _with_total(
@@ -197,16 +202,18 @@ class Schedule:
         return [np.vstack(own) for own in found]
 
     def excerpts(self, look: Look) -> list[Excerpt]:
-        return list(map(Excerpt, self.layout.sources, self.rows_of(look)))
+        """Of the inputs, and then of any group codes."""
+        problem = self.layout.problem
+        return list(map(Excerpt, (*problem.sources, *problem.beside), self.rows_of(look)))
 
     def part(self, look: Look) -> Layout:
         """What a look has read, as a problem of its own whose groups are its pieces."""
-        layout, excerpts = self.layout, self.excerpts(look)
-        whole, inputs = layout.problem, layout.problem.inputs
-        sources = tuple(excerpts[: len(inputs.sources)])
+        layout, excerpts, inputs = self.layout, self.excerpts(look), self.layout.problem.inputs
+        sources, codes = excerpts[: len(inputs.sources)], excerpts[len(inputs.sources) :]
         read = max(own.n_rows / own.inner.n_rows for own in sources)
         inputs = inputs._replace(
-            sources=sources,
+            sources=tuple(sources),
+            groups=inputs.groups and inputs.groups._replace(codes=tuple(codes)),
             memory=inputs.memory and math.ceil(inputs.memory * read),
             chains=None,
             dates=tuple(
@@ -214,10 +221,9 @@ class Schedule:
                 for dates, own in zip(inputs.dates, sources, strict=False)
             ),
         )
-        problem = replace(whole, inputs=inputs)
-        streams = problem.streams()
+        streams = (problem := replace(layout.problem, inputs=inputs)).streams()
         groupings = tuple(Grouping.even(stream.n_items, look.n_signs) for stream in streams)
-        way = replace(layout.way, streams=streams, groupings=groupings)
+        way = ChannelPass(streams, layout.way.item_width, groupings)
         return replace(layout, problem=problem, way=way, sources=(), divider=None)
 
     def by_piece(self, look: Look, summary: Summary, names: Sequence[str]) -> Summary:
@@ -227,8 +233,11 @@ class Schedule:
         def sums(name: str, stream: int) -> Any:
             if (slots := look.slots[stream]) is not None:
                 return summary[f"{name} in pieces of {stream}"][slots]
-            own = summary[name][ends[stream] : ends[stream + 1]]
-            return np.add.reduceat(own, run_starts(len(own), look.n_signs))
+            own = slice(ends[stream], ends[stream + 1])
+            groups = summary[name][own][summary["counts"][own] > 0]
+            found = np.zeros((look.n_signs, *groups.shape[1:]), groups.dtype)
+            found[: len(groups)] = np.add.reduceat(groups, run_starts(len(groups), look.n_signs))
+            return found
 
         streams = range(len(look.spans))
         return Summary.of({n: np.concatenate([sums(n, s) for s in streams]) for n in names})

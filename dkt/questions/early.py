@@ -7,24 +7,32 @@ import numpy as np
 
 from dkt.data.excerpts import Excerpt
 from dkt.engine.layout import Layout
-from dkt.engine.looks import SHARE, Look, unseen_effect
+from dkt.engine.looks import SHARE, Look, fewest_signs, unseen_effect
 from dkt.engine.problem import Problem
 from dkt.inference.decision import Procedure
 from dkt.inference.drift import Drift
-from dkt.inference.effect import Effect
-from dkt.inference.runs import Runs, centred
+from dkt.inference.effect import Effect, Noise
+from dkt.inference.runs import Runs, Units, centred
 from dkt.inference.widening import Dependence
 from dkt.questions.procedure import resamples_for
 from dkt.questions.verdict import Outcome
 from dkt.summaries.grouping import Indices
+from dkt.summaries.summary import Summary
 
-TOO_FEW = "early_stop had no effect: there are too few chunks to draw from, so all were read."
+TOO_FEW = "early_stop had no effect, as there are too few chunks or groups. Every row was read."
 
 
 def at_a_look(procedure: Procedure, problem: Problem) -> Procedure:
     """So few pieces cannot show that they are independent, so they are never taken to be."""
-    count = resamples_for(problem.options, SHARE * procedure.combination.share)
-    return procedure._replace(n_resamples=count, wary=True)
+    needed = resamples_for(
+        replace(problem.options, n_resamples=None), SHARE * procedure.combination.share
+    )
+    return procedure._replace(n_resamples=max(procedure.n_resamples, needed), wary=True)
+
+
+def meets_enough_groups(layout: Layout, summary: Summary) -> bool:
+    met = Units.of(summary["counts"], layout.way.slots).sizes
+    return min(met) >= fewest_signs(layout.problem.options.alpha)
 
 
 def in_pieces(excerpts: Sequence[Excerpt], keep: Sequence[Indices]) -> tuple[Indices, list[int]]:
@@ -44,6 +52,12 @@ def between_pieces(effect: Effect, runs: Runs, paired: bool) -> Effect:
         for gram, counts, _ in Dependence(runs, paired).series
     )
     return replace(effect, noise=effect.noise._replace(along=max(effect.noise.along, float(along))))
+
+
+def no_surer_than(effect: Effect, other: Effect) -> Effect:
+    noise = Noise(*map(max, effect.noise, other.noise))
+    freedom = min(effect.noise.freedom, other.noise.freedom)
+    return replace(effect, noise=noise._replace(freedom=freedom))
 
 
 def may_be_within(problem: Problem, look: Look) -> bool:

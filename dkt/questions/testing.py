@@ -23,7 +23,7 @@ from dkt.engine.driver import Driver, PilotRows
 from dkt.engine.effect import measure
 from dkt.engine.effect_kernel import EffectKernel, effect_kernels
 from dkt.engine.layout import Layout
-from dkt.engine.looks import SHARE, Schedule
+from dkt.engine.looks import SHARE, Look, Schedule
 from dkt.engine.pilot import fetch, rows_in
 from dkt.engine.problem import Problem
 from dkt.engine.scoring import Scorer
@@ -39,13 +39,13 @@ from dkt.inference.doubts import Doubt, order_doubt
 from dkt.inference.drift import Drift, drift_of
 from dkt.inference.effect import Effect
 from dkt.inference.permutations import permute_rows
-from dkt.inference.resampling import NEAR, Resampled, require_outcomes
+from dkt.inference.resampling import NEAR, Resampled, require_outcomes, require_resamples
 from dkt.inference.runs import Runs, Units, centred, equal_say, inner_products
 from dkt.inference.signs import Contrast, contrasts
 from dkt.inference.widening import Dependence
 from dkt.kernels.distances import Floats
 from dkt.kernels.space import as_items
-from dkt.options import DataOptions, Options
+from dkt.options import MOST_RESAMPLES, DataOptions, Options
 from dkt.passes.channels import ChannelPass
 from dkt.questions import early
 from dkt.questions.chains import result_for_chains
@@ -339,34 +339,62 @@ def _in_one_pass(test: _Test, driver: Driver, keep: Sequence[Indices]) -> tuple[
     return test, _seen(test, procedure, summary, keep, rows_in(summary))
 
 
+def _at_a_look(
+    part: _Test,
+    schedule: Schedule,
+    look: Look,
+    total: Summary,
+    keep: Sequence[Indices],
+    kept: Sequence[Floats],
+) -> Outcome | None:
+    """The same test, of the part that has been read, with its pieces for groups. None unless that
+    is certain. The user's own groups, if there are any, must make it certain too."""
+    layout, whole, problem = part.layout, schedule.layout, part.layout.problem
+    procedure, within = (
+        early.at_a_look(part.procedure(), problem),
+        early.may_be_within(problem, look),
+    )
+    by_piece = schedule.by_piece(look, total, ["counts", *part.basis.features])
+    if problem.inputs.groups and not early.meets_enough_groups(whole, total):
+        return None
+    seen = _seen(part, procedure, by_piece, keep, kept, SHARE)
+    if not (within or seen.decision.combined.pvalue / SHARE <= procedure.combination.alpha):
+        return None
+    pieces = early.in_pieces(schedule.excerpts(look)[: problem.discrepancy.n_samples], keep)
+    rows = kept[: len(problem.sources)]
+    effect, runs = measure(problem, part.kernels, rows, part.rng, in_groups=pieces)
+    effect = early.between_pieces(effect, runs, procedure.paired)
+    if problem.inputs.groups:
+        way = replace(layout.way, groupings=whole.way.groupings)
+        part, least = part._replace(layout=replace(layout, way=way)), seen.decision.combined.pvalue
+        seen = _seen(part, early.at_a_look(part.procedure(), problem), total, keep, kept, SHARE)
+        combined = seen.decision.combined._replace(pvalue=max(seen.decision.combined.pvalue, least))
+        seen = seen._replace(decision=seen.decision._replace(combined=combined))
+        by_group, runs = measure(problem, part.kernels, kept, part.rng)
+        effect = early.no_surer_than(by_group, effect)
+    outcome = _outcome(part, seen, (effect, runs))
+    return early.stopped(outcome, whole, look) if early.is_certain(outcome, within) else None
+
+
 def _by_looks(test: _Test, driver: Driver, schedule: Schedule, keep: Sequence[Indices]) -> Result:
-    """A look is the same test, of the part that has been read, with its pieces for runs."""
-    problem, looks = test.layout.problem, schedule.looks
     # A channel that reads the pilot alone has nothing to say of a piece.
     basis = replace(test.basis, channels=tuple(c for c in test.basis.channels if c.features))
-    rngs = [driver.rng(f"look {number}") for number in range(len(looks))]
-    parts = [
-        test._replace(layout=schedule.part(look), basis=basis, rng=rng, effect_rng=rng)
-        for look, rng in zip(looks, rngs, strict=True)
-    ]
-    procedures = [early.at_a_look(part.procedure(), problem) for part in parts]
-    excerpts = list(map(schedule.excerpts, looks))
-    keeps = [choose_subsample(part.layout.problem, part.rng) for part in parts]
-    places = [list(map(Excerpt.places, *each)) for each in zip(excerpts, keeps, strict=True)]
+    procedure, share = test.procedure(), 1 - SHARE * len(schedule.looks)
+    how = procedure.combination
+    require_resamples(procedure.n_resamples, MOST_RESAMPLES["test"], how.alpha, share * how.share)
+    parts, keeps, places = [], [], []
+    for number, look in enumerate(schedule.looks):
+        layout, rng = schedule.part(look), driver.rng(f"look {number}")
+        parts.append(test._replace(layout=layout, basis=basis, rng=rng))
+        keeps.append(choose_subsample(layout.problem, rng))
+        places.append(list(map(Excerpt.places, schedule.excerpts(look), keeps[-1])))
     reading = driver.summarise_by_looks(schedule, test.basis, [*places, keep])
-    for number, (look, part) in enumerate(zip(looks, parts, strict=True)):
-        (total, kept), own = next(reading), keeps[number]
-        summary = schedule.by_piece(look, total, ["counts", *basis.features])
-        seen = _seen(part, procedure := procedures[number], summary, own, kept, SHARE)
-        within = early.may_be_within(problem, look)
-        if within or seen.decision.combined.pvalue / SHARE <= procedure.combination.alpha:
-            groups = early.in_pieces(excerpts[number][: problem.discrepancy.n_samples], own)
-            effect, runs = measure(part.layout.problem, test.kernels, kept, part.rng, None, groups)
-            effect = early.between_pieces(effect, runs, procedure.paired)
-            if early.is_certain(outcome := _outcome(part, seen, (effect, runs)), within):
-                return result_of(early.stopped(outcome, test.layout, look))
-    (total, kept), share = next(reading), 1 - SHARE * len(looks)
-    seen = _seen(test, test.procedure(), total, keep, kept, share)
+    for look, part, own in zip(schedule.looks, parts, keeps, strict=True):
+        total, kept = next(reading)
+        if outcome := _at_a_look(part, schedule, look, total, own, kept):
+            return result_of(outcome)
+    total, kept = next(reading)
+    seen = _seen(test, procedure, total, keep, kept, share)
     return _result(test, seen, _outcome(test, seen))
 
 

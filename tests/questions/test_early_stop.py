@@ -139,6 +139,16 @@ def test_ordered_rows_do_not_stop_it(kind):
         assert not early(*rows, rng=seed, order=order).stopped_early
 
 
+@pytest.mark.parametrize("kind", ["interleaved", "sorted"])
+def test_both_the_groups_and_the_chunks_must_be_certain(kind, rng):
+    """Groups that differ are in every chunk; or groups are alike, and the rows are sorted."""
+    labels = np.arange(48 * 64) % 24
+    for seed in range(3):
+        rows = rng.standard_normal((2, len(labels)))
+        rows = np.sort(rows) if kind == "sorted" else rows / 10 + rows[:, labels]
+        assert not early(*rows, groups=(labels, labels + 24), rng=seed).stopped_early
+
+
 def test_within_and_beyond_a_tolerance():
     within = early(X, Y, tolerance=0.02)
     assert within.stopped_early and within.verdict == "no difference"
@@ -173,7 +183,9 @@ def test_too_few_chunks_cost_no_alpha():
     ("test", "inputs", "options"),
     [
         (dkt.mmd_test, (X, X + np.float32([0, 0.3, 0]) + Y / 10), {"paired": True}),
-        (dkt.mmd_test, (X, SHIFTED), {"memory": 20}),
+        (dkt.mmd_test, (X, SHIFTED), {"memory": 20, "n_resamples": 99}),
+        (dkt.mmd_test, (X, SHIFTED), {"groups": np.arange(2 * len(X)) // 250}),
+        (dkt.mmd_test, (X, SHIFTED[:900]), {"groups": np.arange(len(X) + 900) % 40}),
         (dkt.mmd_test, (X, SHIFTED), {"order": "independent"}),
         (dkt.mmd_test, (X, SHIFTED), {"design": dkt.Fourier(32), "alpha": 0.02}),
         (dkt.mmd_test, (SHIFTED, dkt.Gaussian(np.zeros(3), np.eye(3))), {}),
@@ -198,11 +210,15 @@ def test_what_does_not(options):
 def test_a_sketch_and_too_few_resamples_are_refused():
     with pytest.raises(InputError, match="early_stop does not go with a sketch"):
         early(dkt.sketch(X, rng=0), Y)
-    with pytest.raises(InputError, match="n_resamples=99"):
-        early(X, Y, n_resamples=99)
+    with pytest.raises(InputError, match="n_resamples=19"):
+        early(X, Y, n_resamples=19)
 
 
-def test_a_table_names_its_new_level(tmp_path):
+@pytest.mark.parametrize("long", [False, True])
+def test_a_table_names_its_new_level(tmp_path, monkeypatch, long):
+    if long:  # it is then read by column, and the landmarks take only some of its rows
+        monkeypatch.setattr("dkt.channels.basis._LANDMARK_ROWS", 2000)
+        monkeypatch.setattr("dkt.engine.columnwise.SHORTEST_RUN", 8)
     for name, level in (("x", "EWR"), ("y", "ewr")):
         table = pd.DataFrame({"delay": X[:, 0], "origin": np.where(Y[:, 0] > 0, level, "JFK")})
         table.to_parquet(tmp_path / f"{name}.parquet", row_group_size=CHUNK)
