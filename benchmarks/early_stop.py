@@ -67,6 +67,12 @@ NULLS = {
     "chunks differ": (by_chunk, {}),
     "1 chunk in 10 is far off": (partial(by_chunk, share=0.1, size=5), {}),
 }
+# Two variables that share an order are dependent, and few of these rows are standard normal.
+NULLS_FOR = {
+    "mmd": [*NULLS],
+    "hsic": [name for name in NULLS if name not in ("sorted, order='independent'", "season")],
+    "ksd": [name for name in NULLS if name.startswith(("independent", "sorted", "AR"))],
+}
 
 
 def store(folder, name, gigabytes, megabytes, seed, shift=0.0):
@@ -91,7 +97,7 @@ def speed(folder, gigabytes, megabytes):
         found.extend(dkt.mmd_test(x, y, early_stop=True, rng=next(seeds)) for _ in range(count))
 
     theirs, ours = median_times(mean, tests)
-    read = np.median([sum(r.n_used) / sum(r.n_rows) for r in found])
+    read = np.mean([sum(r.n_used) / sum(r.n_rows) for r in found])
     print(machine())
     header("Dask's mean, s", "early_stop, s", "Times as fast", "Rows read")
     row(f"{theirs:.2f}", f"{ours / 3:.3f}", f"{3 * theirs / ours:.1f}", f"{read:.1%}")
@@ -120,9 +126,9 @@ def shares(*flags):
 
 def level(trials, test, only):
     header("Rows", "Stopped early", "p ≤ 0.02", "p ≤ 0.05", "Full test, p ≤ 0.05")
-    for name, (draw, options) in NULLS.items():
+    for name in NULLS_FOR[test]:
         if not only or any(name.startswith(word) for word in only):
-            found, full = trials_of(partial(under_null, test, draw, options), trials)
+            found, full = trials_of(partial(under_null, test, *NULLS[name]), trials)
             pvalues, early = np.array([(r.pvalue, r.stopped_early) for r in found]).T
             row(name, *shares(early, pvalues <= 0.02, pvalues <= 0.05, full <= 0.05))
 
