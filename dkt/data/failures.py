@@ -58,6 +58,7 @@ def attempt(
     *,
     remote: bool = False,
     allowed: bool = False,
+    remedy: str = "Check that it is whole and can be reached, or write it again.",
 ) -> T:
     """Call ``read``, trying again if a remote store fails in a way that may pass.
 
@@ -75,10 +76,7 @@ def attempt(
                 break
             time.sleep(pause)
     # Raised out here, the error has no chained cause, whose text could hold a credential.
-    raise ReadError(
-        f"Cannot read {where} ({(secrets or Secrets()).hide(cause)[:300]}). "
-        "Check that it is whole and can be reached, or write it again."
-    )
+    raise ReadError(f"Cannot read {where} ({(secrets or Secrets()).hide(cause)[:300]}). {remedy}")
 
 
 def require(module: str, extra: str, why: str) -> None:

@@ -48,7 +48,7 @@ def test_delta_is_read_at_one_version(tmp_path, mapping):
     assert opened(f"{path}@v0", path).notes == tuple(
         f"{name} was read at version {n}." for name, n in ("x0", "y2")
     )
-    with pytest.raises(InputError, match="Cannot read x"):
+    with pytest.raises(InputError, match=r"Cannot read x.*still keeps version 9"):
         opened(f"{path}@v9")
 
 

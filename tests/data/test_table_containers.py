@@ -2,6 +2,7 @@
 
 import datetime
 import gc
+import json
 import pickle
 from decimal import Decimal
 
@@ -288,6 +289,26 @@ def test_json_keys_that_come_late_and_values_that_change_type(tmp_path, monkeypa
     path.write_text("")
     with pytest.raises(InputError, match="is empty"):
         rows_of(path)
+
+
+def test_a_polars_series_is_read_as_one_of_pandas():
+    x, y = (orders(400, seed) for seed in (0, 1))
+    y["amount"] += 2000
+    for name in ("amount", "city", "date"):
+        ours = dkt.mmd_test(pl.from_pandas(x[name]), pl.from_pandas(y[name]), rng=0)
+        assert str(ours) == str(dkt.mmd_test(x[name], y[name], rng=0))
+
+
+def test_nan_is_a_gap_in_json_lines(tmp_path):
+    rows = [{"v": [1.5, np.nan, 2.5][i % 3], "word": ['a "NaN"', "NaN"][i % 2]} for i in range(30)]
+    (path := tmp_path / "x.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert_array_equal(rows_of(path), rows_of(pd.DataFrame(rows)))
+
+
+def test_a_footer_is_not_kept_from_one_call_to_the_next(tmp_path):
+    for n in (60, 90):
+        orders(n).to_parquet(path := tmp_path / "x.parquet", row_group_size=25)
+        assert_array_equal(rows_of(path), rows_of(orders(n)))
 
 
 def tied(n, seed):

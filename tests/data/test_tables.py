@@ -264,7 +264,7 @@ def test_other_systems_first_dates_are_gaps(stand_in):
 def test_polars_types_that_would_lose_their_names_or_digits_are_refused():
     pl = pytest.importorskip("polars")
     x = pl.DataFrame({"a": [1, 2, 3], "b": [4, 5, 6]})
-    with pytest.raises(InputError, match=r"y is a polars\.Series, which dkt cannot read"):
+    with pytest.raises(InputError, match="x has 'a', 'b', which y lacks"):
         dkt.mmd_test(x, x.select("b", "a").to_struct())
     with pytest.raises(InputError, match="a type that Arrow lacks"):
         opened(x.cast(pl.Int128))

@@ -79,8 +79,9 @@ def _stored(name: str, data: Any) -> Stored:
         kind = f"{type(unknown).__module__.partition('.')[0]}.{type(unknown).__name__}"
         raise InputError(
             f"{name} {'is' if unknown is data else 'holds'} a {kind.removeprefix('builtins.')}, "
-            "which dkt cannot read. Convert it to a pandas DataFrame or an xarray Dataset, whose "
-            "columns are matched by name, or to a NumPy array."
+            "which dkt cannot read. Convert it to a table (a pandas, Polars or Arrow one, or a "
+            "DuckDB relation from sql()) or an xarray Dataset, whose columns are matched by name, "
+            "or to a NumPy array."
         )
     masked = isinstance(data, list | tuple) and any(hasattr(row, "mask") for row in data)
     try:

@@ -91,9 +91,10 @@ def is_frame(obj: Any) -> bool:
 
 
 def _has_columns(obj: Any) -> bool:
-    """Whether this is another library's table, or a query or stream that gives one."""
+    """Whether this is another library's table or Series, or a query or stream that gives one."""
     has = partial(hasattr, type(obj))
-    is_arrow = has("__arrow_c_stream__") and (has("columns") or has("schema") or not has("__len__"))
+    is_named = any(map(has, ("columns", "schema", "to_frame")))
+    is_arrow = has("__arrow_c_stream__") and (is_named or not has("__len__"))
     ways = ("__dataframe__", "collect_schema", "to_batches", "to_arrow_batch_reader")
     return is_arrow or any(map(has, ways)) or find_lake(obj, None) is not None
 

@@ -1,5 +1,6 @@
 """JSON lines, cut into byte ranges that are typed and counted once, and read inside the task."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from math import inf
@@ -14,6 +15,8 @@ from dkt.data.tables.typed import Decoder, Footer, TypedTable
 from dkt.errors import InputError
 
 RANGE_BYTES = 2**23
+
+_TEXT_OR_NAN = re.compile(rb'"(?:[^"\\]++|\\.)*+"|NaN')
 
 
 class JsonTable(TypedTable):
@@ -63,7 +66,14 @@ def _parse(file: File, block: bytes, schema: pa.Schema | None = None) -> pa.Tabl
     try:
         return pyarrow.json.read_json(pa.BufferReader(block), reading, parsing)
     except pa.ArrowInvalid as error:
+        if b"NaN" in block and (strict := _TEXT_OR_NAN.sub(_null_for_nan, block)) != block:
+            return _parse(file, strict, schema)
         raise _misshapen(file, error) from None
+
+
+def _null_for_nan(match: re.Match[bytes]) -> bytes:
+    """JSON has no NaN, but Python's own writer puts it there."""
+    return b"null" if match[0] == b"NaN" else match[0]
 
 
 def _misshapen(file: File, error: Exception) -> InputError:

@@ -148,7 +148,9 @@ def open_lake(
     own = getattr(held, "properties", None) or getattr(lake.table, "_storage_options", None)
     secrets = Secrets(options, own)
     listing = partial(_delta if lake.kind == "delta" else _iceberg, name, lake, options, secrets)
-    files, version = attempt(listing, shown, secrets, remote=is_path and is_url(lake.table))
+    kept = "" if lake.version is None else f", and still keeps version {lake.version}"
+    remedy, remote = f"Check that it can be reached{kept}.", is_path and is_url(lake.table)
+    files, version = attempt(listing, shown, secrets, remote=remote, remedy=remedy)
     if not files:
         raise InputError(f"{shown} has no rows at {version}. Give another version.")
     table = _LakeTable(name, prune(files), public=public)

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, lru_cache, partial
 from itertools import chain
 from typing import Any
+from uuid import uuid4
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,6 +18,7 @@ from dkt.data.tables.values import family
 
 _BUFFER_BYTES = 2**19
 _DICTIONARY_BYTES = 2**20
+_KEPT_FOOTERS = 8
 _FETCHED_BYTES = 2**27
 """A remote row group up to this size is fetched at once, and a larger one as it is decoded."""
 
@@ -28,7 +30,12 @@ class ParquetTable(TypedTable):
         return in_parallel(partial(ask, _footer), files)
 
     def _decoder(self) -> Decoder:
-        return _decode
+        return partial(_decode, self._token)
+
+    @cached_property
+    def _token(self) -> str:
+        """By which a process knows the footers that it has parsed for this opening of the table."""
+        return uuid4().hex
 
     def bounds(self, names: Sequence[str]) -> dict[str, list[Bounds | None]]:
         found = in_parallel(partial(ask, partial(_bounds, names)), self._files) if names else []
@@ -64,11 +71,18 @@ def _stated(reader: pq.ParquetFile, field: pa.Field | None, group: int) -> Bound
     return None
 
 
+@lru_cache(_KEPT_FOOTERS)
+def _place_for_footer(token: str, path: str) -> list[pq.FileMetaData]:
+    return []
+
+
 def _decode(
-    file: File, row_groups: list[int], selection: Selection, stop: int
+    token: str, file: File, row_groups: list[int], selection: Selection, stop: int
 ) -> Iterator[ArrowBatch]:
     with file.open() as stream:
-        footer = pq.ParquetFile(stream, pre_buffer=False, buffer_size=_BUFFER_BYTES)
+        parsed = _place_for_footer(token, file.path)
+        footer = pq.ParquetFile(stream, metadata=next(iter(parsed), None), pre_buffer=False)
+        parsed[:] = [footer.metadata]
         fields = file.fields(footer.schema_arrow)
         own = [name for name in selection.names if name in fields]
         stored = [fields[name].name for name in own]

@@ -86,7 +86,12 @@ class _Spooled(IpcTable):
 
 
 def open_stream(name: str, data: Any, *, public: bool) -> Table:
-    return attempt(partial(_drained, name, data, public), f"{name}, a {type(data).__name__}")
+    is_series = hasattr(type(data), "to_frame")
+    drain = partial(_drained, name, data.to_frame(data.name or name) if is_series else data, public)
+    remedy = "Check that its rows can be computed, in its own library."
+    table = attempt(drain, f"{name}, a {type(data).__name__}", remedy=remedy)
+    table.container = "series" if is_series else table.container
+    return table
 
 
 def _reader(name: str, data: Any) -> pa.RecordBatchReader:
@@ -121,7 +126,8 @@ def _drained(name: str, data: Any, public: bool) -> Table:
     firsts = list(islice(pieces, 2))
     if not firsts:
         raise InputError(
-            f"{name} has no rows. If it is a reader, it may have been read already: open it again."
+            f"{name} has no rows. Check its query. If it is a reader, it may have been read "
+            "already: open it again."
         )
     if len(firsts) == 1:
         return ArrowTable(name, firsts[0])
