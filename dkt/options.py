@@ -190,12 +190,14 @@ def _memory(name: str, value: Any) -> int | timedelta:
     )
 
 
-def _by(name: str, value: Any) -> int | str:
+def _by(name: str, value: Any) -> Any:
+    if getattr(value, "ndim", 0) == 1 or isinstance(value, list):
+        return value
     if isinstance(value := _plain(value), str) or (type(value) is int and value > 0):
         return value
     raise InputError(
         f"{name} must be a column's or coordinate's name, a length of time such as '1D', 'file', "
-        "or a number of rows from 1 up. To use an array of labels, make it a column or coordinate."
+        "a number of rows from 1 up, or an array with a label for each row."
     )
 
 

@@ -1,4 +1,4 @@
-"""Run a checkpointed test in a child process, send it SIGKILL, and count what is read again."""
+"""Run a checkpointed call in a child process, send it SIGKILL, and count what is read again."""
 
 import multiprocessing
 import os
@@ -33,7 +33,25 @@ def write_stores(folder):
     return folder
 
 
-def _child(folder, checkpoint, log, chunks_left, writes_left):
+def _tested(folder, **options):
+    result = dkt.mmd_test(folder / "x.zarr", folder / "y.zarr", **OPTIONS, **options)
+    return result.pvalue, result.effect_size
+
+
+def _sketched(folder, **options):
+    sums = dkt.sketch(folder / "x.zarr", by=9000, rng=0, **options)._history.sums
+    return [f"{np.abs(sums[name]).sum():.9g}" for name in sorted(sums.names)]
+
+
+def _scanned(folder, **options):
+    found = dkt.scan(folder / "x.zarr", by=9000, rng=0, **options)
+    return found.n_rows.values.tolist(), found.ratio.values.round(6).tolist()
+
+
+CALLS = {"mmd_test": _tested, "sketch": _sketched, "scan": _scanned}
+
+
+def _child(call, folder, checkpoint, log, chunks_left, writes_left):
     """Dies after so many chunks, or halfway through so many files of checkpoints."""
     fetch, write = Chunks.fetch, container._write_durably
     chunks, writes = iter(range(chunks_left, -(10**6), -1)), iter(range(writes_left, -(10**6), -1))
@@ -55,8 +73,7 @@ def _child(folder, checkpoint, log, chunks_left, writes_left):
             os.kill(os.getpid(), signal.SIGKILL)
 
     Chunks.fetch, container._write_durably = counting, tearing
-    result = dkt.mmd_test(folder / "x.zarr", folder / "y.zarr", checkpoint=checkpoint, **OPTIONS)
-    log.with_suffix(".json").write_text(repr((result.pvalue, result.effect_size)))
+    log.with_suffix(".json").write_text(repr(CALLS[call](folder, checkpoint=checkpoint)))
 
 
 def _run(context, *arguments):
@@ -66,19 +83,20 @@ def _run(context, *arguments):
     return child.exitcode
 
 
-def killed_and_resumed(folder, count):
+def killed_and_resumed(folder, count, call="mmd_test"):
     """Every other kill comes during a save."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([__name__, "dkt.api", "dkt.execute.schedulers"])
-    whole = dkt.mmd_test(folder / "x.zarr", folder / "y.zarr", **OPTIONS)
-    rng, total = np.random.default_rng(0), 2 * ROWS // CHUNK
+    whole, rng = CALLS[call](folder), np.random.default_rng(0)
+    total = (2 if call == "mmd_test" else 1) * ROWS // CHUNK
     for trial in range(count):
         checkpoint, logs = folder / f"{trial}.ckpt", [folder / f"{trial}{c}.log" for c in "ab"]
-        limits = (-1, int(rng.integers(200))) if trial % 2 else (int(rng.integers(total)), -1)
-        assert _run(context, folder, checkpoint, logs[0], *limits) == -signal.SIGKILL
-        assert _run(context, folder, checkpoint, logs[1], -1, -1) == 0
+        writes = 200 if call == "mmd_test" else 30  # periods are summed in a few long tasks
+        limits = (-1, int(rng.integers(writes))) if trial % 2 else (int(rng.integers(total)), -1)
+        assert _run(context, call, folder, checkpoint, logs[0], *limits) == -signal.SIGKILL
+        assert _run(context, call, folder, checkpoint, logs[1], -1, -1) == 0
         first, second = (set(log.read_text().split()) for log in logs)
         assert len(first | second) == total
-        same = logs[1].with_suffix(".json").read_text() == repr((whole.pvalue, whole.effect_size))
+        same = logs[1].with_suffix(".json").read_text() == repr(whole)
         moment = "during a save" if trial % 2 else "during a read"
         yield Kill(moment, len(first) / total, len(first & second) / total, same)

@@ -19,6 +19,7 @@ def _add_moments(batch: Batch, centre: Floats, sums: Floats) -> None:
     for part, group in enumerate(batch.groups):
         own = sums[group]
         present, first, second = own[:width], own[width : 2 * width], own[2 * width :]
+        third, fourth = own[3 * width :], own[4 * width :]
         own[-1] += batch.bounds[part + 1] - batch.bounds[part]
         for i in range(batch.bounds[part], batch.bounds[part + 1]):
             row = batch.items[i]
@@ -26,7 +27,10 @@ def _add_moments(batch: Batch, centre: Floats, sums: Floats) -> None:
                 value = row[j] - centre[j] if row[j] == row[j] else 0.0
                 present[j] += row[j] == row[j]
                 first[j] += value
-                second[j] += value * value
+                square = value * value
+                second[j] += square
+                third[j] += square * value
+                fourth[j] += square * square
 
 
 class ColumnSums(NamedTuple):
@@ -41,6 +45,9 @@ class ColumnSums(NamedTuple):
     @classmethod
     def of(cls, sums: Floats) -> "ColumnSums":
         return cls(sums[:, -1:], *np.split(sums[:, :-1], 3, axis=1))
+
+    def joined(self) -> Floats:
+        return np.hstack([*self[1:], self.rows])
 
     @property
     def means(self) -> Floats:
@@ -66,7 +73,20 @@ class Moments(Features):
         def add(batch: Batch, sums: Floats) -> None:
             _add_moments(batch, self.centre, sums)
 
-        return [Adder(3 * len(self.centre) + 1, add)]
+        return [Adder(5 * len(self.centre) + 1, add)]
+
+    @staticmethod
+    def condensed(sums: Floats) -> tuple[Floats, Floats]:
+        """What `ColumnSums` reads; and each column's reach, which is about how far from the mean
+        those values lie that make its variance. Of a lone value among zeros, it is that value."""
+        *lower, third, fourth = np.split(sums[:, :-1], 5, axis=1)
+        own = ColumnSums(sums[:, -1:], *lower)
+        mean, squares = own.means, own.variances * (own.present - 1).clip(0)
+        with np.errstate(all="ignore"):
+            ratio = (
+                fourth - mean * (4 * third - mean * (6 * own.second - 3 * mean * own.first))
+            ) / squares
+        return own.joined(), np.sqrt(np.fmin(ratio, squares).clip(squares / own.present.clip(1)))
 
 
 @compiled

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.data.arrays.opening import Opened, check_limits, open_arrays
+from dkt.data.arrays.periods import labelling_of
 from dkt.data.combining import side_by_side
 from dkt.data.dates import kept_dates
 from dkt.data.failures import require
@@ -78,6 +79,8 @@ def open_inputs(
     opened, joint = _open_all(inputs, options, purpose), purpose.joint
     sources = [each.source for each in opened]
     _check_shapes(sources, joint)
+    if not isinstance(options.by, str | int | None):
+        opened[0] = opened[0]._replace(periods=labelling_of(options.by, sources[0]))
     labels = _labels(opened, options, joint)
     given = open_given(opened, options, len(sources) if match == "features" else 1)
     beside = list(given.sources if given else ())

@@ -129,8 +129,12 @@ class _Features(NamedTuple):
 def _promise(features: _Features) -> tuple[Floats, Floats]:
     """Quick guesses at the evidence: the t of the best step under white noise, and the sharpest
     jump. Slow series all have the first, and a step among them only the second."""
-    n, means = features.values.shape[1], features.values.mean(axis=1, keepdims=True)
-    centred, sizes = features.values - means, np.arange(SHORTEST, n - SHORTEST + 1)
+    n = features.values.shape[1]
+    # A step lasts, so this keeps it whole; and one or two wild periods no longer drown it.
+    ends = np.partition(features.values, (SHORTEST - 1, n - SHORTEST))
+    values = features.values.clip(ends[:, SHORTEST - 1, None], ends[:, n - SHORTEST, None])
+    means = values.mean(axis=1, keepdims=True)
+    centred, sizes = values - means, np.arange(SHORTEST, n - SHORTEST + 1)
     running = np.pad(centred.cumsum(axis=1), ((0, 0), (1, 0)))
     within = running[:, SHORTEST : n - SHORTEST + 1]
     explained = within**2 * (n / (sizes * (n - sizes)))

@@ -107,7 +107,8 @@ def test_only_arrays_are_built_from_a_file():
         Summary.restored([["counts", [0], [1], "object"]], {"int64": np.ones(1, np.int64)})
 
 
-def test_after_sigkill_the_answer_is_the_same_and_little_is_read_again(tmp_path):
-    for kill in killed_and_resumed(write_stores(tmp_path), 2):
+@pytest.mark.parametrize(("call", "kills"), [("mmd_test", 2), ("sketch", 2), ("scan", 1)])
+def test_after_sigkill_the_answer_is_the_same_and_little_is_read_again(call, kills, tmp_path):
+    for kill in killed_and_resumed(write_stores(tmp_path), kills, call):
         assert kill.same
-        assert kill.again <= 0.1
+        assert kill.again <= (0.1 if call == "mmd_test" else 0.2)  # the pilot, and one task

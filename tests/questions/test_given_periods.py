@@ -1,5 +1,7 @@
 """Periods, compared like with like."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -38,7 +40,7 @@ def test_a_change_within_a_stratum_is_named(tmp_path):
     first = dkt.check(tmp_path / "saved", today).findings[0]
     assert (first.columns, first.segment) == (("amount",), {"channel": "web"})
     means = [own.amount[own.channel == "web"].mean() for own in (HISTORY, today)]
-    assert [first.before, first.after] == pytest.approx(means)
+    assert [first.before, first.after] == pytest.approx(means, abs=0.01)  # a saved sum is rounded
 
 
 def test_a_weekday_is_set_against_its_own_kind(reference):
@@ -63,11 +65,50 @@ def test_scan_sees_past_a_season():
     table = pd.DataFrame({"date": dates, "load": load + 2.0 * (dates == "2021-04-10")})
     found = dkt.scan(table, by="date", given="date.month", rng=0)
     assert found.period[found.odd | found.change].values == np.datetime64("2021-04-10")
+    one_year = dkt.scan(table[: 20 * 420], by="date", given="date.month", rng=0)
+    assert not one_year.change.any()
+    table["load"] += 6.0 * (dates >= "2022-03-01")  # half of it passes for the season
+    found = dkt.scan(table, by="date", given="date.month", rng=0)
+    assert [*found.period[found.change].values] == [np.datetime64("2022-03-01")]
+
+
+def test_the_number_of_rows_is_set_against_that_of_the_same_weekday():
+    history = HISTORY[(HISTORY.date.dt.day_of_week < 5) | (HISTORY.index % 3 == 0)]
+    short, reference = days(14, "2024-03-04", 1)[:100], dkt.sketch(history, by="date", rng=0)
+    assert not dkt.check(reference, short).reject
+    first = dkt.check(dkt.sketch(history, by="date", given=GIVEN, rng=0), short).findings[0]
+    assert (first.kind, first.before, first.after) == ("volume", 150, 100)
+
+
+def parcels(seed, first, count, heavier=0.0, dearer=0.0, spread=1.0, swing=0.1):
+    rng, day = np.random.default_rng(seed), np.arange(count).repeat(200)
+    weight = spread * rng.normal(size=len(day)) + heavier + swing * rng.normal(size=count)[day]
+    price, wait = np.array([3 * weight + dearer, 2 * np.sin(weight)]) + rng.normal(
+        size=(2, len(day))
+    )
+    return pd.DataFrame({"day": first + day, "weight": weight, "price": price, "wait": wait})
+
+
+def test_a_number_that_moves_explains_what_follows_it(tmp_path):
+    dkt.sketch(parcels(0, 0, 50), by="day", given="weight", rng=0).save(saved := tmp_path / "saved")
+    results = [dkt.check(saved, parcels(seed, 50, 1, seed / 5)) for seed in range(1, 9)]
+    assert not any(result.reject for result in results) and "comes near" in results[-1].notes[-1]
+    first = dkt.check(saved, parcels(9, 50, 1, 0.2, dearer=0.8)).findings[0]
+    assert first.columns == ("price",)
+    with pytest.raises(InputError, match="weight as numbers, but in today it holds text"):
+        dkt.check(saved, parcels(9, 50, 1).assign(weight="heavy"))
+
+
+def test_scan_sees_past_a_number_of_each_day():
+    rows = parcels(0, 0, 80, spread=0, swing=1)
+    rows["price"] += 1.2 * (rows.day == 20) + 0.4 * (rows.day >= 55)
+    found = dkt.scan(rows, by="day", given="weight", rng=0)
+    assert [np.flatnonzero(found[name]).tolist() for name in ("odd", "change")] == [[20], [55]]
+    now, was = map(float, re.findall(r"-?\d+\.\d+", found.findings.values[55])[:2])
+    assert now - was == pytest.approx(0.4, abs=0.08)
 
 
 def test_refusals(reference):
-    with pytest.raises(InputError, match="not whole"):
-        dkt.scan(HISTORY, by="date", given="wait")
     with pytest.raises(InputError, match="by its name"):
         dkt.sketch(HISTORY, by="date", given=HISTORY.channel)
     with pytest.raises(InputError, match="The sketch was made given channel, date"):

@@ -127,6 +127,19 @@ def test_sums_owe_nothing_to_order_batches_or_files(reference, tmp_path):
         assert (other.periods == pd.date_range(START, periods=40)).all()
 
 
+@pytest.mark.parametrize(
+    "spelt", [pd.Series.copy, np.array, list, lambda d: da.from_array(d.values, 999)]
+)
+def test_labels_may_come_as_an_array(reference, spelt):
+    rows = days(40)
+    labels = spelt(rows.pop("date"))
+    other = dkt.sketch(rows, by=labels, rng=0)
+    assert (other.periods == reference.periods).all()
+    assert_allclose(sums(other), sums(reference))
+    with pytest.raises(dkt.InputError, match="by has 3,200 labels for the 80 rows"):
+        dkt.sketch(rows[:80], like=other, by=labels)
+
+
 def test_more_periods_than_a_short_integer_counts():
     hours = np.random.default_rng(0).permutation(80_000) // 2
     data = xr.Dataset({"v": ("row", da.from_array(hours * 1.0, 30_000)), "hour": ("row", hours)})
@@ -171,14 +184,10 @@ def test_saving(reference, tmp_path):
     stray = reference + dkt.sketch(day(40, n=1), like=reference)
     stray.save(tmp_path / "ref")
     loaded = dkt.load(tmp_path / "ref")
-    places, own = reference._history.basis.channels[0].book.places, reference._history.sums
-    for name in own.names:
-        saved, exact = loaded.last(41)._history.sums[name][:40], own[name]
-        if name == "tallies":  # only the sums within segments are rounded
-            rounded = np.s_[places.segments : places.tails]
-            assert 0 < np.abs(saved - exact)[:, rounded].max() < 4
-            saved, exact = (np.delete(each, rounded, axis=1) for each in (saved, exact))
-        assert_allclose(saved, exact)
+    own, saved = reference._history.sums, loaded.last(41)._history.sums
+    counted = np.s_[:40, : reference._history.basis.channels[0].book.places.segments]
+    assert_allclose(saved["tallies"][counted], own["tallies"][counted])
+    assert 0 < np.abs(saved["scaled"][:40] - own["scaled"]).max() < 8  # of 80 rows
     assert sums(loaded)[40].sum() == 1  # its count alone
     result = dkt.check(tmp_path / "ref", day(41).replace({"a": "<z>"}))
     assert "'a'" in str(result) and "<z>" in str(result) and "<z>" not in page(result)
@@ -214,6 +223,14 @@ def test_scan_places_an_odd_period_and_a_change():
     assert change.period == np.datetime64("2024-02-10") and change.columns == "shop"
     assert ((found.pvalue_adjusted <= 0.05) == (found.odd | found.change)).all()
     assert "2024-02-10" in page(found)
+
+
+def test_a_wild_period_hides_no_change_among_many_columns():
+    cells = np.random.default_rng(0).normal(size=(200, 600)).cumsum(axis=0)
+    cells[120:, 400] += 25
+    cells[30] -= 1e4
+    found = dkt.scan(cells, by=1, rng=0)
+    assert found.period[found.change].item() == 120
 
 
 def test_a_value_for_each_day_counts_as_one_draw():

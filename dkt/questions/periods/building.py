@@ -21,13 +21,14 @@ from dkt.data.matching import find
 from dkt.data.opening import open_inputs, open_like
 from dkt.data.periods import Periods, every, periods_of
 from dkt.data.schema import EXCLUDED, Schema
-from dkt.data.source import Groups, Inputs, Source, Variable
+from dkt.data.source import Given, Groups, Inputs, Source, Variable
 from dkt.designs import Hybrid
 from dkt.discrepancies.mmd import MMD
 from dkt.engine.driver import Driver
 from dkt.engine.layout import Layout
 from dkt.engine.pilot import fetch
 from dkt.engine.problem import Problem, cells_of
+from dkt.engine.survey import MOST_STRATA
 from dkt.errors import ColumnError, InputError
 from dkt.execute.blas import serial_blas
 from dkt.kernels.catalogue import FAMILIES, Kernel
@@ -37,9 +38,12 @@ from dkt.kernels.space import Space
 from dkt.options import Options
 from dkt.passes.channels import ChannelPass
 from dkt.questions.naming import common_levels
-from dkt.questions.periods.history import MOMENTS, REPEATS, SCALED, History, require_room
-from dkt.questions.periods.strata import PERIOD, Parts, parts_of, require_same_given
+from dkt.questions.periods.hiding import grain_of
+from dkt.questions.periods.history import GRAIN, MOMENTS, REPEATS, SCALED, History, require_room
+from dkt.questions.periods.ranges import Ranges, Room, fit_ranges
+from dkt.questions.periods.strata import NUMBERS, PERIOD, Keys, Parts, parts_of, require_same_given
 from dkt.questions.periods.wording import usual_novelty
+from dkt.questions.sketches.runs import without_lone_values
 from dkt.summaries.grouping import BLOCK, Grouping, Indices
 from dkt.summaries.summary import Summary
 
@@ -49,9 +53,11 @@ SUMS = 2**23
 _PILOT_ROWS, _PILOT_NUMBERS = 8192, 2**23
 _ONE_IN = 8  # periods gives rows to the pilot
 _STRIPS = 64
+_LABELS = "period"
 _FEWEST_SUMS = 32
 _STEP_ROWS, _LONGEST_STEP = 512, 64  # a period of k * k times so many has one row in k tallied
 _MOST_BUCKETS = 512
+_ROWS_TO_A_CELL, _MOST_CELLS, _MOST_PARTS = 48, 16, 2048  # where numbers are given
 
 
 def setting_for(scaling: Scaling, variables: Sequence[Variable]) -> Setting:
@@ -90,6 +96,7 @@ def _strips(rows: NDArray[np.int64]) -> list[range]:
 def _fit(problem: Problem, periods: Periods, n_parts: int, rng: np.random.Generator) -> Basis:
     (source,), rows = problem.sources, _pilot(problem, periods, rng)
     require_values([source], [rows])
+    rows = without_lone_values(rows, cells_of(source.variables))
     with serial_blas():
         scaling = fit_scaling(rows, np.ones(source.width), standardize=True, linear=False)
         # A median is one of the values, so centre each column on a mean instead.
@@ -138,6 +145,8 @@ def _summed(
     layout = Layout(problem, like.basis.setting.design, way, name="periods")
     summary = driver.summarise(layout, replace(like.basis, further=further))
     arrays = {name: summary[name] for name in summary.names}
+    arrays[MOMENTS], reach = Moments.condensed(arrays[MOMENTS])
+    arrays[GRAIN] = grain_of(arrays, reach, space.scaling)
     if tallies := like.basis.channel(Tallies):
         arrays[Tallies.name] = _without_lone_rows(tallies, arrays[Tallies.name])
     if parts:
@@ -147,6 +156,19 @@ def _summed(
         arrays = {name: np.add.reduceat(own, starts) for name, own in arrays.items()}
     arrays[REPEATS] = Repeats.condensed(arrays[REPEATS])
     return replace(like, labels=tuple(whole.labels.tolist()), sums=Summary.of(arrays))
+
+
+def _room(periods: Periods) -> Room:
+    usual = float(np.median(periods.counts))
+    cells = min(usual / _ROWS_TO_A_CELL, _MOST_PARTS / len(periods.counts))
+    return Room(np.clip(usual / BLOCK, 128, MOST_STRATA), cells, _MOST_CELLS)
+
+
+def _parts(periods: Periods, given: Given, ranges: Ranges, holder: str) -> Parts:
+    keys = Keys.for_rows(given, ranges, False, holder)
+    return parts_of(
+        periods.codes, given, keys, {NUMBERS: keys.cutter.overall} if ranges else {}, holder
+    )
 
 
 class Today(NamedTuple):
@@ -162,6 +184,11 @@ class Today(NamedTuple):
     """Where its periods lie."""
 
 
+def name_of(by: Any) -> int | str:
+    """Labels that came as an array go by a name, under which later rows may also hold them."""
+    return by if isinstance(by, int | str) else _LABELS
+
+
 def _posed(source: Source, options: Options) -> Problem:
     problem = Problem(MMD(), Inputs((source,)), options)
     problem.require_shapes(1)
@@ -169,7 +196,7 @@ def _posed(source: Source, options: Options) -> Problem:
 
 
 def first_history(data: Any, options: Options, fewest: int = 1) -> Today:
-    driver, by = Driver(options, data), options.by
+    driver, by = Driver(options, data), name_of(options.by)
     opened = open_inputs({"x": data}, options, match="features", lasting=True)
     (source,) = opened.sources
     labelling = every(by, source) if isinstance(by, int) else opened.periods
@@ -186,16 +213,19 @@ def first_history(data: Any, options: Options, fewest: int = 1) -> Today:
         raise InputError(
             f"by={by!r} cuts {source.name} into {count} periods, and {fewest} are needed."
         )
-    parts = opened.given and parts_of(periods.codes, opened.given, source.name)
+    ranges, parts = {}, None
+    if opened.given:
+        ranges = fit_ranges(opened.given, periods.codes, _room(periods), driver.rng("ranges"))
+        parts = _parts(periods, opened.given, ranges, source.name)
     basis = _fit(problem, periods, len(parts.cut.counts) if parts else count, driver.rng("periods"))
     scaling, constants = basis.encoding.spaces[0].scaling, np.full(source.width, np.nan)
     constants[scaling.constant_columns] = scaling.centre[scaling.constant_columns]
     schema = replace(Schema.of(opened, options), constants=constants)
-    if labelling.column and labelling.column not in by:  # later inputs may hold it or not
+    if labelling.column and labelling.column not in str(by):  # later inputs may hold it or not
         schema = replace(schema, ignored=(*schema.ignored, (labelling.column, EXCLUDED)))
     blank = History(schema, basis, by, periods.kind, driver.seed, common_levels(basis, source))
     given = tuple(each[0].name for each in opened.given.covariates) if opened.given else ()
-    history = _summed(problem, periods, replace(blank, given=given), driver, parts)
+    history = _summed(problem, periods, replace(blank, given=given, ranges=ranges), driver, parts)
     history = replace(history, novelty=usual_novelty(history))
     return Today(history, opened, {}, np.zeros(source.width, bool), periods.spans)
 
@@ -210,10 +240,11 @@ class Arrival(NamedTuple):
     @classmethod
     def of(cls, data: Any, name: str, like: History, schema: Schema, given: Options) -> "Arrival":
         """Rows that do not say which period they are make one."""
-        if given.by not in (None, like.by):
-            raise InputError(f"by={given.by!r}, but the sketch is by {like.by!r}. Leave by out.")
+        by = like.by if given.by is None else given.by
+        if name_of(by) != like.by:
+            raise InputError(f"by={name_of(by)!r}, but the sketch is by {like.by!r}. Leave by out.")
         require_same_given(like.given, given)
-        options = replace(schema.completed(given), by=like.by, given=[*like.given] or None)
+        options = replace(schema.completed(given), by=by, given=[*like.given] or None)
         if hasattr(data, "expand_dims") and like.by in {*(schema.row_dims or ())} - {*data.dims}:
             data = data.expand_dims(like.by)
         opened = open_like(schema, name, data, options)
@@ -250,7 +281,7 @@ class Arrival(NamedTuple):
         given = given and given._replace(sources=(select_rows(given.sources[0], start, stop),))
         problem = _posed(select_rows(source, start, stop), self.options)
         found = _summed(
-            problem, some, like, driver, given and parts_of(some.codes, given, source.name)
+            problem, some, like, driver, given and _parts(some, given, like.ranges, source.name)
         )
         return found.take(met.searchsorted(np.arange(len(periods.counts))[wanted]))
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -16,17 +15,19 @@ from dkt.channels.tallies.channel import Tallies
 from dkt.inference.periods import Joint, Series, deviations
 from dkt.kernels.distances import Floats
 from dkt.kernels.scaling import FAR
+from dkt.questions.periods.hiding import evenly_hidden
 from dkt.questions.periods.history import MOMENTS, REPEATS, SCALED, SIDES, History
 from dkt.questions.periods.strata import (
     PERIOD,
-    PHASE,
     STRATUM,
+    Usual,
     by_period,
-    centred,
+    by_stratum,
     compared,
     side_by_side_of,
+    stratum_of,
 )
-from dkt.summaries.grouping import Indices
+from dkt.summaries.grouping import BLOCK, Indices
 
 _STEADIEST = 200.0  # a count of rows is known to one part in so many, at best
 _ROUNDING = 2.0**-22  # of a value
@@ -55,9 +56,13 @@ def _moment(which: str, columns: Any, feature: int, totals: Totals) -> Statement
     return Statement(which, before, after, f"{name} {what} {now}, against {was} before")
 
 
-def _volume(_: int, totals: Totals) -> Statement:
-    before, after = (totals.counts / totals.sums["periods"][:, 0]).tolist()
-    each = " in a period" * bool(totals.sums["periods"][1, 0] > 1)
+def _volume(history: History, _: int, totals: Totals) -> Statement:
+    (earlier, later), kinds = totals.sums[SIDES], history.kinds()
+    alike = earlier[np.isin(kinds[earlier], kinds[later])]
+    before, after = (
+        float(history.counts[own].mean()) for own in (alike if len(alike) else earlier, later)
+    )
+    each = " in a period" * (len(later) > 1)
     text = (
         f"The number of rows{each} is {number(after)}, against {number(before)} on average before"
     )
@@ -79,7 +84,15 @@ def _of_rows(history: History) -> list[Clues]:
     if not isinstance(history.by, int):
         steady = np.full_like(counts, min(np.median(counts), _STEADIEST) ** 2)
         found.append(
-            Clues("volume", "volume", np.log(counts) * steady, steady, False, none, _volume)
+            Clues(
+                "volume",
+                "volume",
+                np.log(counts) * steady,
+                steady,
+                False,
+                none,
+                partial(_volume, history),
+            )
         )
     return found
 
@@ -102,7 +115,8 @@ def _of_moments(history: History, tallied: bool) -> list[Clues]:
         return Clues(name, kind, values[:, kept] * own, own, shares, single(owners[kept]), word)
 
     # A mean that one wild row has moved is no surer than that row.
-    precision = sums.present / np.maximum(variances, usual)
+    known = sums.present * (sums.present >= BLOCK * history.hidden)
+    precision = known / np.maximum(variances, usual)
     if (sums.rows < (counts := history.counts[:, None])).any():
         plain = (sums.present == sums.rows).all(axis=0) & (scaling.limit == FAR)
         means = np.where(plain, history.sums[SCALED] / counts / scaling.factor, means)
@@ -112,11 +126,11 @@ def _of_moments(history: History, tallied: bool) -> list[Clues]:
         tallied and len(cells.spans) <= _MANY_COLUMNS
     ):  # or quantiles tell
         spreads = np.log(variances + usual / 100) / 2
-        found.append(family("spread", spreads, 2 * (sums.present - 1).clip(0), is_number))
+        found.append(family("spread", spreads, 2 * (known - 1).clip(0), is_number))
     if not tallied:
         rows = np.broadcast_to(sums.rows, means.shape)
         found.append(family("gaps", 1 - sums.present / rows.clip(1), rows, cells.columns, True))
-        found.append(family("levels", means, sums.present, ~is_number))
+        found.append(family("levels", means, known, ~is_number))
     return found
 
 
@@ -172,7 +186,10 @@ def _series(clues: Clues, gone: NDArray[np.bool_] | None, wide: bool) -> Series:
 class Evidence:
     """``unread`` marks the columns that some period lacks. What concerns them is left out."""
 
+    usual: Usual | None = None
+
     def __init__(self, history: History, unread: NDArray[np.bool_] | None = None) -> None:
+        history = evenly_hidden(history)
         channels, parts = history.basis.channels, history.parts
         each = replace(history, sums=parts) if parts.names else history
         moments, rows = _of_moments(each, bool(channels)), _of_rows(history)
@@ -213,18 +230,23 @@ class Evidence:
     def _compare_within_strata(self, history: History) -> None:
         """From series by part to series by period, with the means and the gaps of each stratum."""
         periods, strata = history.parts[PERIOD], history.parts[STRATUM]
-        phases = history.parts[PHASE] if PHASE in history.parts.names else None
-        mixed = len(periods) > len(history)
+        self.usual = usual = Usual(history.parts)
+        mixed = len(np.unique([periods, stratum_of(strata)], axis=1).T) > len(history)
+        # A few rows in a stratum of their own are no surer than the wildest of them.
+        long = np.flatnonzero(
+            history.parts["counts"] >= min(BLOCK, np.median(history.parts["counts"]))
+        )
+        large = [long[own] for own in compared(stratum_of(strata[long]), periods[long])]
         for at, (clues, plain) in enumerate(zip([*self.clues], self.series, strict=False)):
-            if len(plain.values) != len(periods):  # those of whole periods, such as their rows
-                continue
-            own = centred(plain, strata, phases)
-            self.series[at] = by_period(plain, own, periods)
-            chosen = [
-                *islice(
-                    compared(strata), min(_MOST_WITHIN // max(len(plain.views), 1), _MOST_STRATA)
+            if clues.kind == "volume":  # of whole periods
+                kinds = [*compared(history.kinds(), np.arange(len(history)))]
+                self.series[at] = by_period(
+                    plain, by_stratum(plain, kinds), np.arange(len(history))
                 )
-            ]
+                continue
+            own = usual.taken_from(plain)
+            self.series[at] = by_period(plain, own, periods)
+            chosen = large[: min(_MOST_WITHIN // max(len(plain.views), 1), _MOST_STRATA)]
             if mixed and len(chosen) > 1 and clues.name in ("mean", "gaps") and len(plain.views):
                 keys = np.repeat([strata[some[0]] for some in chosen], len(plain.views))
                 self.series.append(side_by_side_of(own, periods, chosen))

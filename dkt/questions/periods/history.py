@@ -10,18 +10,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.channels.basis import Basis
+from dkt.channels.period_features import ColumnSums
 from dkt.channels.tallies.channel import Tallies
 from dkt.data.periods import order_of
 from dkt.data.schema import Schema
 from dkt.engine.layout import MOST_FEATURE_SUMS
 from dkt.errors import InputError, listed
 from dkt.questions.naming import Levels
-from dkt.questions.periods.strata import PERIOD, STRATUM
+from dkt.questions.periods.ranges import CELL_BITS, OUTSIDE, Ranges
+from dkt.questions.periods.strata import PERIOD, STRATUM, stratum_of
 from dkt.summaries.grouping import BLOCK, Indices
 from dkt.summaries.summary import Summary
 
 MOMENTS, SCALED, REPEATS = "moments", "scaled", "repeats"
+GRAIN = "grain"
+"""For each column, about what one row adds to its sum; or 0, once that is rounded."""
 SIDES = "sides"
+
+_YEARLY = ".month", ".quarter", ".season"
 
 Label = float | str | None
 """Dates are in seconds since 1970. Rows that did not say which period they are have None."""
@@ -29,7 +35,7 @@ Label = float | str | None
 
 def require_room(count: int, width: int, basis: Basis | None = None) -> None:
     tallies = basis.channel(Tallies) if basis else None
-    each = 4 * width + (tallies.book.places.end if tallies else 0)
+    each = 5 * width + (tallies.book.places.end if tallies else 0)
     if count * each > MOST_FEATURE_SUMS:
         raise InputError(
             f"{count:,} periods of {each:,} sums would take over {8 * MOST_FEATURE_SUMS >> 20} MB. "
@@ -56,12 +62,15 @@ class History:
     """For each cell, how far beyond the pilot its periods went when the sketch was first made."""
     labels: tuple[Label, ...] = ()
     sums: Summary = field(default_factory=Summary)
-    """By period: ``counts``, `MOMENTS`, `SCALED`, `REPEATS` once condensed, and the tallies."""
+    """By period: ``counts``, `MOMENTS`, `SCALED`, `GRAIN`, `REPEATS` and the tallies."""
     given: tuple[str, ...] = ()
     parts: Summary = field(default_factory=Summary)
     """If anything is given: the same, but for the repeats, by period and stratum."""
     strata: Mapping[int, Sequence[Any]] = field(default_factory=dict)
     """The values of each of those that make a stratum."""
+    ranges: Ranges = field(default_factory=dict)
+    hidden: bool = False
+    """Whether a save has taken out the sums of few values, in some of its periods."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -123,13 +132,44 @@ class History:
         if parts.names and len(self):
             shift = Summary.of({PERIOD: np.full_like(parts[PERIOD], len(self))})
             parts = self.parts.followed_by(parts + shift)
-        return replace(
-            self, labels=self.labels + later.labels, sums=sums, parts=parts, strata=strata
-        )
+        labels, hidden = self.labels + later.labels, self.hidden or later.hidden
+        return replace(self, labels=labels, sums=sums, parts=parts, strata=strata, hidden=hidden)
 
     def segment(self, stratum: int) -> dict[str | int, Any]:
         names = [name for name in self.given if not name.endswith(".dayofyear")]
-        return dict(zip(names, self.strata.get(stratum, ()), strict=False))
+        each = zip(names, self.strata.get(stratum, ()), strict=False)
+        return {name: value for name, value in each if value is None or name not in self.ranges}
+
+    def kinds(self) -> Indices:
+        """Periods are of one kind if they agree in what is given of whole ones, as a weekday is."""
+        kinds = np.zeros(len(self), np.int64)
+        if not self.parts.names:
+            return kinds
+        keys, codes = np.unique(self.parts[STRATUM], return_inverse=True)
+        periods, named = self.parts[PERIOD], np.isin(keys, [*self.strata])[codes]
+        segments = [self.segment(key) for key in keys.tolist()]
+        for name in self.given:
+            values = np.unique([repr(own.get(name)) for own in segments], return_inverse=True)[1][
+                codes
+            ]
+            whole = np.full(len(self), -1)
+            whole[periods[named]] = values[named]
+            if (whole[periods] == values)[named].all():
+                kinds = np.unique(kinds * (len(keys) + 1) + whole, return_inverse=True)[1]
+        return kinds
+
+    def without_months(self) -> "History":
+        """With strata that differ only in their part of the year as one."""
+        keys, codes = np.unique(self.parts[STRATUM], return_inverse=True)
+        segments = (self.segment(key).items() for key in keys.tolist())
+        rest = [repr([(n, v) for n, v in own if not str(n).endswith(_YEARLY)]) for own in segments]
+        merged = np.unique(rest, return_inverse=True)[1] << CELL_BITS | keys & OUTSIDE
+        parts = {name: self.parts[name] for name in self.parts.names} | {STRATUM: merged[codes]}
+        strata = {
+            new: self.strata.get(old, ())
+            for new, old in zip(merged.tolist(), keys.tolist(), strict=True)
+        }
+        return replace(self, parts=Summary.of(parts), strata=strata)
 
     def totals(self, before: Indices, after: Indices, stratum: int | None = None) -> dict[str, Any]:
         """The sums of two sets of periods. The first is weighted to the second's mix of strata."""
@@ -137,15 +177,22 @@ class History:
         sums = {
             n: np.stack([self.sums[n][own].sum(axis=0) for own in sides]) for n in self.sums.names
         }
+        weights = np.array([np.isin(range(len(self)), own) for own in sides], np.float64)
         if parts.names:
             keys, codes = np.unique(parts[STRATUM], return_inverse=True)
-            weights = np.array([np.isin(parts[PERIOD], own) for own in sides], np.float64)
-            weights *= (keys == stratum)[codes] if stratum is not None else 1
+            weights = weights[:, parts[PERIOD]]
+            weights *= 1 if stratum is None else (stratum_of(keys) == stratum_of(stratum))[codes]
             was, now = (np.bincount(codes, own * parts["counts"]) for own in weights)
             if (now := now * (was > 0)).any():
                 weights *= np.array([now / was.clip(1) * was.sum() / now.sum(), now > 0])[:, codes]
             sums |= {name: weights @ parts[name] for name in parts.names if name in sums}
-        return sums | {"periods": np.array([[len(own)] for own in sides]), SIDES: sides}
+        if self.hidden:  # the values whose sums were taken out count as the others
+            each = ColumnSums.of((parts if parts.names else self.sums)[MOMENTS])
+            own = ColumnSums.of(sums[MOMENTS])
+            known = weights @ (each.present * ((each.present >= BLOCK) | (each.second > 0)))
+            more = own.present / known.clip(1e-100)
+            sums[MOMENTS] = own._replace(first=own.first * more, second=own.second * more).joined()
+        return sums | {SIDES: sides}
 
     def digests(self) -> list[tuple[float, ...]]:
         return list(map(tuple, np.c_[self.counts, self.sums[REPEATS][:, 2:]].tolist()))

@@ -10,7 +10,7 @@ import numpy as np
 from dkt.data.source import Source
 from dkt.errors import InputError
 from dkt.execute.blas import serial_blas
-from dkt.inference.change_points import Change, changes, levelled
+from dkt.inference.change_points import SHORTEST, Change, changes, levelled
 from dkt.inference.periods import Pool, Series, outlier_pvalues
 from dkt.kernels.distances import Floats
 from dkt.options import Options, takes
@@ -33,18 +33,33 @@ def _beyond(oddest: float, pvalue: float, ratios: Floats) -> Floats:
     return np.where(ratios > oddest, pvalue, 1)
 
 
+def _changes(history: History, alpha: float) -> tuple[Evidence, list[Change]]:
+    evidence = Evidence(history).allow_for_clusters(history)
+    # Tallies see relations within a period, and do not take a curved one for a broken one.
+    families = evidence.series
+    if not history.basis.channels and len(families[0].views) > 1:
+        relations, exact = (
+            joint_of(families, history.counts).residuals,
+            np.full((len(history), 1), 1e12),
+        )
+        families = [*families, Series(relations, exact, families[0].views)]
+    return evidence, changes(families, alpha, np.random.default_rng(history.seed))
+
+
 def _scan(
     history: History, alpha: float, source: Source | None, spans: Indices | None
 ) -> dict[str, Any]:
     """Half of alpha goes to the changes, and half to the periods that stand apart between them."""
-    count, evidence = len(history), Evidence(history).allow_for_clusters(history)
-    # Tallies see relations within a period, and do not take a curved one for a broken one.
-    families, joint = evidence.series, not history.basis.channels
-    if joint and len(families[0].views) > 1:
-        relations = joint_of(families, history.counts).residuals
-        families = [*families, Series(relations, np.full((count, 1), 1e12), families[0].views)]
-    tried: list[Change] = changes(families, alpha / 2, np.random.default_rng(history.seed))
-    found = [change for change in tried if change.pvalue <= alpha / 2]
+    count, (evidence, tried) = len(history), _changes(history, alpha / 2)
+    found, joint = [c for c in tried if c.pvalue <= alpha / 2], not history.basis.channels
+    if found and evidence.usual and evidence.usual.season:
+        # What is usual for a month jumps at its ends, and is bent by a step in any one year. That
+        # leaves steps which the rows do not make, and which a smooth season does not leave.
+        smooth = _changes(history.without_months(), alpha / 2)[1]
+        starts = np.array([change.start for change in smooth if change.pvalue <= alpha / 2])
+        false = {c.start for c in found if not (np.abs(starts - c.start) <= SHORTEST).any()}
+        tried = [c._replace(pvalue=1.0) if c.start in false else c for c in tried]
+        found = [change for change in found if change.start not in false]
     edges = [0, *(change.start for change in found), count]
     level = [levelled(each, edges) for each in evidence.series]
     most = max(min(count // 10, math.isqrt(4 * count)), 1)
@@ -90,7 +105,7 @@ def scan(data: Any, **options: Any) -> "xr.Dataset":
     ----------
     data : any input of `mmd_test`; or a sketch by periods, or its path
         Rows are read once. For a sketch nothing is read.
-    by : str or int
+    by : str, int or array
         What makes a period, as for `sketch`.
     alpha : float
         The chance of marking any period, if they only vary as periods do or wander slowly.
@@ -128,7 +143,11 @@ def scan(data: Any, **options: Any) -> "xr.Dataset":
             "given",
         )
         parsed.refuse(
-            (*reading, "checkpoint", *["by"] * (parsed.by != history.by)),
+            (
+                *reading,
+                "checkpoint",
+                *["by"] * (not isinstance(parsed.by, int | str) or parsed.by != history.by),
+            ),
             "a sketch, whose rows were read when it was made",
         )
         name, notes, source, spans = "the sketch", outgrown(history), None, None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from dkt.channels.period_features import ColumnSums
 from dkt.channels.phrases import and_joined
 from dkt.data.combining import select_rows
 from dkt.data.source import Source
+from dkt.engine.layout import generator
 from dkt.errors import listed
 from dkt.inference.change_points import Change
 from dkt.inference.periods import Pool
@@ -20,7 +22,7 @@ from dkt.questions.leads import Lead
 from dkt.questions.naming import Naming, later_rows
 from dkt.questions.periods.evidence import Evidence, novelty, spelt_segment
 from dkt.questions.periods.history import MOMENTS, History
-from dkt.questions.periods.strata import FEWEST, PERIOD, STRATUM, compared
+from dkt.questions.periods.strata import FEWEST, NUMBERS, PERIOD, STRATUM, compared, stratum_of
 from dkt.report.findings import Finding
 from dkt.summaries.grouping import Indices
 
@@ -82,17 +84,24 @@ def uncompared(history: History, first: int = 0) -> list[str]:
     if not (parts := history.parts).names:
         return []
     notes, alone = [f"Periods are compared given {listed(history.given)}."], parts[PERIOD] >= first
-    for own in compared(parts[STRATUM]):
+    for own in compared(stratum_of(parts[STRATUM]), parts[PERIOD]):
         alone[own] = False
     if alone.any():
-        strata = [
-            spelt_segment(history.segment(key))
-            for key in dict.fromkeys(parts[STRATUM][alone].tolist())
-        ]
+        keys = dict.fromkeys(parts[STRATUM][alone].tolist())
+        strata = [*dict.fromkeys(spelt_segment(history.segment(key)) for key in keys)]
         notes.append(
             f"Fewer than {FEWEST} periods have rows where {listed(strata)}, so "
             f"{parts['counts'][alone].sum():,} rows were not compared."
         )
+    if first and history.ranges:
+        sums = np.add.reduceat(parts[NUMBERS], parts[PERIOD].searchsorted(range(len(history))))
+        old, new = np.split(sums / history.counts[:, None], [first])
+        beyond = (np.abs(new - old.mean(axis=0)) > np.ptp(old, axis=0)).any(axis=0)
+        if names := [*compress(history.ranges, beyond)]:
+            notes.append(
+                f"No earlier period comes near these rows in {listed(names)}, so less can be seen "
+                "in them than usual."
+            )
     return notes
 
 
@@ -116,16 +125,30 @@ class Contrast(NamedTuple):
             source = select_rows(source, int(own[:, 0].min()), int(own[:, 1].max()))
 
         def rows() -> Floats:
-            rng = np.random.default_rng(0)
+            rng = generator(history.seed, "rows")
             return (
                 np.zeros((0, history.schema.width)) if source is None else later_rows(source, rng)
             )
 
         names = _Naming([history.schema.variables], [source] if source else [], history.levels)
         centre = history.basis.encoding.spaces[0].scaling.centre
-        return Totals(
-            sums["counts"], sums, names, rows, Moments(centre, *ColumnSums.of(sums[MOMENTS])[1:])
+        moments = Moments(centre, *self._alike(ColumnSums.of(sums[MOMENTS]))[1:])
+        return Totals(sums["counts"], sums, names, rows, moments)
+
+    def _alike(self, sums: ColumnSums) -> ColumnSums:
+        """With the earlier means as they would be at the later ones' numbers and time of year."""
+        evidence = self.evidence
+        if not (evidence.usual and evidence.usual.is_curved):
+            return sums
+        series, columns = evidence.series[0], evidence.clues[0].columns[:, 0]
+        before, after = (
+            (values * weights).sum(axis=0) / weights.sum(axis=0).clip(1e-300)
+            for values, weights in (series.among(own)[:2] for own in (self.before, self.after))
         )
+        shifts, known = np.zeros_like(sums.first), series.precision[self.after].any(axis=0)
+        shifts[0, columns] = (np.diff(sums.means, axis=0)[0, columns] - (after - before)) * known
+        second = sums.second + shifts * (2 * sums.first + shifts * sums.present)
+        return sums._replace(first=sums.first + shifts * sums.present, second=second)
 
     def _worded(self, leads: Sequence[Lead], related: Floats, pvalue: float) -> list[Finding]:
         """``related`` scores each number's mean by what the others leave unexplained of it."""

@@ -10,7 +10,7 @@ from dkt.data.tables import is_table
 from dkt.errors import InputError, listed
 from dkt.kernels.scales import Scales
 from dkt.options import Options, check_choice, check_number, items_of, takes
-from dkt.questions.periods import building
+from dkt.questions.periods import building, hiding
 from dkt.questions.periods import formats as periods
 from dkt.questions.periods.history import History
 from dkt.questions.periods.wording import outgrown
@@ -191,12 +191,13 @@ class PeriodSketch(Sketch):
     def save(self, path: Path, *, allow_rows: bool = False, storage_options: Remote = None) -> None:
         """Write it as Zarr, atomically. It replaces an earlier sketch by periods, and nothing else.
 
-        Periods of under 8 rows give those rows away, so a sketch of them takes ``allow_rows``. On
-        a local disk only its owner can then read it.
+        Sums of under 8 values are left out, and the rest are rounded to what one row adds. With
+        ``allow_rows`` they are saved exactly, as a sketch of such short periods must be, and on a
+        local disk only its owner can read them.
         """
         check_choice("allow_rows", allow_rows, (True, False))
         record = periods.history_record(
-            self._history if allow_rows else periods.concealed(self._history)
+            self._history if allow_rows else hiding.concealed(self._history)
         )
         Place(path, storage_options).write(record, private=allow_rows)
 
@@ -212,7 +213,7 @@ class PeriodSketch(Sketch):
             "width": schema.width,
             "columns": [] if schema.container == "array" else schema.columns,
             "set_aside": dict(schema.ignored),
-            "too_small_to_hide_rows": periods.is_too_short_to_hide(own),
+            "too_small_to_hide_rows": hiding.is_too_short_to_hide(own),
             "notes": outgrown(own),
             "basis": own.identity,
             "seed": own.seed,
@@ -300,9 +301,10 @@ def sketch(data: Any, *, like: Sketch | Path | None = None, **options: Any) -> S
     ----------
     data : any input of `mmd_test`, or an iterator of them
         An iterator, such as a generator, may be of any length. Its first rows fix the scales.
-    by : str or int, optional
+    by : str, int or array, optional
         Keep sums for each period, for `check` and `scan`. It is a column or coordinate, a part of
-        a date such as "time.year", a length of time such as "1D", "file", or a number of rows.
+        a date such as "time.year", a length of time such as "1D", "file", a number of rows, or a
+        label for each row.
     given : name, or a list of them, optional
         Compare later rows like with like: columns, or parts of a date such as "time.weekday".
     like : Sketch or path, optional

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -13,22 +14,25 @@ from dkt.data.calendar import Stepwise
 from dkt.data.combining import Wrapper, end_to_end
 from dkt.data.opening import open_inputs, open_like
 from dkt.data.schema import Schema
-from dkt.data.source import Groups, Inputs, Source
+from dkt.data.source import Given, Groups, Inputs, Source
 from dkt.data.tables import is_table
 from dkt.designs import Hybrid
 from dkt.discrepancies.mmd import MMD
 from dkt.engine.columnwise import by_column
+from dkt.engine.conditioning import Conditioning
 from dkt.engine.driver import Driver
 from dkt.engine.layout import Layout, generator, groupings_for
 from dkt.engine.pilot import fetch
 from dkt.engine.problem import Problem
-from dkt.errors import InputError
+from dkt.errors import InputError, listed
 from dkt.execute.blas import serial_blas
 from dkt.kernels.distances import TILE_ROWS, Floats
 from dkt.options import DataOptions, Options
 from dkt.passes.channels import BLOCKS, ChannelPass
-from dkt.questions.periods.strata import PERIOD, STRATUM, parts_of, require_same_given
+from dkt.questions.periods.ranges import OUTSIDE, Ranges, Room, fit_ranges
+from dkt.questions.periods.strata import PERIOD, STRATUM, Keys, parts_of, require_same_given
 from dkt.questions.sketches.blocks import items_of, latest_starts
+from dkt.questions.sketches.calibration import MOST_NUMBERS, TERMS, calibrated, terms, unmatched
 from dkt.questions.sketches.fitting import FEWEST_ROWS, fit_reference
 from dkt.questions.sketches.growing import look_at
 from dkt.questions.sketches.reference import MOST_BLOCKS, Bookmark, Reference
@@ -43,6 +47,7 @@ _NO_ROWS = np.zeros(0, np.int64)
 _BATCH = 4096
 _LONG = 2**20  # rows, from which larger batches still leave enough tasks
 _MOST_PARTS = 2048
+_ROWS_TO_A_CELL, _MOST_CELLS = 400, 32  # where numbers are given
 _MOST_SKIPPED = 32
 _FEW_ROWS = 512  # for which holding BLAS to one thread would cost more than the pass
 _GATHERED_ROWS = 2**16
@@ -163,20 +168,43 @@ def with_its_given(like: Reference, options: Options) -> Options:
     return replace(options, given=names or None)
 
 
+def _ranges_for(given: Given, driver: Driver) -> Ranges:
+    most = _MOST_PARTS * 8 // RUNS
+    room = Room(most, min(given.sources[0].n_rows / _ROWS_TO_A_CELL, most / 2), _MOST_CELLS)
+    if len(ranges := fit_ranges(given, None, room, driver.rng("ranges"))) > MOST_NUMBERS:
+        raise InputError(
+            f"given has the numbers {listed([*ranges])}, and a sketch without by takes up to "
+            f"{MOST_NUMBERS}. Give fewer, or test the rows themselves."
+        )
+    return ranges
+
+
 def by_strata(
-    opened: Inputs, like: Reference, options: Options, driver: Driver, left_out: Indices = _NO_ROWS
+    opened: Inputs,
+    like: Reference,
+    options: Options,
+    driver: Driver,
+    left_out: Indices = _NO_ROWS,
+    *,
+    tested: bool = False,
 ) -> Reference:
-    """Read the rows, once. Those ``left_out`` make a last run of their own, which is dropped."""
+    """Read the rows, once. Those ``left_out`` make a last run of their own, which is dropped.
+
+    If they are to be ``tested`` against the sketch, they are weighted to its numbers.
+    """
     (source,), given = opened.sources, opened.given
     assert given is not None
     if any(each[0].cycle == 1 for each in given.covariates):
         raise InputError("A sketch by strata keeps no day of the year. Give the month, or by too.")
+    ranges = like.strata.ranges if like.strata else _ranges_for(given, driver)
+    keys = Keys.for_rows(given, ranges, True, source.name)
+    summed = {TERMS: partial(terms, keys.cutter)} if ranges else {}
     for count in (min(most, source.n_rows) for most in (RUNS, RUNS // 8)):
         starts = np.arange(count) * source.n_rows // count
         edges = np.unique(np.concatenate([starts, left_out, left_out + 1, [source.n_rows]]))
         runs = np.where(np.isin(edges, left_out), count, starts.searchsorted(edges, "right") - 1)
         codes = Stepwise(edges.tolist(), runs[:-1].astype(float))
-        cut, about, values = parts_of(codes, given, source.name)
+        cut, about, values = parts_of(codes, given, keys, summed, source.name)
         if len(cut.counts) <= _MOST_PARTS:
             break
     else:
@@ -184,24 +212,28 @@ def by_strata(
             f"given makes {len(values):,} strata, and a sketch has room for about "
             f"{_MOST_PARTS // count}. Merge the rare levels, or test the rows themselves."
         )
-    problem = problem_of(source, options)
-    problem = replace(
-        problem, inputs=problem.inputs._replace(groups=Groups((cut.codes,), len(cut.counts)))
-    )
+    weights = None
+    if tested and like.strata and ranges:
+        weights = calibrated(given.sources[0], keys, like.strata.parts)
+        if weights is None:
+            raise unmatched(source.name, ranges)
+    groups = Groups((cut.codes,), len(cut.counts))
+    problem = Problem(MMD(), Inputs((source,), groups, given=weights), options)
     grouping = Grouping.by_label(source.n_rows, len(cut.counts))
     way = ChannelPass(problem.streams(), like.space.width + 1, (grouping,))
+    way = Conditioning(problem, driver.seed).weighted(way, None) if weights else way
     layout = Layout(problem, like.basis.setting.design, way, name="sketch")
     basis = replace(like.basis, further={EFFECT: like.for_runs(1).further[EFFECT]})
     with serial_blas():
-        sums = runs_of(driver.summarise(layout, basis), like.basis)
-    kept = about[PERIOD] < count
-    parts = {name: sums[name] for name in sums.names} | {
-        name: about[name] for name in (PERIOD, STRATUM)
-    }
+        found = driver.summarise(layout, basis)
+    # Rows beyond the ranges stay only in a test, which tells of them.
+    kept = (about[PERIOD] < count) & (tested | (about[STRATUM] & OUTSIDE != OUTSIDE))
+    if not (kept := kept & (found["counts"] > 1e-9)).any():
+        raise unmatched(source.name, ranges)
+    sums = runs_of(Summary.of({n: found[n][kept] for n in ("counts", *basis.features)}), like.basis)
+    parts = sums + Summary.of({name: about[name][kept] for name in (PERIOD, STRATUM, *summed)})
     names = tuple(each[0].name for each in given.covariates)
-    strata = Stratified(
-        names, Summary.of({n: own[kept] for n, own in parts.items()}), values
-    ).bounded()
+    strata = Stratified(names, parts, values, ranges).bounded()
     none = np.zeros((0, like.coordinates.matrix.shape[1]), np.float32)
     return replace(like.with_strata(strata), blocks=none, bookmark=Bookmark.at_end(source))
 

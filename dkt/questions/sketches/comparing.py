@@ -18,7 +18,7 @@ from dkt.engine.cost import Plan, plan_of
 from dkt.engine.driver import Driver
 from dkt.engine.layout import Layout
 from dkt.engine.scoring import Scorer
-from dkt.errors import InputError
+from dkt.errors import InputError, listed
 from dkt.execute.blas import serial_blas
 from dkt.inference.decision import Procedure, decide
 from dkt.inference.drift import drift_of
@@ -219,8 +219,14 @@ class Comparison:
     ) -> Sides:
         if by_cell:
             raise InputError("locate takes no sketch by strata. Give it the rows, or use mmd_test.")
+        if len(self._sketches) == 2 and self.like.strata and (ranges := self.like.strata.ranges):
+            raise InputError(
+                f"Two sketches cannot be matched in {listed([*ranges])}, as that takes the rows "
+                "of one side. Give those rows in place of one sketch."
+            )
         sketches = (
-            self._sketches.get(n) or by_strata(opened, self.like, self._options, driver)
+            self._sketches.get(n)
+            or by_strata(opened, self.like, self._options, driver, tested=True)
             for n in "xy"
         )
         sides = [own.strata for own in sketches if own.strata]

@@ -18,7 +18,7 @@ from dkt.engine.driver import Driver, PilotRows
 from dkt.engine.effect_kernel import columns_of
 from dkt.engine.layout import Layout, groupings_for, pass_for
 from dkt.engine.pilot import ROWS, choose_strips, fetch
-from dkt.engine.problem import MOST_COLUMNS, Problem
+from dkt.engine.problem import MOST_COLUMNS, Problem, cells_of
 from dkt.errors import InputError
 from dkt.execute.blas import serial_blas
 from dkt.kernels.catalogue import FAMILIES, Kernel
@@ -29,7 +29,7 @@ from dkt.kernels.space import KernelChoice, Space, as_items, fit_space
 from dkt.questions.defaults import choose_design
 from dkt.questions.naming import common_levels
 from dkt.questions.sketches.reference import Reference
-from dkt.questions.sketches.runs import UNKNOWNS
+from dkt.questions.sketches.runs import UNKNOWNS, without_lone_values
 from dkt.summaries.grouping import BLOCK, Indices
 
 FEWEST_ROWS = 100
@@ -140,6 +140,8 @@ def fit_reference(problem: Problem, schema: Schema, driver: Driver) -> tuple[Ref
     strips = _pilot_strips(source, rng, max(ROWS, driver.rows_to_count(layout)))
     pilot = PilotRows([fetch(source, strips, *problem.screens())], [strips])
     require_values([source], pilot.rows)
+    if not (real or driver.rules.older):
+        pilot.rows[0] = without_lone_values(pilot.rows[0], cells_of(source.variables))
     with serial_blas():
         rows = rng.permutation(pilot.rows[0])[:ROWS]
         space = _recentred(fit_space(rows, choice), rows)

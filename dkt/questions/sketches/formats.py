@@ -89,6 +89,7 @@ def sketch_record(sketch: Reference, runs: Summary) -> Record:
         parts["coordinates"]["points"] = points
     if strata := sketch.strata:
         attributes |= {"given": strata.given, "strata": [*strata.values.items()]}
+        attributes["ranges"] = strata.ranges
         parts["parts"] = {name: strata.parts[name] for name in strata.parts.names}
     for name, space in {"space": sketch.space, "effect_space": sketch.effect_space}.items():
         attributes[name], parts[name] = _space_entry(space), space.scaling._asdict()
@@ -128,7 +129,12 @@ def sketch_from(record: Record) -> Reference:
         arrays["blocks"],
         Bookmark(**held["bookmark"]),
         {name: dict(pairs) for name, pairs in held.get("levels", {}).items()},
-        Stratified(tuple(held["given"]), Summary.of(under("parts", arrays)), dict(held["strata"]))
+        Stratified(
+            tuple(held["given"]),
+            Summary.of(under("parts", arrays)),
+            dict(held["strata"]),
+            held["ranges"],
+        )
         if "given" in held
         else None,
     )

@@ -10,9 +10,12 @@ from bisect import bisect_left
 import numpy as np
 
 from dkt.channels.basis import Basis
+from dkt.channels.cells import Cells
+from dkt.channels.tallies.bins import FEWEST
 from dkt.channels.tallies.channel import Tallies
 from dkt.execute.blas import serial_blas
 from dkt.inference.runs import deviations
+from dkt.kernels.distances import Floats
 from dkt.summaries.grouping import BLOCK, Indices
 from dkt.summaries.summary import Summary
 
@@ -35,6 +38,20 @@ FEWEST_NOISY_ROWS = 16
 
 _AMPLE_ROWS = 2048  # from which twice the fewest runs are kept
 _EFFECT_NOISE = 0.25  # of the sampling variance
+
+
+def without_lone_values(rows: Floats, cells: Cells) -> Floats:
+    """A pilot's rows. Where a number has only a few values, among its gaps or beside one constant,
+    its centre, scale and quantiles would give them away. So they become as the other rows."""
+    rows, numbers = rows.copy(), cells.columns[cells.spans == 1]
+    own, few = rows[:, numbers], min(FEWEST - 1, len(rows) // 10)
+    present = len(own) - np.isnan(own).sum(axis=0)
+    middle = np.take_along_axis(np.sort(own, axis=0), present[None] // 2, axis=0)
+    others = ~np.isnan(own) & (own != middle)
+    others &= others.sum(axis=0) <= few
+    own = np.where(others, middle, own)
+    rows[:, numbers] = np.where(present - others.sum(axis=0) <= few, np.nan, own)
+    return rows
 
 
 def runs_of(summary: Summary, basis: Basis) -> Summary:

@@ -20,7 +20,9 @@ from dkt.errors import InputError, listed
 from dkt.inference.runs import Units
 from dkt.kernels.distances import Floats
 from dkt.passes.weighted import adjusted, as_summary, membership
+from dkt.questions.periods.ranges import OUTSIDE, Ranges
 from dkt.questions.periods.strata import PERIOD, STRATUM
+from dkt.questions.sketches.calibration import TERMS
 from dkt.questions.sketches.runs import FEWEST_NOISY_ROWS, RUNS, blurred
 from dkt.summaries.summary import Summary
 
@@ -35,6 +37,7 @@ class Stratified(NamedTuple):
     """As a sketch's runs, with the number of each one's run, and the key of its stratum."""
     values: Mapping[int, Sequence[Any]] = {}
     """Of each stratum."""
+    ranges: Ranges = {}  # noqa: RUF012
 
     @property
     def n_runs(self) -> int:
@@ -67,7 +70,7 @@ class Stratified(NamedTuple):
     def then(self, later: "Stratified") -> "Stratified":
         shift = Summary.of({PERIOD: np.full_like(later.parts[PERIOD], self.n_runs)})
         both = self.parts.followed_by(later.parts + shift)
-        return Stratified(self.given, both, {**later.values, **self.values}).bounded()
+        return self._replace(parts=both, values={**later.values, **self.values}).bounded()
 
     def concealed(self, basis: Basis, width: int) -> "Stratified | None":
         """Short parts are dropped, and the rest blurred. None if too many would be dropped."""
@@ -84,9 +87,10 @@ class Stratified(NamedTuple):
             model = own._sums(rows if len(rows) > 2 else kept)
             about = Summary.of({name: own.parts[name][rows] for name in (PERIOD, STRATUM)})
             found.append(blurred(own._sums(rows), model, basis, width) + about)
-        parts = Summary.of({n: np.concatenate([f[n] for f in found]) for n in own.parts.names})
+        parts = {n: np.concatenate([f[n] for f in found]) for n in own.parts.names}
+        parts |= {TERMS: np.rint(parts[TERMS])} if self.ranges else {}  # to what one row adds
         values = {key: self.values[key] for key in np.unique(strata[kept]).tolist()}
-        return Stratified(self.given, parts, values).merged(2 * RUNS * RUNS)
+        return self._replace(parts=Summary.of(parts), values=values).merged(2 * RUNS * RUNS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,13 +120,13 @@ class Matched(NamedTuple):
     notes: list[str]
 
 
-def _levels(given: Sequence[str], values: Sequence[Sequence[Any]], rows: Floats) -> Levels:
+def _levels(like: Stratified, values: Sequence[Sequence[Any]], rows: Floats) -> Levels:
     found, places = Levels(np.zeros(0, np.int64), [], [], [], []), []
-    for name, own in zip(given, zip(*values, strict=True), strict=False):
+    for name, own in zip(like.given, zip(*values, strict=True), strict=False):
         sizes = {level: rows[[v == level for v in own]].sum() for level in dict.fromkeys(own)}
         if len(chosen := sorted(sizes, key=lambda v: -sizes[v])[:MOST_LEVELS]) > 1:
             places.append([len(found.owners) + chosen.index(v) if v in chosen else -1 for v in own])
-            found.add(name, partial(list, chosen), len(chosen), ranges=False)
+            found.add(name, partial(list, chosen), len(chosen), ranges=name in like.ranges)
     return found._replace(places=np.array(places, np.int64).reshape(-1, len(values)).T)
 
 
@@ -132,7 +136,7 @@ def matched(
     """``wording`` is that of `Within`."""
     given, values = sides[0].given, {**sides[1].values, **sides[0].values}
     keys = np.intersect1d(*(side.parts[STRATUM] for side in sides))  # type: ignore[call-overload]
-    if not len(keys):
+    if min(side.parts["counts"][np.isin(side.parts[STRATUM], keys)].sum() for side in sides) < 2:
         raise InputError(
             f"{names[0]} and {names[1]} have no values of {listed(given)} in common, so no like "
             "can be compared with like. Sketch rows of every kind that may come."
@@ -149,18 +153,19 @@ def matched(
                 )
                 for key in lone
             )
-            count = parts["counts"][~kept].sum()
+            count = round(parts["counts"][~kept].sum())
+            has = "fills" if side.ranges and OUTSIDE not in np.array(lone) & OUTSIDE else "has"
             notes.append(
-                f"Only {name} has {listed(each)}, so {count:,} of its rows were not compared."
+                f"Only {name} {has} {listed(each)}, so {count:,} of its rows were not compared."
             )
     shared = [side.merged(RUNS) for side in shared]
     cells = [keys.searchsorted(side.parts[STRATUM]) for side in shared]
     rows = np.array([np.bincount(c, s.parts["counts"]) for c, s in zip(cells, shared, strict=True)])
     weights = rows[::-1] / rows.sum(axis=0)
     weights *= ((rows * weights).sum(axis=1) / (rows * weights**2).sum(axis=1))[:, None]
-    levels = _levels(given, [values[key] for key in keys.tolist()], rows.min(axis=0))
+    levels = _levels(sides[0], [values[key] for key in keys.tolist()], rows.min(axis=0))
 
-    uneven = np.ptp(np.log(weights[0] / weights[1])) > np.log(2)
+    uneven = sides[0].ranges or np.ptp(np.log(weights[0] / weights[1])) > np.log(2)
     channels = [
         _Common(c.setting, c.book) if uneven and isinstance(c, Tallies) else c
         for c in basis.channels
