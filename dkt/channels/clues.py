@@ -42,7 +42,7 @@ class Moments(NamedTuple):
 
     @property
     def deviations(self) -> Floats:
-        rows = self.rows.clip(1e-300)
+        rows = np.where(self.rows > 0, self.rows, np.inf)
         return np.sqrt((self.squares / rows - (self.sums / rows) ** 2).clip(0))
 
 
@@ -65,6 +65,8 @@ class Statement(NamedTuple):
     text: str
     subject: int | None = None
     """The column that it is about, if the sums decide that."""
+    share: float = 1.0
+    """Of the rows, that its figures are about."""
 
 
 class Clues(NamedTuple):
@@ -90,6 +92,8 @@ class Clues(NamedTuple):
     """Whether its view adds up the features' squares, or else looks for one that stands out."""
     clarity: Any = 1.0
     """How much each feature's sentence is preferred to another with the same evidence."""
+    reach: float = 3.0
+    """How far one row's score can move from the usual."""
     steps: Floats | None = None
     """For each group, how many rows each counted one stands for, if that is ever more than one."""
     blind: Callable[[Units], Any] = lambda units: False

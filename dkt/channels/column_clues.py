@@ -30,10 +30,11 @@ def moment(totals: Totals, column: int, kind: str) -> Statement:
 def _many_means(totals: Totals, columns: Indices, most: int) -> Statement:
     assert totals.moments is not None
     before, after = totals.moments.means[:, columns]
-    leading = moment(totals, most, "mean")
+    leading, rose = moment(totals, most, "mean"), int((after > before).sum())
+    way, count = ("rose", rose) if 2 * rose >= len(columns) else ("fell", len(columns) - rose)
     text = (
-        f"Taken together, the columns' means moved: {(after > before).sum():,} of {len(columns):,} "
-        f"rose. {leading.text}"
+        f"Many means moved: {count:,} of {len(columns):,} {way}. "
+        f"Most of all, t{leading.text[1:]}"
     )
     return leading._replace(kind="joint", text=text)
 
@@ -59,12 +60,13 @@ def of_powers(columns: Indices, rows: Floats, first: Floats, second: Floats) -> 
         sums=(second - 2 * mean * first) / (variance * np.sqrt(2)),
         word=lambda at, totals: moment(totals, columns[at], "spread"),
         clarity=1.3,
+        reach=means.reach**2 / np.sqrt(2),
     )
     if len(columns) >= _SEVERAL:
         yield means._replace(
             word=lambda at, totals: _many_means(totals, columns, columns[at]),
             together=True,
-            clarity=0.1,
+            clarity=1.0,
         )
 
 

@@ -19,6 +19,11 @@ _ALIKE = 0.25  # by which two rises in gaps may differ, and be the same rows
 _NEARLY_ALL = 0.9
 _BY_CHANCE = 3.0  # standard errors
 _AS_PLAIN = 0.75  # of a lead's evidence, that a changed mix of segments must have to be its cause
+_BROADER = 2.0  # times the rows of one change, which it cannot then account for
+_TIED = 0.3  # the correlation from which one column may be said to follow another
+_CODES = 31  # the most values of a number that stands for a kind of row, such as an hour or a day
+_VAGUE = 0.02  # of its merit, for a lead that takes a measurement's values for kinds of rows
+_SPIKE = 3.0  # times its share before
 
 
 class Cause(NamedTuple):
@@ -42,11 +47,22 @@ def _folded(causes: list[Cause], key: Callable[[Lead], Hashable], room: int) -> 
     return [cause for cause in causes if id(cause) not in gone]
 
 
+def _measurements(book: Codebook | None) -> set[int]:
+    """The numbers whose values are too many, or too fine, to name kinds of rows."""
+    if book is None:
+        return set()
+    values, starts = book.bins.values, book.bins.starts[:-1]
+    common, fractions = (np.add.reduceat(each, starts) for each in (~np.isnan(values), values % 1 > 0))
+    measured = ((common > _CODES) | (fractions > 0))[: len(book.centres)]
+    return set(book.cells.columns[measured & (book.cells.spans == 1)].tolist())
+
+
 class Causes:
     """Among some leads. ``book`` knows which columns go together."""
 
     def __init__(self, leads: Sequence[Lead], totals: Totals, book: Codebook | None) -> None:
-        self._leads, self._totals, self._book = sorted(leads, key=lambda o: -o.merit), totals, book
+        self._totals, self._book, self._measured = totals, book, _measurements(book)
+        self._leads = sorted(leads, key=self.merit, reverse=True)
         self._alone: dict[int, list[Lead]] = defaultdict(list)
         self._related: dict[int, list[Lead]] = defaultdict(list)
         for lead in self._leads:
@@ -56,6 +72,14 @@ class Causes:
         if book is not None:
             cells = book.cells.only(np.unique(book.series_of(book.segments)))
             self._segmenters = cells.columns[cells.spans > 1].tolist()
+
+    def _is_vague(self, lead: Lead) -> bool:
+        if lead.segment:
+            return lead.segment[0] in self._measured
+        return lead.clues.together and lead.clues.shares and lead.columns[0] in self._measured
+
+    def merit(self, lead: Lead) -> float:
+        return lead.merit * (_VAGUE if self._is_vague(lead) else 1)
 
     def _change(self, lead: Lead) -> float:
         said = lead.clues.word(lead.feature, self._totals)
@@ -67,7 +91,7 @@ class Causes:
         own = (
             o for column in lead.columns for o in self._alone[column] if o.segment == lead.segment
         )
-        for other in sorted(own, key=lambda o: -o.merit):
+        for other in sorted(own, key=self.merit, reverse=True):
             level = lead.clues.name != "pairs" and other.clues.kind in _LEVELS
             if level or other.evidence >= _EXPLAINS * lead.evidence:
                 return other
@@ -75,11 +99,15 @@ class Causes:
 
     def _best(self, column: int) -> dict[str, Lead]:
         """Its leading feature in each family."""
-        return {o.clues.name: o for o in reversed(self._alone[column]) if not o.clues.together}
+        own = (o for o in self._alone[column] if not (o.clues.together or self._is_vague(o)))
+        return {o.clues.name: o for o in reversed([*own])}
+
+    def mean_of(self, column: int) -> Lead | None:
+        return self._best(column).get("means")
 
     def _is_confined(self, within: Lead) -> bool:
         """Whether a segment's mean moved clearly further than that of all rows, by rank and in
-        the column's own units."""
+        the column's own units, and the other rows' hardly at all."""
         (column,), moments = within.columns, self._totals.moments
         ranks = self._best(column).get("ranks")
         if ranks and within.evidence <= _CONFINED * ranks.evidence:
@@ -87,9 +115,11 @@ class Causes:
         said = within.clues.word(within.feature, self._totals)
         if moments is None or said.kind != "mean":
             return True
-        return (
-            np.diff(moments.means[:, column])[0] / (said.after - said.before or 1) < 1 / _CONFINED
-        )
+        overall, own = np.diff(moments.means[:, column])[0], said.after - said.before
+        error = np.sqrt((moments.deviations**2 / moments.rows.clip(1))[:, column].sum())
+        rest = abs(overall - said.share * own)
+        slight = rest < max(abs(overall) * (1 - 1 / _CONFINED), _BY_CHANCE * error)
+        return slight and overall / (own or 1) < 1 / _CONFINED
 
     def _plainer(self, lead: Lead) -> Lead:
         """The feature of its column that is the least likely to mislead."""
@@ -103,6 +133,8 @@ class Causes:
             lead = means
         if lead.clues.name in ("means", "spreads") and "quantiles" not in best:
             lead = best.get("gaps", lead)  # where the pilot had none, a gap passes for a value
+        if means and lead.clues.name in ("ranks", "spreads", "quantiles"):
+            lead = means if self.merit(means) > _EXPLAINS * self.merit(lead) else lead
         if (within := best.get("means in segments")) is None or lead.clues.kind == "gaps":
             return lead
         if not self._is_confined(within):
@@ -112,11 +144,13 @@ class Causes:
         needed = _EXPLAINS**3 if lead.clues.kind in _LEVELS else _EXPLAINS
         return within if is_number and within.evidence > needed * lead.evidence else lead
 
+    def _moved_within(self, lead: Lead, by: int) -> bool:
+        return any(o.segment[0] == by for o in self._alone[lead.columns[0]] if o.segment)
+
     def _is_steady(self, lead: Lead, by: int) -> bool:
         """Whether what the lead saw in all rows shows within no level of another column."""
         seen = lead.clues.kind in (*_LEVELS, "gaps") and not lead.segment and by in self._segmenters
-        moved = (o.segment[0] == by for o in self._alone[lead.columns[0]] if o.segment)
-        return seen and not any(moved)
+        return seen and not self._moved_within(lead, by)
 
     def _mix_behind(self, lead: Lead, blamed: set[int]) -> Lead | None:
         """More or fewer rows of some levels, if that alone accounts for the lead."""
@@ -129,10 +163,11 @@ class Causes:
         """Where more or fewer rows of some kind came, and each is as such rows were, a column that
         goes with theirs changes too: by at most this share of their standard score."""
         column, *others = cause.columns
-        if self._book is None or others or cause.segment or cause.clues.name == "digits":
+        many = others or (cause.clues.together and not cause.clues.shares)
+        if self._book is None or many or cause.segment or cause.clues.name == "digits":
             return 0.0
-        broken = any(other.evidence > cause.evidence / 2 for other in self._related[column][:1])
-        if broken and not self._is_steady(lead, column):
+        broken = any(other.evidence > cause.evidence / 2 for other in self._related[column])
+        if self._moved_within(lead, column) or (broken and not self._is_steady(lead, column)):
             return 0.0
         columns, cell = self._book.cells.columns, self._book.cells.starting_at(column)
         kin = zip(columns[self._book.kin[cell]].tolist(), self._book.ties[cell], strict=True)
@@ -158,7 +193,35 @@ class Causes:
         if lead.segment and cause.segment:
             return any(o.segment == cause.segment for o in (lead, *self._alone[lead.columns[0]]))
         tie = self._tie(lead, cause)
-        return tie > 0 and lead.evidence**0.5 < tie * cause.evidence**0.5 + _BY_CHANCE
+        if tie < _TIED or lead.breadth > _CONFINED * cause.breadth:
+            return False
+        return lead.evidence**0.5 < tie * cause.evidence**0.5 + _BY_CHANCE
+
+    def _is_spike(self, lead: Lead) -> bool:
+        """Whether one value, alone among its column's, has become far commoner."""
+        own = [o for o in self._alone[lead.columns[0]] if o.clues.name == "values"][:2]
+        if not own or own[0] is not lead or any(o.evidence > _EXPLAINS * lead.evidence for o in own[1:]):
+            return False
+        said = lead.clues.word(lead.feature, self._totals)
+        return said.after > _SPIKE * said.before
+
+    def _besides(self, first: Lead) -> Lead | None:
+        """A second change in a column: gaps or a default value beside a broad shift."""
+        if len(first.columns) > 1 or first.clues.together:
+            return None
+        best = self._best(first.columns[0])
+        if first.clues.kind == "gaps" or self._is_spike(first):
+            broad = "quantiles" in best and best["quantiles"].breadth > _BROADER * first.breadth
+            return best.get("means", best["quantiles"]) if broad else None
+        if first.clues.kind not in _LEVELS:
+            return None
+        narrow = [
+            own
+            for own in map(best.get, ("values", "gaps"))
+            if own and first.breadth > _BROADER * own.breadth
+            if own.clues.kind == "gaps" or self._is_spike(own)
+        ]
+        return max(narrow, key=self.merit, default=None)
 
     def _culprits(self, lead: Lead) -> list[int]:
         """Of a pair, the one that has the most to answer for comes first."""
@@ -176,13 +239,17 @@ class Causes:
                 continue
             lead = self._simpler(lead) if len(lead.columns) > 1 else lead
             lead = self._plainer(lead) if len(lead.columns) == 1 else lead
-            for own in filter(None, (self._mix_behind(lead, blamed | {*lead.columns}), lead)):
+            mix = self._mix_behind(lead, blamed | {*lead.columns})
+            for own in filter(None, (mix, lead, self._besides(lead))):
                 blamed.update(own.columns)
                 muddled.update(own.columns if own.clues.kind != "gaps" else ())
                 earlier = (c for c in causes[:MOST_FINDINGS] if self._echoes(own, c.lead))
-                if cause := next(earlier, None):
-                    cause.echoes.append(own.columns[0])
-                else:
+                if (cause := next(earlier, None)) is None:
                     causes.append(Cause(own, self._culprits(own), []))
+                elif own.columns[0] not in (*cause.columns, *cause.echoes):
+                    cause.echoes.append(own.columns[0])
+                    if own is lead:
+                        break
+        causes.sort(key=lambda cause: -self.merit(cause.lead))
         causes = _folded(causes, lambda lead: tuple(map(variable_of, lead.columns)), room=0)
         return _folded(causes, lambda lead: None, MOST_FINDINGS)[:MOST_FINDINGS]

@@ -18,6 +18,8 @@ from dkt.summaries.summary import Summary
 
 _MOST_LEADS = 500  # of one family
 _LIKELY = 0.7  # the corrected p-value up to which a feature may be named as the likeliest cause
+_OTHERS = 0.1  # of the evidence of many means, that counts beside that of the one which is named
+_MEANS = 6  # families, whose share of alpha the columns' means have: users ask for them first
 
 
 class Lead(NamedTuple):
@@ -28,6 +30,8 @@ class Lead(NamedTuple):
     pvalue: float
     evidence: float
     """Its squared standard score, which goes on growing where the p-value has reached its floor."""
+    breadth: float = 1.0
+    """About the least share of the rows that must have changed for it to move as it did."""
 
     @property
     def columns(self) -> list[int]:
@@ -42,47 +46,60 @@ class Lead(NamedTuple):
 
     @property
     def merit(self) -> float:
+        """Large changes in many rows come first, and of those the plainest to read."""
         clarity = self.clues.clarity
-        return self.evidence * (clarity[self.feature] if np.ndim(clarity) else clarity)
+        return self.evidence * self.breadth * (clarity[self.feature] if np.ndim(clarity) else clarity)
 
 
-def _evidence(clues: Clues, own: Standing, units: Units) -> Floats:
-    """Each feature's squared standard score; or for a share, the deviance that is its like."""
+def _sizes(clues: Clues, own: Standing, units: Units) -> tuple[Floats, Floats]:
+    """Each feature's evidence, which for a share is its deviance; and its breadth."""
     if len(units.sizes) == 1:
         spread = (centred_sums(own.terms, units.counts) ** 2).sum(axis=0)
         squares = own.terms.sum(axis=0) ** 2
-        return squares / (spread + squares / units.counts.sum() + 1e-300)
+        return squares / (spread + squares / units.counts.sum() + 1e-300), np.ones(len(squares))
     sums = clues.sums[:, own.kept]
     rows = np.broadcast_to(clues.rows, clues.sums.shape)[:, own.kept]
     sizes = np.stack([rows[units.sample(i)].sum(axis=0) for i in (0, 1)]).clip(1e-300)
     means = np.stack([sums[units.sample(i)].sum(axis=0) for i in (0, 1)]) / sizes
     steps = 1 if clues.steps is None else units.means(clues.steps * units.counts)[:, None]
-    counted = sizes / steps
+    counted, moved = sizes / steps, np.abs(means[0] - means[1])
+    breadth = (moved / (1 if clues.shares else clues.reach)).clip(0, 1)
+    breadth *= sizes.sum(axis=0) / units.counts.sum()
     if not clues.shares:
-        return (means[0] - means[1]) ** 2 / (1 / counted).sum(axis=0)
+        return moved**2 / (1 / counted).sum(axis=0), breadth
     shares = means.clip(0, 1)
     pooled = ((shares * counted).sum(axis=0) / counted.sum(axis=0)).clip(1e-300, 1 - 1e-16)
     each = special.rel_entr(shares, pooled) + special.rel_entr(1 - shares, 1 - pooled)
-    return 2 * (counted * each).sum(axis=0).clip(0)
+    return 2 * (counted * each).sum(axis=0).clip(0), breadth
+
+
+def _are_means(clues: Clues) -> bool:
+    return clues.name == "means" and not clues.together
 
 
 def _leads(clues: Clues, own: Standing, pvalues: Floats, units: Units) -> Iterator[Lead]:
-    if not len(likely := np.flatnonzero(pvalues < _LIKELY)):
+    if not len(likely := np.flatnonzero((pvalues < _LIKELY) | _are_means(clues))):
         return
     some = own if clues.together else own.only(likely)
-    evidence = _evidence(clues, some, units)
+    evidence, breadth = _sizes(clues, some, units)
     if clues.together:
-        excess = max(evidence.sum() - len(evidence), 0)
-        yield Lead(clues, int(own.kept[evidence.argmax()]), float(pvalues[0]), excess)
+        excess, best = max(evidence.sum() - len(evidence), 0), evidence.argmax()
+        lead = Lead(clues, int(own.kept[best]), float(pvalues[0]), excess, breadth[best])
+        if clues.shares:
+            # A row that leaves one value comes to another. Chance moves each by a standard error.
+            beyond = breadth @ np.sqrt(1 - 1 / evidence.clip(1)) / 2
+            yield lead._replace(breadth=max(beyond, lead.breadth))
+        else:
+            yield lead._replace(evidence=evidence[best] + _OTHERS * excess)
         return
     for at in np.argsort(-evidence)[:_MOST_LEADS]:
-        yield Lead(clues, int(some.kept[at]), float(pvalues[likely[at]]), evidence[at])
+        yield Lead(clues, int(some.kept[at]), float(pvalues[likely[at]]), evidence[at], breadth[at])
 
 
 def leads_in(
     basis: Basis, runs: Runs, summary: Summary, procedure: Procedure, rng: np.random.Generator
 ) -> list[Lead]:
-    """The features that stand out most, from a test of all that can be worded.
+    """The features that stand out most, from a test of all that can be worded; and the means.
 
     It keeps the test's steadiest views, by which dependence between rows is judged.
     """
@@ -95,7 +112,8 @@ def leads_in(
     bare = replace(steady, steady=np.arange(len(steady.gram)), peaks=(), surrogate=None, thinned={})
     bare = replace(bare, surrogate_peaks=(), summands=(), totalled=(), cuts={})
     alike = Counter((clues.name, clues.together) for clues, _ in families)
-    shares = [1 / (len(alike) * alike[clues.name, clues.together]) for clues, _ in families]
+    weights = [(_MEANS if _are_means(c) else 1) / alike[c.name, c.together] for c, _ in families]
+    shares = np.divide(weights, sum(weights))
     every = with_clues(bare, families)
     count = len(every.gram) + len(every.peaks)  # the views are resampled, and not combined
     how = procedure.combination._replace(method="bonferroni", weights=np.ones(count))

@@ -212,7 +212,8 @@ class Words:
         before, after = totals.names.values(column, means + self._book.centres[series])
         was, now = apart(before, after)
         text = f"{name} averages {now} {where}, against {was} before"
-        return Statement("mean", float(before), float(after), text)
+        share = rows[:, series].sum() / totals.sums[self._channel][:, self._bins.slots(series)][:, :-1].sum()
+        return Statement("mean", float(before), float(after), text, share=float(share))
 
     def _residual_in(self, totals: Totals, where: str, series: int, means: Floats) -> Statement:
         """It is put down to the term whose own mean did most to move it."""
