@@ -67,6 +67,8 @@ class Statement(NamedTuple):
     """The column that it is about, if the sums decide that."""
     share: float = 1.0
     """Of the rows, that its figures are about."""
+    cut: int | None = None
+    """The slot of the tallies at whose end it cuts its column, if it does."""
 
 
 class Clues(NamedTuple):
@@ -92,6 +94,8 @@ class Clues(NamedTuple):
     """Whether its view adds up the features' squares, or else looks for one that stands out."""
     clarity: Any = 1.0
     """How much each feature's sentence is preferred to another with the same evidence."""
+    vouched: bool = True
+    """Whether signs give its features valid p-values."""
     reach: float = 3.0
     """How far one row's score can move from the usual."""
     steps: Floats | None = None

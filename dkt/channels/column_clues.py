@@ -33,8 +33,7 @@ def _many_means(totals: Totals, columns: Indices, most: int) -> Statement:
     leading, rose = moment(totals, most, "mean"), int((after > before).sum())
     way, count = ("rose", rose) if 2 * rose >= len(columns) else ("fell", len(columns) - rose)
     text = (
-        f"Many means moved: {count:,} of {len(columns):,} {way}. "
-        f"Most of all, t{leading.text[1:]}"
+        f"Many means moved: {count:,} of {len(columns):,} {way}. Most of all, t{leading.text[1:]}"
     )
     return leading._replace(kind="joint", text=text)
 

@@ -185,10 +185,11 @@ class SteinColumns(_Columns):
         return self._with_views(replace(runs, skewed=True), self._blocks(sums), scaled, how)
 
     def clues(self, sums: Floats, counts: Floats) -> list[Clues]:
-        if self.features.sizes[0] < self._width or not self._usable(self.offered["one mean"]):
+        if self.features.sizes[0] < self._width:
             return []
-        pairs = self.features.columns()[-1]
-        return column_clues.of_scores(self.setting, self._blocks(sums), pairs, counts)
+        pairs, vouched = self.features.columns()[-1], self._usable(self.offered["one mean"])
+        every = column_clues.of_scores(self.setting, self._blocks(sums), pairs, counts)
+        return [clues._replace(vouched=vouched) for clues in every]
 
 
 class CrossedColumns(_Columns):

@@ -88,12 +88,14 @@ class Variable:
     coding: Coding | None = None
     mixed: bool = field(default=False, kw_only=True)
     """Whether its files differ in precision. It then has the coarsest, until it is rounded."""
+    boolean: bool = field(default=False, kw_only=True)
+    """Whether its 0s and 1s were stored as False and True. Only the wording knows."""
     unflattened: tuple[int, ...] | None = field(default=None, kw_only=True)
     """The shape that its cells had in an array without names."""
 
     def remembered(self) -> "Variable":
         """As a sketch or a witness keeps it, whether or not that is saved."""
-        return replace(self, mixed=False, unflattened=None)
+        return replace(self, mixed=False, boolean=False, unflattened=None)
 
     @property
     def gaps_of(self) -> str | None:

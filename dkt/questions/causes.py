@@ -31,6 +31,9 @@ class Cause(NamedTuple):
     columns: list[int]
     """The likeliest culprit first."""
     echoes: list[int]
+    merit: float
+    mean: Lead | None
+    """That of the first column, if it is among the leads."""
 
 
 def _folded(causes: list[Cause], key: Callable[[Lead], Hashable], room: int) -> list[Cause]:
@@ -52,7 +55,7 @@ def _measurements(book: Codebook | None) -> set[int]:
     if book is None:
         return set()
     values, starts = book.bins.values, book.bins.starts[:-1]
-    common, fractions = (np.add.reduceat(each, starts) for each in (~np.isnan(values), values % 1 > 0))
+    common, fractions = np.add.reduceat([~np.isnan(values), values % 1 > 0], starts, axis=1)
     measured = ((common > _CODES) | (fractions > 0))[: len(book.centres)]
     return set(book.cells.columns[measured & (book.cells.spans == 1)].tolist())
 
@@ -62,7 +65,7 @@ class Causes:
 
     def __init__(self, leads: Sequence[Lead], totals: Totals, book: Codebook | None) -> None:
         self._totals, self._book, self._measured = totals, book, _measurements(book)
-        self._leads = sorted(leads, key=self.merit, reverse=True)
+        self._leads = sorted(leads, key=self._merit, reverse=True)
         self._alone: dict[int, list[Lead]] = defaultdict(list)
         self._related: dict[int, list[Lead]] = defaultdict(list)
         for lead in self._leads:
@@ -78,7 +81,7 @@ class Causes:
             return lead.segment[0] in self._measured
         return lead.clues.together and lead.clues.shares and lead.columns[0] in self._measured
 
-    def merit(self, lead: Lead) -> float:
+    def _merit(self, lead: Lead) -> float:
         return lead.merit * (_VAGUE if self._is_vague(lead) else 1)
 
     def _change(self, lead: Lead) -> float:
@@ -91,7 +94,7 @@ class Causes:
         own = (
             o for column in lead.columns for o in self._alone[column] if o.segment == lead.segment
         )
-        for other in sorted(own, key=self.merit, reverse=True):
+        for other in sorted(own, key=self._merit, reverse=True):
             level = lead.clues.name != "pairs" and other.clues.kind in _LEVELS
             if level or other.evidence >= _EXPLAINS * lead.evidence:
                 return other
@@ -101,9 +104,6 @@ class Causes:
         """Its leading feature in each family."""
         own = (o for o in self._alone[column] if not (o.clues.together or self._is_vague(o)))
         return {o.clues.name: o for o in reversed([*own])}
-
-    def mean_of(self, column: int) -> Lead | None:
-        return self._best(column).get("means")
 
     def _is_confined(self, within: Lead) -> bool:
         """Whether a segment's mean moved clearly further than that of all rows, by rank and in
@@ -134,7 +134,7 @@ class Causes:
         if lead.clues.name in ("means", "spreads") and "quantiles" not in best:
             lead = best.get("gaps", lead)  # where the pilot had none, a gap passes for a value
         if means and lead.clues.name in ("ranks", "spreads", "quantiles"):
-            lead = means if self.merit(means) > _EXPLAINS * self.merit(lead) else lead
+            lead = means if self._merit(means) > _EXPLAINS * self._merit(lead) else lead
         if (within := best.get("means in segments")) is None or lead.clues.kind == "gaps":
             return lead
         if not self._is_confined(within):
@@ -199,8 +199,9 @@ class Causes:
 
     def _is_spike(self, lead: Lead) -> bool:
         """Whether one value, alone among its column's, has become far commoner."""
-        own = [o for o in self._alone[lead.columns[0]] if o.clues.name == "values"][:2]
-        if not own or own[0] is not lead or any(o.evidence > _EXPLAINS * lead.evidence for o in own[1:]):
+        own = self._alone[lead.columns[0]]
+        rivals = (o for o in own if o.clues is lead.clues and o is not lead)
+        if lead.clues.name != "values" or any(o.merit > _EXPLAINS * lead.merit for o in rivals):
             return False
         said = lead.clues.word(lead.feature, self._totals)
         return said.after > _SPIKE * said.before
@@ -221,7 +222,7 @@ class Causes:
             if own and first.breadth > _BROADER * own.breadth
             if own.clues.kind == "gaps" or self._is_spike(own)
         ]
-        return max(narrow, key=self.merit, default=None)
+        return max(narrow, key=self._merit, default=None)
 
     def _culprits(self, lead: Lead) -> list[int]:
         """Of a pair, the one that has the most to answer for comes first."""
@@ -245,11 +246,12 @@ class Causes:
                 muddled.update(own.columns if own.clues.kind != "gaps" else ())
                 earlier = (c for c in causes[:MOST_FINDINGS] if self._echoes(own, c.lead))
                 if (cause := next(earlier, None)) is None:
-                    causes.append(Cause(own, self._culprits(own), []))
+                    mean = self._best(own.columns[0]).get("means")
+                    causes.append(Cause(own, self._culprits(own), [], self._merit(own), mean))
                 elif own.columns[0] not in (*cause.columns, *cause.echoes):
                     cause.echoes.append(own.columns[0])
                     if own is lead:
                         break
-        causes.sort(key=lambda cause: -self.merit(cause.lead))
+        causes.sort(key=lambda cause: -cause.merit)
         causes = _folded(causes, lambda lead: tuple(map(variable_of, lead.columns)), room=0)
         return _folded(causes, lambda lead: None, MOST_FINDINGS)[:MOST_FINDINGS]

@@ -1,6 +1,5 @@
 """Test each feature that can be put into words, with error control over them all."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,6 +14,9 @@ from dkt.inference.decision import Procedure, decide
 from dkt.inference.runs import Runs, Units, centred_sums
 from dkt.kernels.distances import Floats
 from dkt.summaries.summary import Summary
+
+STRIKING = 36.0
+"""The evidence that independent rows would all but never give: six standard errors."""
 
 _MOST_LEADS = 500  # of one family
 _LIKELY = 0.7  # the corrected p-value up to which a feature may be named as the likeliest cause
@@ -48,7 +50,8 @@ class Lead(NamedTuple):
     def merit(self) -> float:
         """Large changes in many rows come first, and of those the plainest to read."""
         clarity = self.clues.clarity
-        return self.evidence * self.breadth * (clarity[self.feature] if np.ndim(clarity) else clarity)
+        clarity = clarity[self.feature] if np.ndim(clarity) else clarity
+        return self.evidence * self.breadth * clarity
 
 
 def _sizes(clues: Clues, own: Standing, units: Units) -> tuple[Floats, Floats]:
@@ -73,12 +76,15 @@ def _sizes(clues: Clues, own: Standing, units: Units) -> tuple[Floats, Floats]:
     return 2 * (counted * each).sum(axis=0).clip(0), breadth
 
 
-def _are_means(clues: Clues) -> bool:
-    return clues.name == "means" and not clues.together
-
-
-def _leads(clues: Clues, own: Standing, pvalues: Floats, units: Units) -> Iterator[Lead]:
-    if not len(likely := np.flatnonzero((pvalues < _LIKELY) | _are_means(clues))):
+def _leads(
+    clues: Clues, own: Standing, pvalues: Floats, units: Units, dependent: bool
+) -> Iterator[Lead]:
+    """Where p-values are held back, a feature with striking evidence is a lead all the same."""
+    pvalues = np.maximum(pvalues, not clues.vouched)
+    wanted = pvalues < _LIKELY
+    if (dependent or not clues.vouched) and not clues.together:
+        wanted |= _sizes(clues, own, units)[0] > STRIKING
+    if not len(likely := np.flatnonzero(wanted)):
         return
     some = own if clues.together else own.only(likely)
     evidence, breadth = _sizes(clues, some, units)
@@ -99,7 +105,7 @@ def _leads(clues: Clues, own: Standing, pvalues: Floats, units: Units) -> Iterat
 def leads_in(
     basis: Basis, runs: Runs, summary: Summary, procedure: Procedure, rng: np.random.Generator
 ) -> list[Lead]:
-    """The features that stand out most, from a test of all that can be worded; and the means.
+    """The features that stand out most, from a test of all that can be worded.
 
     It keeps the test's steadiest views, by which dependence between rows is judged.
     """
@@ -111,16 +117,17 @@ def leads_in(
     steady = runs.steadied()
     bare = replace(steady, steady=np.arange(len(steady.gram)), peaks=(), surrogate=None, thinned={})
     bare = replace(bare, surrogate_peaks=(), summands=(), totalled=(), cuts={})
-    alike = Counter((clues.name, clues.together) for clues, _ in families)
-    weights = [(_MEANS if _are_means(c) else 1) / alike[c.name, c.together] for c, _ in families]
+    kinds = [(clues.name, clues.together) for clues, _ in families]
+    weights = [(_MEANS if kind == ("means", False) else 1) / kinds.count(kind) for kind in kinds]
     shares = np.divide(weights, sum(weights))
     every = with_clues(bare, families)
     count = len(every.gram) + len(every.peaks)  # the views are resampled, and not combined
     how = procedure.combination._replace(method="bonferroni", weights=np.ones(count))
-    nulls = decide(every, procedure._replace(combination=how), rng).combined.nulls
+    decision = decide(every, procedure._replace(combination=how), rng)
+    nulls, dependent = decision.combined.nulls, decision.unwidened < 1
     views = enumerate(zip(families, shares, strict=True), len(bare.gram))
     return [
         lead
         for view, (family, share) in views
-        for lead in _leads(*family, adjusted(nulls, view, share), runs)
+        for lead in _leads(*family, adjusted(nulls, view, share), runs, dependent)
     ]

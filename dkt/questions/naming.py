@@ -62,6 +62,10 @@ class Naming:
     def variable(self, column: int) -> Variable:
         return self._variables[self._find(column)[0]]
 
+    def is_boolean(self, column: int) -> bool:
+        name = self.variable(column).name
+        return any(v.boolean and v.name == name for own in self._sources for v in own.variables)
+
     def _is_plain(self, at: int) -> bool:
         """Whether it is an array with no names, and so is known by position."""
         variable = self._variables[at]
@@ -96,6 +100,8 @@ class Naming:
 
     def values(self, column: int, values: Iterable[float], later: Iterable[bool] = ()) -> list[Any]:
         (_, cell), variable = self._find(column), self.variable(column)
+        if variable.span == 1 and self.is_boolean(column):
+            return [bool(v) if v in (0, 1) else float(v) for v in values]
         if variable.span == 1:
             origin = int(variable.origin[cell]) if variable.origin else 0
             # Far from its origin, an integer has lost its last digits.

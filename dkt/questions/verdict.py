@@ -15,6 +15,7 @@ from dkt.inference.drift import Drift
 from dkt.inference.effect import Effect
 from dkt.kernels.catalogue import named
 from dkt.kernels.distances import Floats
+from dkt.questions.findings import Found
 from dkt.questions.reasons import Circumstances
 from dkt.report.fields import KernelResult
 from dkt.report.findings import Finding
@@ -43,7 +44,7 @@ class Outcome(NamedTuple):
     notes: tuple[str, ...] = ()
     drift: tuple[Drift, ...] = ()
     scorer: Scorer | None = None
-    findings: Callable[[float], tuple[Finding, ...]] = lambda pvalue: ()
+    findings: Callable[[float], Found] = lambda pvalue: Found()
     """They are sought only if the test rejects."""
     share: float = 1.0
     """Of alpha, if the test had several looks. The decision's p-value is divided by it already."""
@@ -124,22 +125,24 @@ def _drift_dates(outcome: Outcome) -> tuple[tuple[str, ...], ...]:
     return tuple(tuple(outcome.circumstances.dates_along(*each).values()) for each in samples)
 
 
-def _findings(outcome: Outcome, judged: Judgement) -> tuple[Finding, ...]:
+def _findings(outcome: Outcome, judged: Judgement) -> Found:
     """A joint finding rests on the test as a whole, and may have no size but its effect size."""
     if judged.verdict != "difference":
-        return ()
+        return Found()
     with serial_blas():
-        found = outcome.findings(outcome.decision.combined.pvalue)
+        found, notes = outcome.findings(outcome.decision.combined.pvalue)
     text = "It shows in whole rows, and was not traced to any one column"
     first, *others = found or (Finding("joint", (), {}, np.nan, np.nan, np.nan, text),)
     if np.isnan(first.after):
         first = replace(first, before=0.0, after=outcome.effect.estimate)
-    return replace(first, pvalue=judged.pvalue) if np.isnan(first.pvalue) else first, *others
+    first = replace(first, pvalue=judged.pvalue) if np.isnan(first.pvalue) else first
+    return Found((first, *others), notes)
 
 
 def result_of(outcome: Outcome) -> Result:
     procedure, decision, judged = outcome.procedure, outcome.decision, judge(outcome)
     judged.null.flags.writeable = False
+    found = _findings(outcome, judged)
     return Result(
         test=outcome.test,
         verdict=judged.verdict,
@@ -160,13 +163,13 @@ def result_of(outcome: Outcome) -> Result:
         n_groups=decision.n_groups,
         kernels=_kernel_rows(outcome),
         set_aside=outcome.set_aside,
-        notes=(*outcome.notes, *judged.notes),
+        notes=(*found.notes, *outcome.notes, *judged.notes),
         effect=outcome.effect,
         null_distribution=judged.null,
         drift=outcome.drift,
         # Dates may cost a read of their own, which is spared when there is nothing to place.
         drift_dates=() if judged.verdict == "no difference" else _drift_dates(outcome),
-        findings=_findings(outcome, judged),
+        findings=found.findings,
         stopped_early=outcome.stopped_early,
         alpha_share=outcome.share,
         _scorer=outcome.scorer,

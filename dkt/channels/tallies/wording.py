@@ -12,6 +12,7 @@ from dkt.channels.tallies.relations import RATIOS
 from dkt.kernels.distances import Floats
 
 _BARS = 12
+_DIGITS = 4  # of a measurement that names a segment
 _SWAPPED = 3  # the factor by which two shares move, where one value has taken the place of another
 
 
@@ -95,13 +96,18 @@ class Words:
         shares = self._shares(totals, cell, slice(slot, slot + 1))[:, 0]
         return self._moved(totals, cell, self._bins.values[slot], *shares)
 
-    def rare(self, totals: Totals, cell: int) -> Statement:
+    def rare(self, totals: Totals, cell: int, place: int) -> Statement:
+        """Of the hashed count at this place; or, if that is -1, of them all."""
         first, last = self._places.buckets + self._book.buckets[cell : cell + 2]
         before, after = self._shares(totals, cell, slice(first, last)).sum(axis=1).tolist()
         new = self._newcomer(totals, cell)
         if new and new[2] - new[1] > abs(after - before) / 2:
             return self._moved(totals, cell, *new, bound="at most ")
         what = "level" if self._book.cells.spans[cell] > 1 else "whole number"
+        if place >= 0:
+            before, after = self._shares(totals, cell, slice(place, place + 1))[:, 0].tolist()
+            text = f"{self._name(totals, cell)} has one of a few rare {what}s "
+            return Statement("value", before, after, text + in_share(before, after))
         text = f"{self._name(totals, cell)} has a rare or new {what} {in_share(before, after)}"
         return Statement("value", before, after, text)
 
@@ -144,9 +150,10 @@ class Words:
 
     def quantile(self, totals: Totals, slot: int) -> Statement:
         cell, below = self._below(totals, slot)
-        side, shares = ("above", 1 - below) if below.mean() > 0.5 else ("at most", below)
-        text = f"{self._name(totals, cell)} is {side} {self._cut(totals, cell, slot)} "
-        return _stated("quantile", shares, text + in_share(*shares))
+        cut, high = self._cut(totals, cell, slot), below.mean() > 0.25
+        side, shares = (f"above {cut}", 1 - below) if high else (f"{cut} or less", below)
+        text = f"{self._name(totals, cell)} is {side} "
+        return _stated("quantile", shares, text + in_share(*shares))._replace(cut=slot)
 
     def ranks(self, totals: Totals, cell: int) -> Statement:
         """By the cut at which the two samples are furthest apart."""
@@ -184,7 +191,9 @@ class Words:
         """Which rows it has, and its sums."""
         slot, first = self._book.segments[segment], self._places.segments
         cell, first = self._book.series_of(slot), first + segment * self._places.stride
-        level = self._spelt(totals, cell, self._bins.values[slot])
+        level = self._spelt(totals, cell, value := self._bins.values[slot])
+        if value % 1 and len(level) > len(short := number(value, _DIGITS)):
+            level = f"about {short}"
         where = f"where {self._name(totals, cell)} is {level}"
         return where, totals.sums[self._channel][:, first : first + self._places.stride]
 
@@ -212,7 +221,8 @@ class Words:
         before, after = totals.names.values(column, means + self._book.centres[series])
         was, now = apart(before, after)
         text = f"{name} averages {now} {where}, against {was} before"
-        share = rows[:, series].sum() / totals.sums[self._channel][:, self._bins.slots(series)][:, :-1].sum()
+        present = totals.sums[self._channel][:, self._bins.slots(series)][:, :-1].sum()
+        share = rows[:, series].sum() / max(present, 1)
         return Statement("mean", float(before), float(after), text, share=float(share))
 
     def _residual_in(self, totals: Totals, where: str, series: int, means: Floats) -> Statement:
@@ -227,8 +237,9 @@ class Words:
         column = int(self._book.cells.columns[cell])
         return Statement("relation", before, after, f"{text}against {was} before", column)
 
-    def profile(self, totals: Totals, cell: int) -> tuple[list[str], Floats]:
-        """A few levels or ranges of a cell, and each sample's share of its rows in them."""
+    def profile(self, totals: Totals, cell: int, cut: int | None) -> tuple[list[str], Floats]:
+        """A few levels or ranges of a cell, and each sample's share of its rows in them. One range
+        ends with the slot ``cut``, and the outer ones are open."""
         own, column = self._bins.slots(cell), int(self._book.cells.columns[cell])
         sums, values = totals.sums[self._channel][:, own], self._bins.values[own]
         shares, common = (
@@ -244,7 +255,11 @@ class Words:
             bars = [*shares[:, shown].T, shares[:, :-1].sum(axis=1) - shares[:, shown].sum(axis=1)]
         else:
             ends = np.flatnonzero(~np.isnan(self._bins.cuts[own]))
-            ends = ends[:: max(-(-len(ends) // _BARS), 1)]
+            below = shares.sum(axis=0)[:-1].cumsum()
+            inner = ends[(below[ends] > 0) & (below[ends] < below[-1])]
+            ends = inner if len(inner) else ends[:1]
+            step = -(-len(ends) // _BARS)
+            ends = ends[0 if cut is None else ends.searchsorted(cut - own.start) % step :: step]
             cuts = [self._cut(totals, cell, own.start + end) for end in ends]
             labels = [f"up to {cuts[0]}", *map(" to ".join, pairwise(cuts)), f"above {cuts[-1]}"]
             bars = list(np.add.reduceat(shares[:, :-1], np.append(0, ends + 1), axis=1).T)

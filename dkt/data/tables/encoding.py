@@ -274,7 +274,8 @@ class TableSource(Source):
 
 def _variable(name: str, field: ColumnFormat, types: set[pa.DataType]) -> Variable:
     origin = (float(field.origin),) if field.origin else None
-    variable = Variable(name, span=field.span, origin=origin, coding=field.coding)
+    boolean = field.spelling == "boolean" or (types == {pa.bool_()} and field.spelling == "point")
+    variable = Variable(name, span=field.span, origin=origin, coding=field.coding, boolean=boolean)
     if field.length:
         variable = replace(variable, dims=(f"{name}_index",), shape=(field.length,))
     each = {_NARROW.get(element_type(dtype), Precision()) for dtype in types or [pa.null()]}
