@@ -16,6 +16,7 @@ from dkt.summaries.grouping import Indices
 def result_for_chains(outcome: Outcome, problem: Problem, rows: Floats, places: Indices) -> Result:
     """``rows`` are a subsample of the first input, at these ``places``."""
     chains = problem.chains
+    outcome = outcome._replace(circumstances=outcome.circumstances._replace(chains=chains))
     if chains is None or (found := disagreement(rows, chains.of(places))) is None:
         return result_of(outcome)
     variables = problem.sources[0].variables

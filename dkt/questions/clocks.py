@@ -19,6 +19,7 @@ from dkt.kernels.distances import Floats
 from dkt.summaries.grouping import Indices
 
 _STRONG = 0.3  # the share of the columns' variance that a cycle explains; or of one's, twice that
+_UNEVEN = 0.1  # standard deviations
 _MOST_COLUMNS = 64
 _LAGS = (1, 2, 7)  # at one of which a cycle of any length shows
 _STRIPS = (24, 128)  # of rows that are stored, and of those in memory
@@ -100,10 +101,24 @@ def _explained(scores: Floats, levels: Indices, cycles: Indices) -> Floats:
     return 1 - (left**2).sum(axis=0)[total > 0] / total[total > 0]
 
 
+def _faked(scores: Floats, levels: Indices, later: NDArray[np.bool_]) -> float:
+    """The largest shift that comes of two samples' covering a cycle unevenly."""
+    members = levels == np.unique(levels)[:, None]
+    uneven = members @ (later / max(later.sum(), 1) - ~later / max((~later).sum(), 1))
+    return float(np.abs((uneven / members.sum(axis=1)) @ members @ scores).max())
+
+
 def cycle_note(
-    dates: Sequence[Dates | None], rows: Sequence[Indices], values: Sequence[Floats], apart: bool
+    dates: Sequence[Dates | None],
+    rows: Sequence[Indices],
+    values: Sequence[Floats],
+    apart: bool,
+    may_hide: bool = True,
 ) -> list[str]:
-    """From the ``values`` of some ``rows`` of each sample; or, if ``apart``, of each variable."""
+    """From the ``values`` of some ``rows`` of each sample; or, if ``apart``, of each variable.
+
+    Unless it ``may_hide`` a difference, a cycle matters only if two samples cover it unevenly.
+    """
     found = _found(dates)[: 1 if apart else None]
     if len(found) < (1 if apart else len(values)):
         return []
@@ -115,10 +130,11 @@ def cycle_note(
     if not (dated := ~np.isin(texts, ["NaT", "None"])).any():
         return []
     sides = [_scores(own[dated]) for own in (values if apart else [np.concatenate(values)])]
-    shares = {}
+    shares, later = {}, (np.arange(len(texts)) >= len(rows[0]))[dated]
     for part, *where in _parts(texts[dated], found[0].kind):
         own = [_explained(side, *where) for side in sides]
-        if all(len(s) and max(s.mean(), s.max() / 2) >= _STRONG for s in own):
+        matters = apart or may_hide or _faked(sides[0], where[0], later) > _UNEVEN
+        if matters and all(len(s) and max(s.mean(), s.max() / 2) >= _STRONG for s in own):
             shares[part] = min(s.max() for s in own)
     if not shares:
         return []

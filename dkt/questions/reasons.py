@@ -1,17 +1,21 @@
 """Word an inconclusive result: its one reason, the columns concerned, and the one remedy."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
+from dkt.data.chains import Chains
 from dkt.data.dates import dates_at
 from dkt.data.source import Dates, Variable
 from dkt.errors import listed
-from dkt.inference.doubts import Doubt
+from dkt.inference.doubts import Doubt, Excursion
 from dkt.kernels.space import Space
+from dkt.questions.naming import Naming
 
 _DATES = 9
+_MOST_CELLS = 4  # of one variable, that are named and not counted
 
 _REASONS = {
     "sorted": "The rows are sorted{where}, which can hide a plain difference.",
@@ -44,6 +48,8 @@ class Circumstances(NamedTuple):
     """Whether each row was joined with the one half of the rows further on."""
     dates: Sequence[Dates | None] = ()
     """For each input."""
+    chains: Chains | None = None
+    """Of the first input."""
 
     def dates_along(self, sample: int, n_rows: int, *more: int) -> dict[int, str]:
         """The date of evenly spaced rows and of some ``more``, if the rows are in their order."""
@@ -55,21 +61,50 @@ class Circumstances(NamedTuple):
             zip(rows, dates_at(self.dates[sample] if self.dates else None, rows), strict=False)
         )
 
-    def _name(self, column: int, inputs: Sequence[str]) -> str:
-        """Of a column as the channels number them: x's, its marks of gaps, and then y's."""
-        side = int(column >= self.spaces[0].width)
-        scaling, variables = self.spaces[side].scaling, self.variables[side]
-        column -= side * self.spaces[0].width
-        column = np.append(np.arange(len(scaling.centre)), scaling.gap_columns)[column]
-        at = np.cumsum([variable.width for variable in variables]).searchsorted(column, "right")
-        name = variables[at].name
-        if len(variables) == 1 and variables[0].width > variables[0].span:
-            name = f"column {column // variables[0].span}"
-        return (
-            f"{name} of {inputs[side]}" if len(self.spaces) == 2 and name != inputs[side] else name
-        )
+    def _names(self, side: int, columns: Sequence[int], inputs: Sequence[str]) -> Iterator[str]:
+        """Of some columns of one space, among which its marks of gaps come last."""
+        scaling, names = self.spaces[side].scaling, Naming([self.variables[side]])
+        owners = np.append(np.arange(len(scaling.centre)), scaling.gap_columns)[list(columns)]
+        for variable, own in groupby(np.unique(owners).tolist(), names.variable):
+            cells, total = [*dict.fromkeys(map(names.column, own))], variable.width // variable.span
+            plain = cells[0].startswith("column ")
+            if total == 1:
+                cells = [variable.name]
+            elif len(cells) > _MOST_CELLS:
+                count = "all" if len(cells) == total else f"{len(cells):,} of"
+                cells = [f"{count} {total:,} {'columns' if plain else f'cells of {variable.name}'}"]
+            if len(self.spaces) == 2:
+                yield from (c if c == inputs[side] else f"{c} of {inputs[side]}" for c in cells)
+            else:
+                yield from (cell for cell in cells if cell not in inputs)
+
+    def _where(self, columns: Sequence[int], inputs: Sequence[str]) -> str:
+        """``columns`` are numbered as the channels have them: x's, and then y's."""
+        width = self.spaces[0].width
+        sides = [c for c in columns if c < width], [c - width for c in columns if c >= width]
+        names = [n for at, own in enumerate(sides) if own for n in self._names(at, own, inputs)]
+        return f" in {listed(names)}" if names else ""
+
+    def _rows(self, stretch: Excursion, name: str, n_rows: int) -> str:
+        length = n_rows // (2 if self.halves else 1)
+        start, stop = round(stretch.start * length), round(stretch.stop * length)
+        if self.chains is not None and stretch.series == 0 and not self.halves:
+            first, last = self.chains.starts.searchsorted([start, stop - 1], "right") - 1
+            if first == last and len(self.chains.starts) == len(self.chains.names):
+                chain, begins = (
+                    self.chains.names[self.chains.codes[first]],
+                    self.chains.starts[first],
+                )
+                return f"Draws {start - begins:,} to {stop - begins:,} of chain {chain}"
+        rows = f"Rows {(span := f'{start:,} to {stop:,}')} of {name}"
+        if dated := self.dates_along(stretch.series, n_rows, start, stop - 1):
+            rows = f"The rows of {name} from {dated[start]} to {dated[stop - 1]} ({span})"
+        return rows + f", or those {length:,} further on," * self.halves
 
     def remedy(self, reason: str) -> str:
+        if self.chains is not None and reason != "cycle":
+            stuck = "The chain may be stuck there: look at its trace. " * (reason == "stretch")
+            return f"{stuck}Run the chains for longer, or help them to mix."
         if reason == "shared trend" and self.pairable:
             return "If they follow one clock, use paired=True."
         if reason == "uncertain":
@@ -82,17 +117,9 @@ class Circumstances(NamedTuple):
         return "Give more rows." if reason == "few groups" else self.unordered
 
     def note(self, doubt: Doubt, inputs: Sequence[str], n_rows: Sequence[int]) -> str:
-        names = list(dict.fromkeys(self._name(column, inputs) for column in doubt.columns))
-        names = [name for name in names if name not in inputs or len(self.spaces) == 2]
-        where, rows = f" in {listed(names)}" if names else "", ""
+        where, rows = self._where(doubt.columns, inputs), ""
         if (stretch := doubt.stretch) is not None:
-            length = n_rows[stretch.series] // (2 if self.halves else 1)
-            start, stop = round(stretch.start * length), round(stretch.stop * length)
-            name, span = inputs[stretch.series], f"{start:,} to {stop:,}"
-            rows = f"Rows {span} of {name}"
-            if dated := self.dates_along(stretch.series, n_rows[stretch.series], start, stop - 1):
-                rows = f"The rows of {name} from {dated[start]} to {dated[stop - 1]} ({span})"
-            rows += f", or those {length:,} further on," if self.halves else ""
+            rows = self._rows(stretch, inputs[stretch.series], n_rows[stretch.series])
         return (
             f"{_REASONS[doubt.reason].format(where=where, rows=rows)} {self.remedy(doubt.reason)}"
         )

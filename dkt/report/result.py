@@ -59,7 +59,7 @@ class Result(ResultFields):
         "difference", "no difference", or "inconclusive" where the order of the rows may have
         hidden one. Under a ``tolerance``, only a difference beyond it counts.
     findings : tuple of Finding
-        What changed, the strongest first. Empty unless the test rejects.
+        What changed, the largest first. Empty unless the test rejects.
     statistic : float
         That of the kernel with the strongest evidence, or the pooled one. Under a ``tolerance``,
         the effect size.
@@ -304,7 +304,7 @@ class RobustResult(_Decision):
     notes: tuple[str, ...]
 
     def __str__(self) -> str:
-        floor = ", the floor" if self.pvalue <= 1 / (self.n_resamples + 1) else ""
+        floor = ", the least possible" if self.pvalue <= 1 / (self.n_resamples + 1) else ""
         notes = [
             f"Statistic {self.statistic:.3g} against a threshold of {self.threshold:.3g}, of which "
             f"{self.allowance:.3g} allows for {self.corrupted:,} corrupted rows; seed {self.seed}.",

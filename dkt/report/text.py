@@ -16,17 +16,29 @@ class Wording(NamedTuple):
     name: str
     found: str
     not_found: str
+    unsure: str
     measures_shifts: bool = False
     """Whether its effect size is a squared MMD, which can be likened to a shift."""
 
 
-_MISFIT = ("{0} does not fit the model{2}", "No misfit{2} found between {0} and the model")
+_MISFIT = (
+    "{0} does not fit the model{2}",
+    "No misfit{2} found between {0} and the model",
+    "Inconclusive: {0} may or may not fit the model",
+)
 WORDING = {
     "mmd": Wording(
-        "MMD", "{0} and {1} differ{2}", "No difference{2} found between {0} and {1}", True
+        "MMD",
+        "{0} and {1} differ{2}",
+        "No difference{2} found between {0} and {1}",
+        "Inconclusive: {0} and {1} may or may not differ{2}",
+        True,
     ),
     "hsic": Wording(
-        "HSIC", "{0} and {1} are dependent{2}", "No dependence{2} found between {0} and {1}"
+        "HSIC",
+        "{0} and {1} are dependent{2}",
+        "No dependence{2} found between {0} and {1}",
+        "Inconclusive: {0} and {1} may or may not be dependent{2}",
     ),
     "ksd": Wording("KSD", *_MISFIT),
     "one-sample mmd": Wording("One-sample MMD", *_MISFIT, True),
@@ -52,7 +64,7 @@ def headline(test: str, verdict: str, inputs: Iterable[str], tolerance: float | 
     forms = {"difference": WORDING[test].found, "no difference": WORDING[test].not_found}
     beyond = f" beyond the tolerance of {tolerance:g}" if tolerance else ""
     first, second, *_ = (*map(printable, inputs), "")
-    return forms.get(verdict, "Inconclusive").format(first, second, beyond)
+    return forms.get(verdict, WORDING[test].unsure).format(first, second, beyond)
 
 
 def title(result: ResultFields) -> str:
@@ -88,16 +100,17 @@ def effect_sentence(result: ResultFields) -> str:
     estimate, (low, high) = result.effect_size, result.confidence_interval()
     if math.isnan(estimate):
         return "There are too few groups of rows to estimate an effect size."
-    stated, bound = f"Effect size {size(estimate)}", f"{size(high)}{_likeness(result, high)}"
     if low > 0 and (result.reject or result.tolerance):
-        return f"{stated} (95% interval {size(low)} to {size(high)}){_likeness(result, estimate)}."
+        interval = f"95% interval {size(low)} to {size(high)}"
+        return f"Effect size {size(estimate)} ({interval}){_likeness(result, estimate)}."
+    if result.effect.cautious is not None and high >= result.effect.largest:
+        return "The rows depend on each other for too long to give an effect size."
+    bound = f"at most {size(high)}, with 95% confidence"
     if result.effect.cautious is not None:
-        return f"{stated} for these rows, whose order leaves any size up to {size(high)} possible."
-    if result.verdict == "inconclusive":
-        return f"{stated} (95% interval up to {size(high)})."
-    if not result.reject:
-        return f"{stated}. The 95% interval rules out any above {bound}."
-    return f"Over whole rows, the effect size is at most {size(high)}."
+        return f"Allowing for the order of the rows, the effect size is {bound}."
+    if result.verdict == "no difference":
+        return f"The effect size is {bound}{_likeness(result, high).replace(',', ':', 1)}."
+    return f"Over whole rows, the effect size is {bound}."
 
 
 def interval_phrase(result: ResultFields) -> str:
@@ -135,14 +148,17 @@ def stated_kernel(effect: Effect) -> str:
 
 
 def remarks(set_aside: Iterable[tuple[str, str]], notes: Iterable[str]) -> list[str]:
-    aside = [f"Set aside: {name} ({reason})." for name, reason in set_aside]
-    return [printable(remark) for remark in (*aside, *notes)]
+    names: dict[str, list[str]] = {}
+    for name, reason in set_aside:
+        names.setdefault(reason, []).append(name)
+    aside = "; ".join(f"{', '.join(own)} ({reason})" for reason, own in names.items())
+    return [printable(remark) for remark in (*[f"Set aside: {aside}."] * bool(aside), *notes)]
 
 
 def finding_lines(findings: Sequence[Finding]) -> list[str]:
     lines = []
     for finding in findings[:_MOST_LINES]:
-        echoes = f" It also shows in {listed(finding.echoes)}." if finding.echoes else ""
+        echoes = f" Changed along with it: {listed(finding.echoes)}." if finding.echoes else ""
         chance = f"p = {finding.pvalue:.2g}" if finding.pvalue >= 1e-6 else "p < 1e-06"
         lines.append(printable(f"- {finding} ({chance}).{echoes}"))
     if more := len(findings[_MOST_LINES:]):
@@ -151,7 +167,7 @@ def finding_lines(findings: Sequence[Finding]) -> list[str]:
 
 
 def describe(result: ResultFields) -> str:
-    floor = f", the floor for {result.n_resamples:,} resamples" if is_at_floor(result) else ""
+    floor = ", the least possible" if is_at_floor(result) else ""
     kernels = f"{len(result.kernels)} kernel{'s' * (len(result.kernels) > 1)}"
     lines = [
         f"{title(result)} (p = {result.pvalue:.3g}{floor}; alpha = {result.alpha:g}).",

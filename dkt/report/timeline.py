@@ -41,7 +41,7 @@ def ratio_sentence(result: Any) -> str:
 
 
 def describe_check(result: Any) -> str:
-    floor = ", the floor" if result.pvalue <= 1 / (result.n_resamples + 1) else ""
+    floor = ", the least possible" if result.pvalue <= 1 / (result.n_resamples + 1) else ""
     lines = [
         f"{check_title(result)} (p = {result.pvalue:.3g}{floor}; alpha = {result.alpha:g}).",
         *text.finding_lines(result.findings),
