@@ -96,8 +96,9 @@ class Clues(NamedTuple):
     """How much each feature's sentence is preferred to another with the same evidence."""
     vouched: bool = True
     """Whether signs give its features valid p-values."""
-    reach: float = 3.0
-    """How far one row's score can move from the usual."""
+    reach: float = 2.5
+    """How far a score's mean moves for each share of the rows that changes: for a shift of normal
+    rows, the root of 2 pi."""
     steps: Floats | None = None
     """For each group, how many rows each counted one stands for, if that is ever more than one."""
     blind: Callable[[Units], Any] = lambda units: False

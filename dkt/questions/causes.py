@@ -13,6 +13,7 @@ from dkt.questions.leads import Lead
 MOST_FINDINGS = 20
 
 _LEVELS = ("mean", "spread", "quantile")
+_VALUES = ("values", "few levels")  # the families that have the common values of numbers
 _EXPLAINS = 0.25  # of one lead's evidence, that another must have to account for it
 _CONFINED = 1.5  # times the evidence of a column's ranks in all rows, that one segment must have
 _ALIKE = 0.25  # by which two rises in gaps may differ, and be the same rows
@@ -201,28 +202,25 @@ class Causes:
         """Whether one value, alone among its column's, has become far commoner."""
         own = self._alone[lead.columns[0]]
         rivals = (o for o in own if o.clues is lead.clues and o is not lead)
-        if lead.clues.name != "values" or any(o.merit > _EXPLAINS * lead.merit for o in rivals):
+        if lead.clues.name not in _VALUES or any(o.merit > _EXPLAINS * lead.merit for o in rivals):
             return False
         said = lead.clues.word(lead.feature, self._totals)
         return said.after > _SPIKE * said.before
 
     def _besides(self, first: Lead) -> Lead | None:
         """A second change in a column: gaps or a default value beside a broad shift."""
-        if len(first.columns) > 1 or first.clues.together:
-            return None
         best = self._best(first.columns[0])
-        if first.clues.kind == "gaps" or self._is_spike(first):
-            broad = "quantiles" in best and best["quantiles"].breadth > _BROADER * first.breadth
-            return best.get("means", best["quantiles"]) if broad else None
-        if first.clues.kind not in _LEVELS:
+        if len(first.columns) > 1 or (cut := best.get("quantiles")) is None:
             return None
-        narrow = [
-            own
-            for own in map(best.get, ("values", "gaps"))
-            if own and first.breadth > _BROADER * own.breadth
-            if own.clues.kind == "gaps" or self._is_spike(own)
-        ]
-        return max(narrow, key=self._merit, default=None)
+
+        def is_narrow(lead: Lead) -> bool:
+            apart = lead.clues.kind == "gaps" or self._is_spike(lead)
+            return apart and cut.breadth > _BROADER * lead.breadth
+
+        if first.clues.kind not in _LEVELS:
+            return best.get("means", cut) if is_narrow(first) else None
+        others = filter(None, map(best.get, (*_VALUES, "gaps")))
+        return max(filter(is_narrow, others), key=self._merit, default=None)
 
     def _culprits(self, lead: Lead) -> list[int]:
         """Of a pair, the one that has the most to answer for comes first."""

@@ -88,13 +88,10 @@ class Circumstances(NamedTuple):
     def _rows(self, stretch: Excursion, name: str, n_rows: int) -> str:
         length = n_rows // (2 if self.halves else 1)
         start, stop = round(stretch.start * length), round(stretch.stop * length)
-        if self.chains is not None and stretch.series == 0 and not self.halves:
-            first, last = self.chains.starts.searchsorted([start, stop - 1], "right") - 1
-            if first == last and len(self.chains.starts) == len(self.chains.names):
-                chain, begins = (
-                    self.chains.names[self.chains.codes[first]],
-                    self.chains.starts[first],
-                )
+        if (chains := self.chains) is not None and stretch.series == 0 and not self.halves:
+            first, last = chains.starts.searchsorted([start, stop - 1], "right") - 1
+            if first == last and len(chains.starts) == len(chains.names):
+                chain, begins = chains.names[chains.codes[first]], chains.starts[first]
                 return f"Draws {start - begins:,} to {stop - begins:,} of chain {chain}"
         rows = f"Rows {(span := f'{start:,} to {stop:,}')} of {name}"
         if dated := self.dates_along(stretch.series, n_rows, start, stop - 1):

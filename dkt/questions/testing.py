@@ -180,14 +180,20 @@ def _circumstances(problem: Problem, basis: Basis, halves: bool) -> Circumstance
 
 
 def _clock_notes(
-    problem: Problem, pilot: PilotRows, keep: Sequence[Indices], kept: Sequence[Floats]
+    problem: Problem,
+    pilot: PilotRows,
+    keep: Sequence[Indices],
+    kept: Sequence[Floats],
+    pvalue: float,
 ) -> list[str]:
     dates, options, apart = problem.inputs.dates, problem.options, problem.discrepancy.n_spaces == 2
     if problem.discrepancy.against_model or not any(dates):
         return []
     notes = position_note(dates, [source.name for source in problem.sources]) if apart else []
     if options.given is None and not options.paired and all(map(may_cycle, pilot.rows)):
-        notes += cycle_note(dates, keep, kept[:2], apart)
+        notes += cycle_note(
+            dates, keep, kept[:2], apart, options.ordered and pvalue > options.alpha
+        )
     return notes
 
 
@@ -308,7 +314,7 @@ def _outcome(test: _Test, seen: _Seen, measured: tuple[Effect, Runs] | None = No
         tolerance=options.tolerance,
         factor=basis.encoding.factor,
         set_aside=problem.inputs.set_aside,
-        notes=(*problem.inputs.notes, *_clock_notes(problem, test.pilot, keep, kept)),
+        notes=(*problem.inputs.notes, *_clock_notes(problem, test.pilot, keep, kept, pvalue)),
         drift=drift,
         scorer=scorer,
         share=share,

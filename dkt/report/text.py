@@ -108,9 +108,9 @@ def effect_sentence(result: ResultFields) -> str:
     bound = f"at most {size(high)}, with 95% confidence"
     if result.effect.cautious is not None:
         return f"Allowing for the order of the rows, the effect size is {bound}."
-    if result.verdict == "no difference":
-        return f"The effect size is {bound}{_likeness(result, high).replace(',', ':', 1)}."
-    return f"Over whole rows, the effect size is {bound}."
+    if result.reject:
+        return f"Over whole rows, the effect size is {bound}."
+    return f"The effect size is {bound}{_likeness(result, high).replace(',', ':', 1)}."
 
 
 def interval_phrase(result: ResultFields) -> str:
@@ -152,7 +152,7 @@ def remarks(set_aside: Iterable[tuple[str, str]], notes: Iterable[str]) -> list[
     for name, reason in set_aside:
         names.setdefault(reason, []).append(name)
     aside = "; ".join(f"{', '.join(own)} ({reason})" for reason, own in names.items())
-    return [printable(remark) for remark in (*[f"Set aside: {aside}."] * bool(aside), *notes)]
+    return [printable(remark) for remark in (*notes, *[f"Set aside: {aside}."] * bool(aside))]
 
 
 def finding_lines(findings: Sequence[Finding]) -> list[str]:
@@ -172,10 +172,11 @@ def describe(result: ResultFields) -> str:
     lines = [
         f"{title(result)} (p = {result.pvalue:.3g}{floor}; alpha = {result.alpha:g}).",
         *finding_lines(result.findings),
+        *remarks((), result.notes),
         effect_sentence(result),
         f"{WORDING[result.test].name} test on {rows_phrase(result)}; {kernels}; "
         f"seed {result.seed}.",
         *reading_lines(result),
-        *remarks(result.set_aside, result.notes),
+        *remarks(result.set_aside, ()),
     ]
     return "\n".join(lines)

@@ -18,7 +18,7 @@ def pair(rng):
 def test_the_smallest_pvalue_is_the_floor(pair, design):
     result = dkt.mmd_test(pair[0], pair[1] + 100, n_resamples=99, design=design, rng=0)
     assert result.pvalue == 0.01
-    assert "floor" in str(result)
+    assert "the least possible" in str(result)
 
 
 @pytest.mark.parametrize(

@@ -66,19 +66,19 @@ def test_the_text_says_what_was_found(results):
     first_lines = {name: str(result).split(" (p = ")[0] for name, result in results.items()}
     assert first_lines["differ"] == "x and y differ"
     assert first_lines["same"] == "No difference found between x and y"
-    assert first_lines["sorted"] == "Inconclusive"
+    assert first_lines["sorted"] == "Inconclusive: x and y may or may not differ"
     assert first_lines["hsic"] == "x and y are dependent"
     assert first_lines["model"] == "x does not fit the model"
     assert first_lines["tolerance"].startswith("No difference beyond the tolerance of 0.1 found")
-    assert "the floor for 999 resamples" in str(results["differ"])
+    assert "p = 0.001, the least possible" in str(results["differ"])
 
 
 def test_the_text_says_how_much(results):
     exact = replace(results["differ"].effect, estimate=true_mmd(2, 0.37))
     assert "like a shift of 0.37 standard" in str(replace(results["differ"], effect=exact))
-    bound = re.search(r"rules out any above ([\d.]*\d)", str(results["same"]))
+    bound = re.search(r"is at most ([\d.]*\d)", str(results["same"]))
     assert float(bound[1]) == pytest.approx(results["same"].confidence_interval().high, rel=0.05)
-    assert "rules out" not in str(results["sorted"])
+    assert "too long to give an effect size" in str(results["sorted"])
     assert "shift" not in str(results["far"])
 
 
