@@ -1,5 +1,7 @@
 """KSD on Markov chains: the score's variables, the runs, and chains that disagree."""
 
+import re
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -92,3 +94,23 @@ def test_chains_that_have_mixed_agree_and_a_narrow_one_does_not():
     assert sum(disagreement(rows, chains) is not None for rows in draws) <= 2
     draws[0, chains == 2, 1] /= 10
     assert [list(found) for found in disagreement(draws[0], chains)] == [[2], [1]]
+
+
+def test_a_stuck_chain_is_named_with_its_draws():
+    draws = POSTERIOR.copy(deep=True)
+    draws.a[2, 100:130] = 0.9 * (-1) ** np.arange(4).reshape(2, 2)
+    result = dkt.ksd_test(draws, named_score, by_name=True, rng=0)
+    start, stop = map(int, re.match(r"Draws (\d+) to (\d+) of chain y", result.notes[-1]).groups())
+    assert (start, stop) == pytest.approx((100, 130), abs=10)
+    assert "stuck" in result.notes[-1] and "order=" not in result.notes[-1]
+
+
+def test_a_bias_is_traced_although_another_score_has_heavy_tails():
+    rows = np.random.default_rng(0).normal(size=(3000, 3))
+    rows[:, 0] = np.log(np.random.default_rng(1).gamma(0.1, size=3000))
+
+    def score(rows):
+        return np.column_stack([0.1 - np.exp(rows[:, 0]), 0.3 - rows[:, 1], -rows[:, 2]])
+
+    (found,) = dkt.ksd_test(rows, score, rng=0).findings
+    assert (found.kind, found.columns) == ("joint", (1,)) and "column 1 lies lower" in str(found)

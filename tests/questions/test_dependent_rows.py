@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import xarray as xr
 
 import dkt
 from benchmarks import cases
@@ -124,3 +125,11 @@ def test_locate_denies_no_slow_cell_that_only_just_misses_its_level(rng):
     pvalue = dkt.locate(x, y, correction="fdr", n_resamples=9999, rng=0)["pvalue_adjusted"].item()
     found = dkt.locate(x, y, correction="fdr", alpha=0.9 * pvalue, n_resamples=9999, rng=0)
     assert found.verdict == "inconclusive"
+
+
+def test_many_slow_cells_of_a_grid_are_counted_under_its_name():
+    x, y = (
+        xr.DataArray(walks.cumsum(axis=0), dims=("time", "lat", "lon"), name="heat")
+        for walks in np.random.default_rng(0).normal(size=(2, 400, 3, 4))
+    )
+    assert " 12 cells of heat, " in dkt.mmd_test(x, y, rng=0).notes[-1]

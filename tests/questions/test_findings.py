@@ -223,7 +223,7 @@ def test_booleans_are_true_or_false():
 
 def test_a_profile_has_open_ends_and_a_bar_at_the_cut_that_is_named(months):
     found, *_ = dkt.mmd_test(*months, variables="air_time", groups="day", rng=0).findings
-    first, *_, last = found.profile.labels
+    first, *_, last, _ = found.profile.labels  # and the gaps
     assert first.startswith("up to ") and last.startswith("above ") and "-" not in first
     cut = re.search(r"above (\d+)", str(found))[1]
     assert any(label.endswith(f"to {cut}") for label in found.profile.labels)
