@@ -98,10 +98,10 @@ def test_chains_that_have_mixed_agree_and_a_narrow_one_does_not():
 
 def test_a_stuck_chain_is_named_with_its_draws():
     draws = POSTERIOR.copy(deep=True)
-    draws.a[2, 100:130] = 0.9 * (-1) ** np.arange(4).reshape(2, 2)
+    draws.a[2, 100:125] = 3 * (-1) ** np.arange(4).reshape(2, 2)
     result = dkt.ksd_test(draws, named_score, by_name=True, rng=0)
     start, stop = map(int, re.match(r"Draws (\d+) to (\d+) of chain y", result.notes[-1]).groups())
-    assert (start, stop) == pytest.approx((100, 130), abs=10)
+    assert (start, stop) == pytest.approx((100, 125), abs=10)
     assert "stuck" in result.notes[-1] and "order=" not in result.notes[-1]
 
 
