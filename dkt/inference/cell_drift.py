@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from dkt.inference.dependence import FEWEST_RUNS, Series, Spectrum
+from dkt.kernels.compiled import compiled
 from dkt.kernels.distances import Floats
 
 _FAR_OUT = 100.0  # the F ratio of a stretch that may be a change
@@ -23,9 +24,10 @@ def drift_tail(terms: Floats, series: Floats, totals: Floats) -> Floats:
     noise is at least what the steadier implies.
     """
     count = series.shape[-1]
-    noise = (np.diff(series) ** 2).sum(axis=(2, 3)) / 2
+    steps = np.diff(series)
+    noise = np.vecdot(steps, steps).sum(axis=2, dtype=np.float64) / 2
     if series.shape[2] == 2:
-        steadier = ((series**2).sum(axis=3) * totals).min(axis=2)
+        steadier = (np.vecdot(series, series) * totals).min(axis=2)
         noise = np.maximum(noise, steadier * (1 / totals).sum())
     ratio = (terms / np.maximum(noise, _NO_VARIANCE)).max(axis=1)
     freedom = 2 * (count - 1) / 3  # neighbouring steps overlap
@@ -33,17 +35,25 @@ def drift_tail(terms: Floats, series: Floats, totals: Floats) -> Floats:
     return tail
 
 
-def _best_stretch(series: Floats) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+@compiled
+def _find_ends(sums: Floats, weights: Floats, ends: NDArray[np.int64]) -> None:
+    for i in range(len(sums)):
+        other = end = sums.shape[1] - 1
+        for _ in range(3):
+            other, end, most = end, 0, 0.0
+            for place in range(sums.shape[1]):
+                explained = (sums[i, place] - sums[i, other]) ** 2 * weights[other, place]
+                end, most = (place, explained) if explained > most else (end, most)
+        ends[0, i], ends[1, i] = min(end, other) + 1, max(end, other) + 1
+
+
+def _best_stretch(series: Floats) -> NDArray[np.int64]:
     """The ends of the stretch whose own mean explains most, found one end at a time."""
-    count = series.shape[-1]
-    sums, places = series.cumsum(axis=-1), np.arange(count)
-    length = np.abs(places[:, None] - places)
+    count, ends = series.shape[-1], np.empty((2, len(series)), np.int64)
+    length = np.abs(np.arange(count)[:, None] - np.arange(count))
     weights = count / np.where(length > 0, length * (count - length), np.inf)
-    rows = np.arange(len(series))
-    other = end = np.full(len(series), count - 1)
-    for _ in range(3):
-        other, end = end, ((sums - sums[rows, end, None]) ** 2 * weights[end]).argmax(axis=-1)
-    return np.minimum(end, other) + 1, np.maximum(end, other) + 1
+    _find_ends(series @ np.tri(count, dtype=series.dtype).T, weights, ends)
+    return ends
 
 
 def take_out_changes(series: Floats) -> Floats:
@@ -59,10 +69,10 @@ def take_out_changes(series: Floats) -> Floats:
     flat = series.reshape(-1, count)
     start, stop = _best_stretch(flat)
     inside = (start[:, None] <= np.arange(count)) & (np.arange(count) < stop[:, None])
-    step = inside - ((stop - start) / count)[:, None]
-    excess, size = np.einsum("sg,sg->s", step, flat), np.einsum("sg,sg->s", step, step)
+    step = inside - ((stop - start) / count).astype(flat.dtype)[:, None]
+    excess, size = np.vecdot(step, flat), np.vecdot(step, step)
     height = excess / np.maximum(size, 0.5)
-    left = np.maximum(np.einsum("sg,sg->s", flat, flat) - excess * height, _NO_VARIANCE)
+    left = np.maximum(np.vecdot(flat, flat) - excess * height, _NO_VARIANCE)
     ratio = excess * height / left
     far = (ratio * (count - 2) > _FAR_OUT).reshape(series.shape[:-1])
     long = far & (np.minimum(stop - start, count - stop + start) > 1).reshape(far.shape)

@@ -13,24 +13,30 @@ from scipy import special
 
 from dkt.kernels.compiled import compiled
 from dkt.kernels.distances import Floats, dot
+from dkt.kernels.registers import DOT, Strided, multiplier
+from dkt.kernels.simd import LANES, aligned
 
 VIEWS = np.array([1, 2, 4, 8, 16])
 MOST_DIRECTIONS = int(VIEWS[-1])
 SMALLEST = 1e-300
 
 _TIE = 1e-5  # resampled shares are in float32
-_PRODUCTS = 2**17
+_RESAMPLES = 256  # at a time, so that their products stay in the nearest cache
+
+_multiply = multiplier(lambda _: (DOT,), add=False)
 
 
 @compiled
 def _gram_schmidt(vectors: Floats, size: int, basis: Floats, ranks: NDArray[np.int64]) -> None:
     """Orthonormalise over the first ``size`` entries, and pass over what adds only rounding."""
     for cell in range(len(vectors)):
-        for vector in vectors[cell]:
+        for feature in range(vectors.shape[1]):
             if ranks[cell] == basis.shape[1]:
                 break
+            vector = vectors[cell, feature]
             before = np.sqrt(dot(vector, vector, size))
-            for earlier in basis[cell, : ranks[cell]]:
+            for direction in range(ranks[cell]):
+                earlier = basis[cell, direction]
                 along = dot(vector, earlier, size)
                 for i in range(len(vector)):
                     vector[i] -= along * earlier[i]
@@ -80,28 +86,40 @@ def view_ranks(ranks: NDArray[np.int64]) -> NDArray[np.int64]:
 
 @compiled
 def _tally(
-    products: Floats,
+    basis: Floats,
+    panels: Floats,
     ranks: NDArray[np.int64],
     thresholds: Floats,
     room: Floats,
     counts: NDArray[np.int64],
     maxima: Floats,
 ) -> None:
-    shares, excess = room[0], room[1]
-    for cell in range(len(ranks)):
-        shares[:], excess[:] = 0, -1
-        done = 0
-        for view, rank in enumerate(ranks[cell]):
-            if rank:
-                for row in products[cell, done:rank]:
-                    for b in range(len(shares)):
-                        shares[b] += row[b] * row[b]
-                done, largest, threshold = rank, maxima[rank - 1], thresholds[cell, view]
-                for b in range(len(shares)):
-                    largest[b] = max(largest[b], shares[b])
-                    excess[b] = max(excess[b], shares[b] - threshold)
-        for b in range(len(shares)):
-            counts[cell] += excess[b] >= 0
+    """``room`` has a row for each direction's products with some resamples, and two more."""
+    (n_cells, depth, n_signs), span = basis.shape, room.shape[1]
+    shares, excess, products = room[-2], room[-1], Strided(room, 0, span, LANES)
+    for start in range(0, maxima.shape[1], span):
+        count = min(maxima.shape[1] - start, span)
+        signs = Strided(panels, start * n_signs, LANES, n_signs * LANES)
+        for cell in range(n_cells):
+            own = Strided(basis, cell * depth * n_signs, n_signs, 1)
+            _multiply(DOT, own, depth, signs, -(-count // LANES), n_signs, products)
+            shares[:], excess[:] = 0, -1
+            done = 0
+            for view, rank in enumerate(ranks[cell]):
+                if rank:
+                    for direction in range(done, rank):
+                        row = room[direction]
+                        for b in range(count):
+                            shares[b] += row[b] * row[b]
+                    done, threshold = rank, thresholds[cell, view]
+                    largest = maxima[rank - 1, start:]
+                    for b in range(count):
+                        largest[b] = max(largest[b], shares[b])
+                        excess[b] = max(excess[b], shares[b] - threshold)
+            reached = 0
+            for b in range(count):
+                reached += excess[b] >= 0
+            counts[cell] += reached
 
 
 def draw_signs(n_signs: int, count: int, rng: np.random.Generator) -> Floats:
@@ -111,20 +129,19 @@ def draw_signs(n_signs: int, count: int, rng: np.random.Generator) -> Floats:
 
 
 def resample_cells(
-    basis: Floats, ranks: NDArray[np.int64], tails: Floats, signs: Floats
+    basis: Floats, ranks: NDArray[np.int64], tails: Floats, panels: Floats, count: int
 ) -> tuple[NDArray[np.int64], Floats]:
-    """How many resamples reach each cell's tail; and ranks x resamples, the largest shares."""
-    (n_cells, depth, n_signs), count = basis.shape, signs.shape[1]
+    """How many resamples reach each cell's tail; and ranks x resamples, the largest shares.
+
+    ``panels`` holds the signs of ``count`` resamples, as `panels_of` lays them out.
+    """
+    n_cells, depth, n_signs = basis.shape
     some = np.maximum(ranks, 1)
     left = special.betaincinv((n_signs - some) / 2, some / 2, tails[:, None])
     thresholds = (1 - np.nan_to_num(left) - _TIE).astype(np.float32)
     counts, maxima = np.zeros(n_cells, np.int64), np.zeros((MOST_DIRECTIONS, count), np.float32)
-    single, room = basis.astype(np.float32), np.empty((2, count), np.float32)
-    step = max(_PRODUCTS // (depth * count), 1)
-    for start in range(0, n_cells, step):
-        at = slice(start, start + step)
-        products = (single[at].reshape(-1, n_signs) @ signs).reshape(-1, depth, count)
-        _tally(products, ranks[at], thresholds[at], room, counts[at], maxima)
+    single, room = basis.astype(np.float32), aligned((depth + 2, _RESAMPLES), np.float32)
+    _tally(single, panels, ranks, thresholds, room, counts, maxima)
     return counts, maxima
 
 

@@ -12,7 +12,7 @@ from dkt.inference import cell_drift, cell_signs
 from dkt.inference.cell_signs import MOST_DIRECTIONS, SMALLEST, VIEWS
 from dkt.inference.dependence import Series, Spectrum, n_bands
 from dkt.inference.pairing import Pairing
-from dkt.kernels.distances import Floats
+from dkt.kernels.distances import Floats, panels_of
 from dkt.kernels.series import ORDERS, gaussian_weights, spread_of, straight_line
 from dkt.summaries.summary import Summary
 
@@ -21,10 +21,11 @@ RUNS = 64
 
 _LINE = straight_line()
 UNEQUAL = 1.1
-_TILE_SUMS = 2**17
+_TILE_SUMS = 2**18
 _SMOOTH = 4  # directions in which an abrupt change is looked for
 _ROWS_OUT = 6.0  # a stretch that so few rows could account for is no change
 _COPY = 1e-3  # paired runs that differ by this share of their variance are copies but for rounding
+_PRODUCTS = (0, 0), (0, 1), (1, 1)
 _FLOOR = float(np.finfo(np.float16).tiny)
 
 EVIDENCE = np.dtype(
@@ -77,7 +78,7 @@ class CellTest:
     """Tests cells under one pairing and one set of signs."""
 
     def __init__(self, pairing: Pairing, signs: Floats) -> None:
-        self._pairing, self._signs = pairing, signs
+        self._pairing, self._signs = pairing, (panels_of(signs.T), signs.shape[1])
         self._shares, self._pair_weights = pairing.shares(), pairing.pair_weights()
         self._counts = np.concatenate(pairing.counts)
         self._most = min(max(pairing.n_groups // 4, 2), pairing.n_signs - 1, MOST_DIRECTIONS)
@@ -93,8 +94,8 @@ class CellTest:
         return Evidence((np.concatenate(found.cells),), found.maxima, found.grams, self._pairing)
 
     def _tile(self, cells: NDArray[np.int64], raw: Floats, numbers: bool) -> Evidence:
-        sums = np.ascontiguousarray(raw.T, np.float64)
-        means = sums.sum(axis=2) / self._counts.sum()
+        sums = np.ascontiguousarray(raw.copy().T, np.float64)  # the first copy stays in cache
+        means = sums @ np.ones(sums.shape[2]) / self._counts.sum()
         if numbers:
             land = means[:, 2] > 1 - 1e-12
             if land.any():
@@ -129,7 +130,7 @@ class CellTest:
         bands = np.eye(len(VIEWS))[np.searchsorted(VIEWS, np.arange(along.shape[1]), "right")]
         tails = cell_signs.share_tail((along**2 @ bands).cumsum(axis=1), ranks, n_signs)
         found["tail"] = tail = np.where(ranks > 0, tails, 1).min(axis=1)
-        found["reached"], maxima = cell_signs.resample_cells(basis, ranks, tail, self._signs)
+        found["reached"], maxima = cell_signs.resample_cells(basis, ranks, tail, *self._signs)
 
         terms, maps = cell_signs.about_the_mean(along, maps)
         series = self._series(maps @ sums)
@@ -142,10 +143,11 @@ class CellTest:
     def _series(self, whitened: Floats) -> list[Floats]:
         """Each sample's groups about its own mean, as shares of that mean."""
         parts = np.split(whitened, [len(self._pairing.counts[0])], axis=2)
-        return [
-            (part - part.sum(axis=2, keepdims=True) * (counts / counts.sum())) / counts.sum()
-            for part, counts in zip(parts, self._pairing.counts, strict=True)
-        ]
+        found = []
+        for part, counts in zip(parts, self._pairing.counts, strict=True):
+            found.append(own := part / counts.sum())
+            own -= (own @ np.ones(len(counts)))[..., None] * (counts / counts.sum())
+        return found
 
     def _own_variation(self, series: list[Floats]) -> Floats | float:
         """By what factor the larger sample's groups say that each direction should vary more.
@@ -166,7 +168,8 @@ class CellTest:
         bands: Floats,
     ) -> Floats:
         paired, totals = self._pairing.paired, self._pairing.totals
-        series = (parts[0] - parts[1])[:, :, None] if paired else np.stack(parts, axis=2)
+        # Single precision is twice as fast, and the runs have been centred and whitened.
+        series = np.stack([parts[0] - parts[1]] if paired else parts, axis=2, dtype=np.float32)
         drift = cell_drift.drift_tail(terms[:, :_SMOOTH], series[:, :_SMOOTH], totals)
         found["face_tail"] = np.minimum(found["face_tail"], drift)
         excess = cell_drift.take_out_changes(series[:, :_SMOOTH]) * totals[: series.shape[2]]
@@ -179,11 +182,11 @@ class CellTest:
         samples = zip(runs.transpose(1, 2, 0), self._pairing.counts, totals, strict=False)
         spectrum = Spectrum.of_features([Series(own, counts / n) for own, counts, n in samples])
         if not paired:  # samples that go together show one spectrum, not two
-            products = runs @ runs.swapaxes(1, 2)
-            alike = products[:, 0, 1] ** 2 / (products[:, 0, 0] * products[:, 1, 1] + SMALLEST)
+            xx, xy, yy = (np.vecdot(runs[:, i], runs[:, j]).astype(float) for i, j in _PRODUCTS)
+            alike = xy**2 / (xx * yy + SMALLEST)
             spectrum.freedom[:] /= 1 + alike[:, None]
         _pool(found, spectrum, bands)
-        smoothest = np.ascontiguousarray(series[:, :1].transpose(2, 1, 0, 3))
+        smoothest = np.ascontiguousarray(series[:, :1].transpose(2, 1, 0, 3), np.float64)
         return smoothest.swapaxes(2, 3) @ smoothest
 
 

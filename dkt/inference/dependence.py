@@ -78,6 +78,14 @@ class Series(NamedTuple):
     def _layout(self) -> "_Layout":
         return self.counts.astype(np.float64).tobytes(), *self.apart.indices(len(self.counts))[:2]
 
+    @property
+    def precision(self) -> np.dtype[Any]:
+        return np.result_type(self.values, np.float32)
+
+    def times(self, weights: Floats) -> Floats:
+        """Weighted sums of the runs, in their own precision."""
+        return weights.astype(self.precision, copy=False) @ self.values
+
     def cosines(self, count: int) -> Floats:
         """Cosines x runs. On independent rows each coefficient varies as the mean row does."""
         return _cosines(self._layout, count)
@@ -86,7 +94,8 @@ class Series(NamedTuple):
         """Runs x series: each run's squared distance from its share of the mean."""
         means, rows = _centring(self._layout)
         if self.values.ndim == 2:
-            found = rows.T @ (means @ self.values)
+            found = np.empty_like(self.values, self.precision)  # laid out as they are
+            np.matmul(rows.T.astype(found.dtype), self.times(means), out=found)
             return np.square(np.subtract(self.values, found, out=found), out=found)
         along = means @ self.values
         pull = 2 * along - np.einsum("vpg,pg->vp", along, means)[..., None] * rows
@@ -178,7 +187,7 @@ class Spectrum(NamedTuple):
         """``floor`` is a squared mean that is only rounding."""
         n_runs = min(len(one.counts) for one in samples)
         bases = [one.cosines(_edges(n_runs)[-1]) for one in samples]
-        squares = [(basis @ one.values).T ** 2 for basis, one in zip(bases, samples, strict=True)]
+        squares = [one.times(basis).T ** 2 for basis, one in zip(bases, samples, strict=True)]
         energy, pooled = _banded(samples, bases, squares, floor)
         return cls(energy, pooled[:, None] + 0 * energy, np.ones(len(energy)), n_runs)
 
@@ -236,11 +245,11 @@ def _banded(
     """The samples' squares, added up and averaged by band; and how many samples that is worth."""
     n_runs = min(len(one.counts) for one in samples)
     edges, average = _edges(n_runs), _averaging(n_runs)
-    energy = np.sum([own @ average.T for own in squares], axis=0)
-    totals = np.array([own.sum(axis=1) for own in squares]) + _TINY
+    banded = np.array([own @ average.T.astype(own.dtype) for own in squares], np.float64)
+    energy, totals = banded.sum(axis=0), banded @ np.diff(edges).astype(float) + _TINY
     # One wild run at either end would shape the high bands, even if the runs' signs were random.
-    each = zip(bases, samples, strict=True)
-    by_chance = np.sum([average @ basis**2 @ one.deviations() for basis, one in each], axis=0).T
+    each = zip(bases, (one._replace(values=one.deviations()) for one in samples), strict=True)
+    by_chance = np.sum([own.times(average @ basis**2) for basis, own in each], 0, np.float64).T
     low = edges[1:] <= _CUTOFFS[-1]
     usual = np.average(by_chance[:, low], axis=1, weights=np.diff(edges)[low])
     energy[:, ~low] *= usual[:, None] / (by_chance[:, ~low] + _TINY)
@@ -253,7 +262,7 @@ def credibility(samples: Sequence[Series]) -> Floats:
 
     Where a few runs hold all of the variation, it is no rare thing that two are neighbours.
     """
-    squares = np.vstack([one.deviations() for one in samples]) + _TINY
+    squares = np.vstack([one.deviations() for one in samples], dtype=np.float64) + _TINY
     squares /= squares.max(axis=0)
     return np.minimum(3 * np.mean(squares, axis=0) ** 2 / np.mean(squares**2, axis=0), 1)
 

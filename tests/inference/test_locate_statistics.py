@@ -12,6 +12,7 @@ from scipy import ndimage, signal, stats
 
 import dkt
 from dkt.inference import cell_signs
+from dkt.kernels.distances import panels_of
 
 
 def autoregressive(rng, shape, phi):
@@ -57,7 +58,7 @@ def test_effect_sizes_agree_between_cells_and_with_the_closed_form(rng):
 
 
 def test_resampling_matches_least_squares(rng):
-    differences, signs = rng.normal(size=(5, 6, 32)) + 0.2, cell_signs.draw_signs(32, 200, rng)
+    differences, signs = rng.normal(size=(5, 6, 32)) + 0.2, cell_signs.draw_signs(32, 300, rng)
 
     def tail(cell, vector):
         tails = []
@@ -70,7 +71,7 @@ def test_resampling_matches_least_squares(rng):
     null = np.array([[tail(cell, e) for e in signs.T.astype(float)] for cell in differences])
     basis, maps, ranks = cell_signs.orthonormal(differences, 16)
     reached, maxima = cell_signs.resample_cells(
-        basis, cell_signs.view_ranks(ranks), observed, signs
+        basis, cell_signs.view_ranks(ranks), observed, panels_of(signs.T), 300
     )
     assert_array_equal(reached, (null <= observed[:, None]).sum(axis=1))
     assert_allclose(cell_signs.smallest_tails(maxima, 32), null.min(axis=0), rtol=2e-3)
