@@ -92,6 +92,7 @@ class Variable:
     """Whether its 0s and 1s were stored as False and True. Only the wording knows."""
     unflattened: tuple[int, ...] | None = field(default=None, kw_only=True)
     """The shape that its cells had in an array without names."""
+    coord_units: Mapping[str, str] = field(default_factory=dict, kw_only=True, compare=False)
 
     def remembered(self) -> "Variable":
         """As a sketch or a witness keeps it, whether or not that is saved."""

@@ -1,6 +1,9 @@
 """Save a pass's sum as it goes, so that a killed call can go on from where it was."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from dkt.channels.base import Features
@@ -10,7 +13,7 @@ from dkt.data.stamps import is_vouched_for, storage_stamp
 from dkt.engine.fingerprints import differing, option_marks, work_marks
 from dkt.engine.layout import seed_from
 from dkt.errors import InputError
-from dkt.execute import execute
+from dkt.execute import execute, threads_for
 from dkt.execute.work import Call, Work
 from dkt.kernels.distances import Floats
 from dkt.options import Options, is_name, items_of
@@ -53,17 +56,20 @@ class Progress(NamedTuple):
     summary: Summary = Summary()
 
 
-def _waves(calls: Sequence[Call], first: int, count: int) -> Iterator[Sequence[Call]]:
-    """Consecutive calls from ``first`` on, as many at a time as read one in ``count`` rows."""
+def _waves(
+    calls: Sequence[Call], first: int, count: int, threads: Callable[[], int]
+) -> Iterator[Sequence[Call]]:
+    """Consecutive calls from ``first`` on, as many at a time as read one in ``count`` rows.
+
+    They are made up to whole rounds of the threads that there are by then, so that none idles.
+    """
     sizes = [sum(r.stop - r.start for part in call.reads for r in part) for call in calls]
-    most, rows = 1.02 * sum(sizes) / count, 0
-    for index in range(first, len(calls)):
-        if rows and rows + sizes[index] > most:
-            yield calls[first:index]
-            first, rows = index, 0
-        rows += sizes[index]
-    if first < len(calls):
-        yield calls[first:]
+    ends, most = [0, *accumulate(sizes)], 1.02 * sum(sizes) / count
+    while first < len(calls):
+        length = max(bisect_right(ends, ends[first] + most) - 1 - first, 1)
+        length += -length % threads()
+        yield calls[first : first + length]
+        first += length
 
 
 def _given(total: Summary, _: Any) -> Summary:
@@ -146,7 +152,7 @@ class Checkpoint:
         self._resume(work_marks(work, fingerprint), features, slots)
         marks, done, total = self._passes[-1]
         with tqdm(initial=done, total=len(work.calls), desc=work.name, disable=not progress) as bar:
-            for wave in _waves(work.calls, done, waves):
+            for wave in _waves(work.calls, done, waves, partial(threads_for, work, light=light)):
                 total += execute(work._replace(calls=wave, finish=None), light=light)
                 self._passes[-1] = Progress(marks, done := done + len(wave), total)
                 self._save()

@@ -23,9 +23,25 @@ with warnings.catch_warnings():
 _SMALL = 2**28  # bytes that any machine has to spare
 
 
+def _local_threads() -> int:
+    return dask.config.get("num_workers", None) or CPU_COUNT
+
+
+def _client_of(get: Any) -> Any:
+    client = getattr(get, "__self__", None)
+    return client if hasattr(client, "scheduler_info") else None
+
+
+def count_threads() -> int:
+    """Of the current scheduler. A cluster that has no worker yet counts as one."""
+    get = dask.base.get_scheduler()
+    if (client := _client_of(get)) is not None:
+        return max(sum(client.nthreads().values()), 1)
+    return 1 if get is dask.get else _local_threads()
+
+
 def _threads_that_fit(work: Work) -> int:
-    threads = dask.config.get("num_workers", None) or CPU_COUNT
-    task = task_memory(work.calls, work.sources)
+    threads, task = _local_threads(), task_memory(work.calls, work.sources)
     if task * min(threads, len(work.calls)) <= _SMALL:
         return threads
     from distributed.system import MEMORY_LIMIT  # it knows of containers, but is slow to import
@@ -60,11 +76,10 @@ def _on_threads(work: Work, bar: tqdm) -> Any:
 def compute(work: Work, progress: bool) -> Any:
     """Run on the current `distributed.Client` or the configured scheduler, else on threads."""
     get = dask.base.get_scheduler() or dask.threaded.get
-    client: Any = getattr(get, "__self__", None)
     with tqdm(total=len(work.calls), desc=work.name, unit="task", disable=not progress) as bar:
         if get is dask.threaded.get:
             summary = _on_threads(work, bar)
-        elif hasattr(client, "scheduler_info"):
+        elif (client := _client_of(get)) is not None:
             from dkt.execute.cluster import on_cluster
 
             summary = on_cluster(client, work, bar)

@@ -41,7 +41,10 @@ def _layout(variables: Sequence[Variable]) -> tuple[dict[str, int], dict[str, An
         names = [name for variable in variables for name in _names(variable)]
         return {"feature": len(names)}, {"feature": names}
     sizes: dict[str, int] = dict(zip(first.dims, first.shape, strict=True))
-    coords: dict[str, Any] = dict(first.coords)
+    coords: dict[str, Any] = {
+        key: (*coord, {"units": first.coord_units[key]} if key in first.coord_units else {})
+        for key, coord in first.coords.items()
+    }
     if first.dims == ("feature",):
         coords.setdefault("feature", np.arange(first.shape[0]))
     if len(variables) == 1:

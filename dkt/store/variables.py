@@ -24,6 +24,7 @@ def variables_entries(given: Sequence[Variable]) -> tuple[dict[str, Any], Arrays
         {"name": v.name, "dims": v.dims, "shape": v.shape, "span": v.span, "coords": [*v.coords]}
         | ({"origin": v.origin} if v.origin else {})
         | ({"units": v.units} if v.units else {})
+        | ({"coord_units": dict(v.coord_units)} if v.coord_units else {})
         | {"precision": v.precision._asdict()}
         | ({"coding": v.coding._asdict()} if v.coding else {})
         for v in given
@@ -47,6 +48,7 @@ def variables_from(held: Mapping[str, Any], arrays: Arrays) -> tuple[Variable, .
             Precision(**v.get("precision", {})),
             Coding(**v["coding"]) if "coding" in v else None,
             origin=tuple(v.get("origin", ())) or None,
+            coord_units=v.get("coord_units", {}),
         )
         for v in held["columns"]
     )

@@ -1,5 +1,6 @@
 import functools
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -112,3 +113,22 @@ def test_after_sigkill_the_answer_is_the_same_and_little_is_read_again(call, kil
     for kill in killed_and_resumed(write_stores(tmp_path), kills, call):
         assert kill.same
         assert kill.again <= (0.1 if call == "mmd_test" else 0.2)  # the pilot, and one task
+
+
+@pytest.mark.parametrize("threads", [1, 24])
+def test_a_wave_has_work_for_every_thread(threads, tmp_path, monkeypatch):
+    x, y = (
+        da.random.default_rng(seed).normal(size=(2**17, 2), chunks=(2048, 2)) for seed in (0, 1)
+    )
+    lengths, run = [], checkpoints.execute
+
+    def counting(work, **how):
+        lengths.append(len(work.calls))
+        return run(work, **how)
+
+    monkeypatch.setattr(checkpoints, "execute", counting)
+    with dask.config.set(num_workers=threads):
+        dkt.mmd_test(x, y, checkpoint=tmp_path / "sums", rng=0)
+    assert len(lengths) > 1
+    assert min(lengths[:-1]) >= threads
+    assert max(lengths) <= max(threads, sum(lengths) / 16)

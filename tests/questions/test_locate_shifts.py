@@ -120,3 +120,11 @@ def test_the_text_gives_shifts_in_the_units_of_the_data(rng):
 
 def test_holms_correction():
     assert_allclose(corrected(np.array([0.04, 0.01, 0.03, 0.6]), "holm"), [0.09, 0.04, 0.09, 0.6])
+
+
+def test_coordinates_keep_their_units_through_a_saved_sketch(rng, tmp_path):
+    lat = ("lat", [10.0, 20.0], {"units": "degrees_north"})
+    x, y = (xr.DataArray(v, {"lat": lat}, ("time", "lat")) for v in rng.normal(size=(2, 600, 2)))
+    dkt.sketch(x, rng=0).save(tmp_path)
+    for first in (x, dkt.load(tmp_path)):
+        assert dkt.locate(first, y, rng=0).lat.attrs == {"units": "degrees_north"}

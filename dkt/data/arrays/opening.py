@@ -111,13 +111,15 @@ def _lay_out(
     check_limits(name, prod([shape[axis] for axis in row_axes]), prod(sizes) * cells.span)
     variable = Variable(field.name, span=cells.span, units=field.units, precision=field.precision)
     if field.dims is not None:
-        dims, grid = tuple(field.dims[axis] for axis in axes), {}
+        dims, grid, units = tuple(field.dims[axis] for axis in axes), {}, {}
         for key, coord in choice.bundle.coords.items():
             if coord.dims and set(coord.dims) <= set(dims):
                 if key not in coords:
                     coords[key] = coord.load()
                 grid[key] = (coord.dims, coords[key])
-        variable = replace(variable, dims=dims, shape=sizes, coords=grid)
+                if coord.units and coords[key].dtype.kind in "iuf":
+                    units[key] = coord.units
+        variable = replace(variable, dims=dims, shape=sizes, coords=grid, coord_units=units)
     elif axes:
         variable = replace(variable, dims=("feature",), shape=(prod(sizes),), unflattened=sizes)
     return FieldSource(name, field.stored, (row_axes, axes), variable, cells)
