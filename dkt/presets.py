@@ -14,12 +14,21 @@ from dkt.kernels.bandwidths import Distances
 from dkt.kernels.distances import Floats
 from dkt.report.result import Result
 
+_EVEN = 0.02  # of the range: the 5% quantile of distances is 0.025 if uniform, and 0.015 if normal
+
 
 def _agg_bandwidths(distances: Distances) -> Floats:
     """From half the smallest distance, or half the 5% quantile where rows nearly coincide, to
-    twice the largest."""
+    twice the largest.
+
+    The paper also has a floor of 0.1. Among data of about unit size it binds only on the unit
+    interval, so here it is a tenth of the range of one column that is about evenly spread.
+    """
     smallest, low, largest = distances.quantiles(0, 0.05, 1)
-    return np.geomspace((smallest if smallest > low / 4 else low) / 2, 2 * largest, 10)
+    least = smallest if smallest > low / 4 else low
+    if distances.width == 1 and low > _EVEN * largest:
+        least = max(least, largest / 10)
+    return np.geomspace(least / 2, 2 * largest, 10)
 
 
 def _fuse_bandwidths(distances: Distances) -> Floats:
@@ -45,6 +54,13 @@ _BOTH_NORMS = {"kernel": ["laplace", "gaussian"], "standardize": False}
 def mmdagg(x: Any, y: Any, **options: Any) -> Result:
     """MMDAgg (Schrab, Kim, Albert, Laurent, Guedj and Gretton, JMLR 2023).
 
+    Parameters
+    ----------
+    x, y
+        The two samples, as for `dkt.mmd_test`.
+    **options
+        Any of that test's, such as ``alpha``, ``n_resamples`` and ``rng``.
+
     Examples
     --------
     >>> import dkt, numpy as np
@@ -61,6 +77,13 @@ def mmdfuse(x: Any, y: Any, **options: Any) -> Result:
 
     The soft maximum has parameter n (n - 1), as in the code behind the paper's figures. For the
     documented sqrt(n (n - 1)), pass ``nu=None``.
+
+    Parameters
+    ----------
+    x, y
+        The two samples, as for `dkt.mmd_test`.
+    **options
+        Any of that test's, such as ``alpha``, ``n_resamples`` and ``rng``.
 
     Examples
     --------
@@ -82,6 +105,13 @@ def ksdagg(x: Any, score: Any, **options: Any) -> Result:
 
     The paper's bandwidths start from 1, which here is a column's standard deviation.
 
+    Parameters
+    ----------
+    x, score
+        The sample, and the model's score, as for `dkt.ksd_test`.
+    **options
+        Any of that test's, such as ``alpha``, ``n_resamples`` and ``rng``.
+
     Examples
     --------
     >>> import dkt, numpy as np
@@ -94,6 +124,13 @@ def ksdagg(x: Any, score: Any, **options: Any) -> Result:
 
 def mmdagginc(x: Any, y: Any, **options: Any) -> Result:
     """MMDAggInc (Schrab, Kim, Guedj and Gretton, NeurIPS 2022).
+
+    Parameters
+    ----------
+    x, y
+        The two samples, as for `dkt.mmd_test`.
+    **options
+        Any of that test's, such as ``alpha``, ``n_resamples`` and ``rng``.
 
     Examples
     --------
@@ -109,6 +146,13 @@ def mmdagginc(x: Any, y: Any, **options: Any) -> Result:
 def hsicagginc(x: Any, y: Any, **options: Any) -> Result:
     """HSICAggInc (Schrab, Kim, Guedj and Gretton, NeurIPS 2022).
 
+    Parameters
+    ----------
+    x, y
+        The two variables, row by row, as for `dkt.hsic_test`.
+    **options
+        Any of that test's, such as ``alpha``, ``n_resamples`` and ``rng``.
+
     Examples
     --------
     >>> import dkt, numpy as np
@@ -122,6 +166,13 @@ def hsicagginc(x: Any, y: Any, **options: Any) -> Result:
 
 def ksdagginc(x: Any, score: Any, **options: Any) -> Result:
     """KSDAggInc (Schrab, Kim, Guedj and Gretton, NeurIPS 2022).
+
+    Parameters
+    ----------
+    x, score
+        The sample, and the model's score, as for `dkt.ksd_test`.
+    **options
+        Any of that test's, such as ``alpha``, ``n_resamples`` and ``rng``.
 
     Examples
     --------

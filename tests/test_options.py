@@ -83,6 +83,14 @@ def test_presets(preset, discrepancy, kernels):
     assert sum(nulls) <= 2
 
 
+@pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
+@pytest.mark.parametrize("draw", ["random", "standard_normal"])
+def test_one_column_gets_the_papers_narrowest_bandwidth_in_any_unit(rng, draw, unit):
+    x, y = getattr(rng, draw)((2, 200, 1))
+    kernels = dkt.mmdagginc(unit * x, unit * y, n_resamples=199, rng=0).kernels
+    assert min(each.bandwidth for each in kernels) / unit == pytest.approx(0.05, rel=0.2)
+
+
 @pytest.mark.parametrize(
     "option",
     [
