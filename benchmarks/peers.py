@@ -20,15 +20,21 @@ def samples(n, d, dtype=np.float32):
 
 
 def pairs():
-    """A core takes four kernel values: between x and x', x and y', y and x', and y and y'."""
-    x, y = samples(2**21, 64)
-    bandwidths = 18 * 2.0 ** (-np.arange(8) / 2)
-    header("Design", "Seconds", "M cores/s, each pair once", "M pairs of rows/s")
+    """A core takes four kernel values: between x and x', x and y', y and x', and y and y'.
+
+    Each counts as two operations a column. The matrix product has the same cores, and should have
+    the same vectors: set OPENBLAS_CORETYPE if NumPy's BLAS does not know the processor.
+    """
+    x, y = samples(2**22, 64)
+    bandwidths, a = 18 * 2.0 ** (-np.arange(8) / 2), np.ones((4096, 4096), np.float32)
+    header("Design", "Seconds", "M cores/s", "GFLOP/s", "Matrix product, GFLOP/s", "Share")
     for design in (dkt.Block(64), dkt.Random(32)):
         options = {"design": design, "bandwidth": bandwidths, "rng": 0}
-        (seconds,) = median_times(lambda o=options: dkt.mmd_test(x, y, **o))
-        rate = dkt.plan("mmd", x, y, **options).pairs / seconds / 1e6
-        row(f"`{design}`", f"{seconds:.2f}", f"{rate:.0f}", f"{4 * rate:.0f}")
+        seconds, product = median_times(lambda o=options: dkt.mmd_test(x, y, **o), lambda: a @ a)
+        cores = dkt.plan("mmd", x, y, **options).pairs / seconds
+        ours, limit = cores * 4 * 2 * x.shape[1] / 1e9, 2 * len(a) ** 3 / product / 1e9
+        rates = (f"{rate:.0f}" for rate in (cores / 1e6, ours, limit))
+        row(f"`{design}`", f"{seconds:.2f}", *rates, f"{ours / limit:.0%}")
 
 
 def actt():

@@ -14,7 +14,7 @@ from benchmarks.common import header, machine, median_times, row
 from benchmarks.stages import fitted
 from dkt.kernels.scaling import standardise
 from dkt.kernels.space import read_only
-from dkt.pairs.loops import Grouped, Totals, add_blocks
+from dkt.pairs.loops import Grouped, Totals, add_block
 from dkt.summaries.grouping import Batch
 
 
@@ -40,7 +40,7 @@ def routines(test, d):
         return n, items, [("Stein landmarks", added("landmarks"), 4 * flops)]
     scaling, places = encoding.encoder.slots[0].scaling, np.arange(n, dtype=np.int32)
     some = Grouped(items[:1024], np.zeros(min(n, 1024), np.int64))
-    pairs = seconds(add_blocks, encoding.core, some, 1024, Totals.zeros(encoding.core, 1, 1))
+    pairs = seconds(add_block, encoding.core, some, Totals.zeros(encoding.core, 1, 1))
     return (
         n,
         items,

@@ -8,6 +8,7 @@ to the same grid, whatever came before it. Otherwise a row that repeats would be
 long runs and another in short ones, and whitening would take that for a difference.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -28,8 +29,8 @@ from dkt.kernels.distances import (
     tile_of,
 )
 from dkt.kernels.profiles import SUM_BASE, exponentials, square_sums
-from dkt.kernels.simd import LANES, aligned, load, store, zeros_for
-from dkt.summaries.grouping import Batch
+from dkt.kernels.simd import LANES, aligned, element, load, store, zeros_for
+from dkt.summaries.grouping import Batch, Indices
 
 
 @inlined
@@ -123,6 +124,24 @@ def feature_adder(core: Core, points: Floats) -> Callable[[Batch, Floats], None]
     if isinstance(core, KernelCore):
         add = _add_ladder if core.table.ladder else _add_bounded
     return lambda batch, sums: add(core, batch, panels, work, sums)
+
+
+@compiled
+def _add_each(
+    core: Core, panels: Floats, work: Floats, items: Floats, groups: Indices, sums: Floats
+) -> None:
+    for start in range(0, len(items), TILE_ROWS):
+        rows = min(TILE_ROWS, len(items) - start)
+        evaluate(core, Tile(items, start, rows, panels, rows * LANES), work)
+        for k in range(sums.shape[1] // LANES):
+            for i in range(rows):
+                at = element(groups, start + i) * sums.shape[1] + k * LANES
+                store(sums, at, load(sums, at) + load(work, k * TILE_SIZE + i * LANES))
+
+
+def item_adder(core: Core, points: Floats) -> Callable[[Floats, Indices, Floats], None]:
+    """The same for one panel of points, and items in any order, each with its group."""
+    return functools.partial(_add_each, core, panels_of(points), workspace(core, points.dtype))
 
 
 class Factor(NamedTuple):

@@ -29,7 +29,7 @@ class PairedCore(NamedTuple):
 
     @property
     def work_rows(self) -> int:
-        return 2 * self.n_values + 3
+        return self.n_values + max(self.n_values + 1, 8)
 
 
 @inner

@@ -10,8 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkt.kernels.compiled import inlined, inner, polymorphic
-from dkt.kernels.registers import DOT, MANHATTAN, SQUARED, Strided, multiplier
-from dkt.kernels.simd import LANES, aligned, element, fma, load, maximum, store
+from dkt.kernels.registers import DOT, MANHATTAN, SQUARED, Strided, multiplier, totals
+from dkt.kernels.simd import (
+    LANES,
+    absolute,
+    aligned,
+    element,
+    fma,
+    load,
+    load_first,
+    maximum,
+    prefetch,
+    store,
+    zeros_for,
+)
 
 Floats = NDArray[Any]
 
@@ -48,6 +60,8 @@ class Pairs(NamedTuple):
     left: NDArray[np.int32]
     right: NDArray[np.int32]
     size: int
+    room: Floats
+    """For four squares of `LANES` numbers a side."""
 
 
 def panels_of(items: Floats) -> Floats:
@@ -91,7 +105,7 @@ def measure(pairs: Any, metric: int, left: int, right: int, width: int, out: Flo
 
 @polymorphic
 def measure_four(pairs: Any, metric: int, first: int, width: int, out: Floats) -> None:
-    """With x at column ``first`` and y after it, write the rows xx', xy', yx' and yy'."""
+    """With x at column ``first`` and y after it, write the distances xx', xy', yx', yy'."""
 
 
 @polymorphic
@@ -142,11 +156,50 @@ def _add_tile_notes(pairs: Tile, column: int, factor: float, out: Floats) -> Non
             store(out, at, fma(both, factor, load(out, at)))
 
 
+@inlined
+def _with_terms(metric: int, x: Any, y: Any, u: Any, v: Any, sums: Any) -> Any:
+    a, b, c, d = x - u, x - v, y - u, y - v
+    if metric == SQUARED:
+        return fma(a, a, sums[0]), fma(b, b, sums[1]), fma(c, c, sums[2]), fma(d, d, sums[3])
+    return (
+        sums[0] + absolute(a),
+        sums[1] + absolute(b),
+        sums[2] + absolute(c),
+        sums[3] + absolute(d),
+    )
+
+
 @measure_four.register(Pairs)
 def _measure_four_pairs(pairs: Pairs, metric: int, first: int, width: int, out: Floats) -> None:
-    for row in range(4):
-        left, right = first + row // 2 * (width + 1), first + row % 2 * (width + 1)
-        _measure_each(pairs, metric, left, right, width, out[row])
+    """Each item is read once for all four, and the lanes of many pairs are added up together."""
+    items, stride, gap = pairs.items, pairs.items.shape[1], width + 1
+    if width < LANES:
+        for row in range(4):
+            _measure_each(
+                pairs, metric, first + row // 2 * gap, first + row % 2 * gap, width, out[row]
+            )
+        return
+    zero, rest = zeros_for(items), width % LANES
+    for start in range(0, pairs.size, LANES):
+        for lane in range(min(LANES, pairs.size - start)):
+            a = element(pairs.left, start + lane) * stride + first
+            b = element(pairs.right, start + lane) * stride + first
+            soon = element(pairs.right, min(start + lane + 3, pairs.size - 1)) * stride + first - b
+            sums, end = (zero, zero, zero, zero), a + width - rest
+            while a < end:
+                x, y = load(items, a), load(items, a + gap)
+                sums = _with_terms(metric, x, y, load(items, b), load(items, b + gap), sums)
+                prefetch(items, b + soon)
+                prefetch(items, b + soon + gap)
+                a, b = a + LANES, b + LANES
+            if rest:
+                x, y = load_first(items, a, rest), load_first(items, a + gap, rest)
+                u, v = load_first(items, b, rest), load_first(items, b + gap, rest)
+                sums = _with_terms(metric, x, y, u, v, sums)
+            for row in range(4):
+                store(pairs.room, (row * LANES + lane) * LANES, sums[row])
+        for row in range(4):
+            store(out, row * TILE_SIZE + start, totals(pairs.room, row * LANES * LANES))
 
 
 @measure.register(Pairs)

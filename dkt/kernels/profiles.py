@@ -14,6 +14,7 @@ from dkt.kernels.distances import DOT, SQUARED, TILE_SIZE, Floats, measure
 from dkt.kernels.simd import (
     LANES,
     cos_turns,
+    element,
     exp2,
     fma,
     load,
@@ -162,19 +163,24 @@ def exponentials(table: KernelTable, k: int, distances: Floats, size: int, out: 
 
 @inner
 def double_differences(table: KernelTable, distances: Floats, size: int, out: Floats) -> None:
-    """For a ladder: ``k(a) - k(b) - k(c) + k(d)``, from four rows of distances."""
-    for p in range(0, size, LANES):
-        a = b = c = d = zeros_for(out)
-        for k in range(len(table.rate)):
-            if table.squarings[k] == 0:
-                factor = table.rate[k] * -_LOG2_E
-                a = exp2(load(distances, p) * factor)
-                b = exp2(load(distances, p + TILE_SIZE) * factor)
-                c = exp2(load(distances, p + 2 * TILE_SIZE) * factor)
-                d = exp2(load(distances, p + 3 * TILE_SIZE) * factor)
-            for _ in range(table.squarings[k]):
+    """For a ladder: ``k(a) - k(b) - k(c) + k(d)``, from four rows of distances and four of room."""
+    first, count, values = 0, len(table.rate), distances[4:]
+    while first < count:
+        for row in range(4):
+            exponentials(table, first, distances[row], size, values[row])
+        stop = first + 1
+        while stop < count and table.squarings[stop]:
+            stop += 1
+        for p in range(0, size, LANES):
+            a, b = load(values, p), load(values, p + TILE_SIZE)
+            c, d = load(values, p + 2 * TILE_SIZE), load(values, p + 3 * TILE_SIZE)
+            store(out, first * TILE_SIZE + p, (a - b) + (d - c))
+            for k in range(first + 1, stop):
                 a, b, c, d = square(a), square(b), square(c), square(d)
-            store(out, k * TILE_SIZE + p, (a - b) + (d - c))
+                for _ in range(1, element(table.squarings, k)):
+                    a, b, c, d = square(a), square(b), square(c), square(d)
+                store(out, k * TILE_SIZE + p, (a - b) + (d - c))
+        first = stop
 
 
 @inlined

@@ -251,3 +251,18 @@ def transpose(_: Any, source: Any, rows: Any, out: Any) -> Any:
             b.store(vector, builder.mul(_WORD(i), b.down))
 
     return types.void(source, types.int64, out), emit
+
+
+@intrinsic
+def totals(_: Any, array: Any, first: Any) -> Any:
+    """The sum of each of `LANES` consecutive vectors, as one vector."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        source = _Array(context, builder, array, args[0])
+        vectors = [source.load(args[1], _WORD(i * LANES)) for i in range(LANES)]
+        while gap := len(vectors) // 2:
+            pairs = zip(vectors[:gap], vectors[gap:], strict=True)
+            vectors = [builder.fadd(*_exchanged(builder, a, b, gap)) for a, b in pairs]
+        return vectors[0]
+
+    return Vector(array.dtype)(array, types.int64), emit

@@ -8,13 +8,25 @@ from numpy.typing import NDArray
 
 from dkt.kernels.compiled import compiled, inlined, inner
 from dkt.kernels.distances import Floats
-from dkt.kernels.simd import LANES, element, fma, load, put, rounded_for, store, total, zeros_for
+from dkt.kernels.simd import (
+    LANES,
+    element,
+    fma,
+    load,
+    prefetch,
+    put,
+    rounded_for,
+    store,
+    total,
+    zeros_for,
+)
 
 LARGEST = 1e150
 """Values beyond this are refused, since their squares would overflow."""
 
 FAR = 1e12  # standardised values are cut off here, so that squared distances fit in float32
 _SHEER = 1e140  # a factor above this is a constant column's
+_AHEAD = 12  # rows that are on their way to the cache
 _STEP = 4.0  # where a value lies that the pilot gives no scale for
 _SOFT = 16.0  # the least distance, in spreads, from which wild values are drawn in
 
@@ -292,6 +304,10 @@ def standardise(
     hopeful = short > 0
     for i in range(len(block)):
         at = element(places, i) * out.shape[1] + column
+        soon = element(places, min(i + _AHEAD, len(block) - 1)) * out.shape[1] + column
+        for j in range(0, min(width, _AHEAD * LANES) + 1, LANES):
+            prefetch(block, (i + _AHEAD) * width + j)
+            prefetch(out, soon + j)
         if hopeful:
             if full_width == width:
                 length = _hopefully(block, i * width, scaling, out, at)

@@ -9,22 +9,30 @@ from dkt.discrepancies.cores import Core, evaluate, workspace
 from dkt.kernels.compiled import compiled, inner, polymorphic
 from dkt.kernels.distances import TILE_ROWS, TILE_SIZE, Floats, Pairs, Tile
 from dkt.kernels.registers import Strided, transpose
-from dkt.kernels.simd import LANES, aligned, element, fma, load, put, store, zeros_for
+from dkt.kernels.simd import (
+    LANES,
+    aligned,
+    element,
+    fma,
+    load,
+    maximum,
+    padded,
+    prefetch,
+    put,
+    signs_for,
+    store,
+    zeros_for,
+)
 from dkt.summaries.summary import Summary
+
+_CHOSEN = 256  # pairs at a time, so that their values stay in the first cache
+_TERMS = 256  # about so many are added in the items' own type, before they go into float64
 
 
 class Grouped(NamedTuple):
     """Items, each with its row or column in the sums."""
 
     items: Floats
-    groups: NDArray[np.int64]
-
-
-class Dealt(NamedTuple):
-    """Items, with the order in which a design sees them, and the group of each place in it."""
-
-    items: Floats
-    order: NDArray[np.int64]
     groups: NDArray[np.int64]
 
 
@@ -62,11 +70,19 @@ def _add_tile(
     adjacent = len(columns) == LANES
     for j in range(1, len(columns)):
         adjacent &= columns[j] == columns[0] + j
+    each_its_own = adjacent
+    for i in range(1, len(rows)):
+        each_its_own &= element(rows, i) == rows[0] + i
     weights = (count - 1) * TILE_SIZE
     for k in range(count):
-        total = squares = zeros_for(work)
+        total = squares = others = zeros_for(work)
         corner = k * height * width + columns[0]
-        for i in range(len(rows)):
+        for i in range(len(rows) if each_its_own else 0):
+            value = load(work, k * TILE_SIZE + i * LANES) * load(work, weights + i * LANES)
+            cell = corner + (element(rows, 0) + i) * width
+            store(to.between, cell, load(to.between, cell) + value)
+            squares, others = others, fma(value, value, squares)  # neither waits for its last term
+        for i in range(0 if each_its_own else len(rows)):
             at = k * TILE_SIZE + i * LANES
             value = load(work, at) * load(work, weights + i * LANES)
             total, squares = total + value, fma(value, value, squares)
@@ -82,7 +98,7 @@ def _add_tile(
                 for j in range(len(columns)):
                     line[np.uint64(element(columns, j))] += element(work, at + j)
             total = zeros_for(work)
-        store(to.squares, k * LANES, load(to.squares, k * LANES) + squares)
+        store(to.squares, k * LANES, load(to.squares, k * LANES) + (squares + others))
 
 
 @inner
@@ -102,7 +118,7 @@ def _transpose(items: Floats, first: int, lanes: int, panel: Floats) -> None:
 def _add_blocks(
     core: Core, a: Grouped, b: Grouped, size: int, panel: Floats, work: Floats, to: Totals
 ) -> None:
-    count = len(to.between) - 1
+    weights = (len(to.between) - 1) * TILE_SIZE
     step = size or len(b.items)
     for block in range(0, len(b.items), step):
         end = min(block + step, len(b.items))
@@ -114,32 +130,27 @@ def _add_blocks(
                 rows = min(TILE_ROWS, stop - start)
                 evaluate(core, Tile(a.items, start, rows, panel, rows * LANES), work)
                 for i in range(rows):
-                    itself = start + i - column if size else -1
-                    store(work, count * TILE_SIZE + i * LANES, 1.0)
-                    if itself >= 0:
-                        for k in range(count + 1):
-                            to.own[k, a.groups[start + i]] += work[k, i * LANES + itself]
-                    for j in range(itself + 1):
-                        work[count, i * LANES + j] = 0
-                    for j in range(lanes, LANES):
-                        work[count, i * LANES + j] = 0
+                    itself = max(start + i - column, -1) if size else -1
+                    for k in range(len(to.own) if itself >= 0 else 0):
+                        at = k * TILE_SIZE + i * LANES + itself
+                        to.own[k, a.groups[start + i]] += element(work, at) if at < weights else 1
+                    later = signs_for(work, (1 << lanes) - (1 << itself + 1))
+                    store(work, weights + i * LANES, maximum(later, 0.0))
                 _add_tile(work, a.groups[start : start + rows], b.groups[column:][:lanes], to)
 
 
+def add_block(core: Core, items: Grouped, to: Totals) -> None:
+    """Add every pair of some items, and each item with itself."""
+    _add_blocks(core, items, items, len(items.items), *_scratch(core, items.items), to)
+
+
 def add_blocks(core: Core, items: Grouped, size: int, to: Totals) -> None:
-    """Add the pairs within each block of ``size`` consecutive items."""
-    _add_blocks(core, items, items, size, *_scratch(core, items.items), to)
-
-
-def add_dealt_blocks(core: Core, dealt: Dealt, size: int, to: Totals) -> None:
-    """The same in a given order. Blocks are gathered a few at a time, to stay in cache."""
-    items, order, groups = dealt
-    step = min(size * max(2**18 // (size * items[0].nbytes), 1), len(order))
-    gathered, scratch = np.empty_like(items[:step]), _scratch(core, items)
-    for at in range(0, len(order), step):
-        some = order[at : at + step]
-        part = Grouped(items.take(some, 0, gathered[: len(some)], "clip"), groups[at : at + step])
-        _add_blocks(core, part, part, size, *scratch, to)
+    """Add the pairs of different items within each block of ``size``, over one span."""
+    # Where no two groups meet twice in a block, a span gives each sum few terms.
+    dtype = items.items.dtype if size <= to.own.shape[1] else np.float64
+    span = Totals(aligned(to.between.shape, dtype), to.own[:0], to.squares)
+    _add_blocks(core, items, items, size, *_scratch(core, items.items), span)
+    to.between[:] += span.between
 
 
 def add_rectangle(core: Core, a: Grouped, b: Grouped, to: Totals) -> None:
@@ -152,52 +163,85 @@ def _scratch(core: Core, items: Floats) -> tuple[Floats, Floats]:
 
 
 @polymorphic
+def n_partners(rule: Any, item: int) -> Any:
+    """How many items this one meets: at most the rule's ``turns``, none over ``ahead`` after it."""
+
+
+@polymorphic
 def partner(rule: Any, item: int, turn: int, n_items: int) -> Any:
-    """The item that ``item`` meets on one of the rule's ``turns``, or a negative number."""
+    """The item that ``item`` meets on one of those turns."""
+
+
+@inner
+def _add_to_cells(
+    work: Floats, cells: NDArray[np.int32], square: Floats, by_cell: Floats, squares: Floats
+) -> None:
+    """Add the values of some pairs, and a count of them, each to its cell."""
+    size, count = len(cells), len(squares) - 1
+    for k in range(count):
+        store(work, k * TILE_SIZE + size, 0.0)
+        total = zeros_for(work)
+        for p in range(k * TILE_SIZE, k * TILE_SIZE + size, LANES):
+            total = fma(load(work, p), load(work, p), total)
+        store(squares, k * LANES, load(squares, k * LANES) + total)
+    for p in range(0, size, LANES):
+        store(work, count * TILE_SIZE + p, 1.0)
+        for k in range(0, count + 1, LANES):
+            values = Strided(work, k * TILE_SIZE + p, TILE_SIZE, 1)
+            transpose(values, count + 1 - k, Strided(square, 0, LANES, 1))
+            for lane in range(min(LANES, size - p)):
+                at = element(cells, p + lane) + k
+                store(by_cell, at, load(by_cell, at) + load(square, lane * LANES))
+
+
+class _Room(NamedTuple):
+    chosen: NDArray[np.int32]
+    """For some pairs: their left items, their right items, and their cells."""
+    lanes: Floats
+    work: Floats
 
 
 @compiled
 def _add_chosen(
     core: Core,
-    dealt: Dealt,
+    span: Grouped,
     rule: Any,
-    first: int,
-    chosen: NDArray[np.int32],
-    work: Floats,
-    to: Totals,
+    places: tuple[int, int],
+    room: _Room,
+    by_cell: Floats,
+    squares: Floats,
 ) -> None:
-    items, order, groups = dealt
-    left, right, cells = chosen[0], chosen[1], chosen[2]
-    count, width, flat = len(to.own) - 1, to.own.shape[1], to.between[0, 0]
-    depth = count + 1
-    item, turn = first, 0
-    while item < len(items):
+    (items, groups), (item, stop), (_, width, depth) = span, places, by_cell.shape
+    left, right, cells, turn = room.chosen[0], room.chosen[1], room.chosen[2], 0
+    while item < stop:
         size = 0
-        while size < TILE_SIZE and item < len(items):
-            other = partner(rule, item, turn, len(items))
-            left[size], right[size] = order[item], order[max(other, 0)]
-            cells[size] = (groups[item] * width + groups[max(other, 0)]) * depth
-            size += other >= 0
-            item, turn = (item, turn + 1) if turn + 1 < rule.turns else (item + 1, 0)
-        evaluate(core, Pairs(items, left, right, size), work)
-        for p in range(size):
-            for k in range(count):
-                flat[np.uint64(cells[p] + k)] += element(work, k * TILE_SIZE + p)
-            flat[cells[p] + count] += 1
-        for k in range(count):
-            for p in range(size, -(-size // LANES) * LANES):
-                work[k, p] = 0
-            squares = zeros_for(work)
-            for p in range(k * TILE_SIZE, k * TILE_SIZE + size, LANES):
-                squares = fma(load(work, p), load(work, p), squares)
-            store(to.squares, k * LANES, load(to.squares, k * LANES) + squares)
+        while size < _CHOSEN and item < stop:
+            turns = n_partners(rule, item)
+            more, corner = min(turns - turn, _CHOSEN - size), element(groups, item) * width
+            for t in range(more):
+                put(left, size + t, item)
+                put(right, size + t, partner(rule, item, turn + t, len(items)))
+            for p in range(size, size + more):
+                put(cells, p, (corner + element(groups, element(right, p))) * depth)
+                prefetch(by_cell, element(cells, p))
+            size, turn = size + more, turn + more
+            if turn == turns:
+                for j in range(0, items.shape[1], LANES):
+                    prefetch(items, (item + rule.ahead + LANES) * items.shape[1] + j)
+                item, turn = item + 1, 0
+        evaluate(core, Pairs(items, left, right, size, room.lanes), room.work)
+        _add_to_cells(room.work, cells[:size], room.lanes, by_cell, squares)
 
 
-def add_chosen(core: Core, items: Dealt, rule: Any, first: int, to: Totals) -> None:
+def add_chosen(core: Core, span: Grouped, rule: Any, first: int, to: Totals) -> None:
     """Add the pairs that a rule gives each item from ``first`` on."""
-    by_cell = np.zeros((*to.between.shape[1:], len(to.between)))  # a pair's sums lie together
-    chosen, work = np.zeros((3, TILE_SIZE), np.int32), workspace(core, items.items.dtype)
-    _add_chosen(
-        core, items, rule, first, chosen, work, to._replace(between=by_cell.reshape(1, 1, -1))
-    )
-    to.between[:] += by_cell.transpose(2, 0, 1)
+    (count, n_groups), n_items, dtype = to.own.shape, len(span.items), span.items.dtype
+    chosen = np.zeros((3, _CHOSEN), np.int32)
+    room = _Room(chosen, aligned((4, LANES, LANES), dtype), workspace(core, dtype))
+    step = max(_TERMS * n_groups**2 // max(rule.turns, n_groups), 1)
+    for start in range(first, n_items, step):
+        by_cell = aligned((n_groups, n_groups, padded(count)), dtype)  # a pair's sums lie together
+        _add_chosen(
+            core, span, rule, (start, min(start + step, n_items)), room, by_cell, to.squares
+        )
+        to.between[:] += by_cell[:, :, :count].transpose(2, 0, 1)

@@ -10,7 +10,7 @@ import numpy as np
 from dkt.discrepancies.cores import Core, gram
 from dkt.inference.runs import SPREAD_ROWS, RowSpread, Runs, Units, centred, diagonals
 from dkt.kernels.distances import Floats
-from dkt.pairs.loops import Grouped, Totals, add_blocks, add_rectangle
+from dkt.pairs.loops import Grouped, Totals, add_block, add_rectangle
 from dkt.summaries.summary import Summary
 
 _KERNEL_ROUNDING = 1e-5  # of a kernel value
@@ -26,7 +26,7 @@ def all_pairs(core: Core, rows: Grouped, n_groups: int) -> Summary:
         totals = Totals.zeros(core, n_groups, n_groups)
         first, second = (Grouped(items[some], groups[some]) for some in (a, b))
         if a == b:
-            add_blocks(core, first, len(first.items), totals)
+            add_block(core, first, totals)
         else:
             add_rectangle(core, first, second, totals)
         return totals.summary()
@@ -60,7 +60,7 @@ def grams(summary: Summary, n_groups: int) -> tuple[Floats, Floats]:
 
 
 def rounding_of(sums: Floats, n_items: float) -> Floats:
-    return _KERNEL_ROUNDING * np.abs(sums).sum(axis=(1, 2)) / n_items**3
+    return _KERNEL_ROUNDING * np.array([np.abs(view).sum() for view in sums]) / n_items**3
 
 
 def pair_runs(

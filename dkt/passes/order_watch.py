@@ -1,9 +1,12 @@
 """A few cheap features of each series in an item, by which a pair design watches the row order."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from dkt.channels.base import Features
+from dkt.channels.feature_loops import item_adder
 from dkt.channels.feature_maps import FeatureMap
 from dkt.discrepancies.base import Encoding
 from dkt.discrepancies.cores import KernelCore
@@ -11,15 +14,16 @@ from dkt.kernels.bandwidths import ladder
 from dkt.kernels.catalogue import FAMILIES, Kernel
 from dkt.kernels.distances import Floats
 from dkt.kernels.profiles import kernel_table
-from dkt.kernels.simd import LANES
+from dkt.kernels.simd import LANES, aligned
 from dkt.kernels.space import distances_in, distinct
 from dkt.passes.base import Tools
-from dkt.summaries.grouping import Batch
+from dkt.summaries.grouping import Indices
 from dkt.summaries.summary import Summary
 
 ORDER_SUMS = ("order runs", "order strips", "order spans")
 
 _CHECK_RUNS = 512  # about a strip each, until there are spans enough to compare
+_SPANS_AT_ONCE = 16
 
 
 def probes(encoding: Encoding) -> dict[str, Features]:
@@ -42,27 +46,46 @@ class OrderWatch:
     """Sums a few cheap features over the strips of each span that goes past."""
 
     def __init__(self, tools: Tools, n_items: int) -> None:
-        self._adders = [probe.adders()[0] for probe in tools.features.values()]
+        maps: list[Any] = list(tools.features.values())
+        self._adders = [(own.room, item_adder(own.core, own.points)) for own in maps]
         self._n_items = n_items
-        width = max(adder.size for adder in self._adders) + 1
-        self._runs = np.zeros((len(self._adders), _CHECK_RUNS, width))
-        self._strips, self._spans = np.zeros((2, len(self._adders), width, width))
+        width = max(own.room for own in maps) + 1
+        self._runs = np.zeros((len(maps), _CHECK_RUNS, width))
+        self._strips, self._spans = np.zeros((2, len(maps), width, width))
+        self._waiting: list[tuple[Indices, list[Floats]]] = []
 
     def add(self, items: Floats, start: int, n_strips: int) -> None:
+        """Of items in stored order."""
         bounds = strip_bounds(len(items), n_strips)
-        batch = Batch(items, bounds, np.arange(len(bounds) - 1))
-        runs = (start + bounds[:-1]) * _CHECK_RUNS // self._n_items
+        self.add_dealt(items, start, bounds, np.arange(len(bounds) - 1).repeat(np.diff(bounds)))
+
+    def add_dealt(self, items: Floats, start: int, bounds: Indices, strips: Indices) -> None:
+        """Of items in any order, given the strips' bounds in stored order and each item's strip."""
+        sums = [aligned((len(bounds) - 1, size), np.float64) for size, _ in self._adders]
+        for (_, add), own in zip(self._adders, sums, strict=True):
+            add(items, strips, own)
+        self._waiting.append((start + bounds, sums))
+        if len(self._waiting) == _SPANS_AT_ONCE:
+            self._settle()
+
+    def _settle(self) -> None:
+        bounds, sums = zip(*self._waiting, strict=True)
+        starts, stops = (np.concatenate([own[cut] for own in bounds]) for cut in np.s_[:-1, 1:])
+        runs = starts * _CHECK_RUNS // self._n_items
         firsts = np.flatnonzero(np.diff(runs, prepend=-1))
-        for series, adder in enumerate(self._adders):
-            sums = np.zeros((len(runs), adder.size))
-            adder.add(batch, sums)
+        first_strips = np.cumsum([0, *(len(own) - 1 for own in bounds[:-1])])
+        for series, own in enumerate(zip(*sums, strict=True)):
             strips = np.zeros((len(runs), self._runs.shape[2]))
-            strips[:, : adder.size], strips[:, -1] = sums, batch.counts
+            strips[:, : own[0].shape[1]], strips[:, -1] = np.vstack(own), stops - starts
+            spans = np.add.reduceat(strips, first_strips)
             self._runs[series, runs[firsts]] += np.add.reduceat(strips, firsts)
             self._strips[series] += strips.T @ strips
-            self._spans[series] += np.outer(strips.sum(axis=0), strips.sum(axis=0))
+            self._spans[series] += spans.T @ spans
+        self._waiting.clear()
 
     def summary(self) -> Summary:
+        if self._waiting:
+            self._settle()
         return Summary.of(
             dict(zip(ORDER_SUMS, (self._runs, self._strips, self._spans), strict=True))
         )

@@ -13,7 +13,7 @@ from dkt.discrepancies.cores import gram
 from dkt.discrepancies.items import ItemReader
 from dkt.inference.runs import Runs
 from dkt.kernels.distances import TILE_ROWS
-from dkt.pairs.loops import Grouped, Totals, add_blocks, add_rectangle
+from dkt.pairs.loops import Grouped, Totals, add_block, add_rectangle
 from dkt.pairs.sums import pair_runs
 from dkt.passes.base import Divider, Job, Pass, Stretch, Tools, stretches
 from dkt.passes.order_watch import OrderWatch
@@ -70,7 +70,7 @@ class QuadraticPass(Pass):
         (a, row, height), (b, column, width) = sides[0], sides[-1]
         totals = Totals.zeros(tools.core, height, width)
         if len(job) == 1:
-            add_blocks(tools.core, a, len(a.items), totals)
+            add_block(tools.core, a, totals)
         else:
             step = max(self.items_in(0.25) // TILE_ROWS, 4) * TILE_ROWS  # these stay in cache
             for at in range(0, len(a.items), step):

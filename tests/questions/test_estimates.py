@@ -72,6 +72,22 @@ def test_every_core_under_every_design(rng, design, size):
     assert_allclose(dkt.ksd(x, scores, bandwidth=1.3, design=design), expected, rtol=1e-5)
 
 
+@pytest.mark.parametrize("width", [16, 37])
+@pytest.mark.parametrize("kernel", ["gaussian", "laplace"])
+@pytest.mark.parametrize(("design", "size"), DESIGNS, ids=str)
+def test_wide_rows_under_more_kernels_than_a_vector_holds(rng, design, size, kernel, width):
+    """The ladder is too long for one exponential, and has steps of one and of two squarings."""
+    x, y = rng.normal(size=(2, 90, width))
+    bandwidths = 2000 * 2.0 ** (-np.arange(17) / (2 if kernel == "gaussian" else 1))
+    bandwidths[8:] /= 2
+    expected = [
+        naive.design_mean(naive.mmd_core(x, y, kernel, bandwidth), design.name, size)
+        for bandwidth in bandwidths
+    ]
+    options = {"kernel": kernel, "bandwidth": bandwidths, "estimator": "paired_u"}
+    assert_allclose(dkt.mmd(x, y, design=design, **options), expected, atol=1e-12)
+
+
 @pytest.mark.parametrize("design", [dkt.Diagonal(3), dkt.Block(5), dkt.Linear()], ids=str)
 def test_pairs_are_kept_across_spans_and_tasks(rng, design):
     x, y = rng.normal(size=(2, 150_001, 1))
