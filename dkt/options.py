@@ -583,6 +583,12 @@ def taken_by(question: str) -> dict[str, Option]:
     return {name: option for name, option in TABLE.items() if question in option.questions}
 
 
+def offered_by(question: str) -> dict[str, Option]:
+    """Without those that it takes only to say why they do not go with it."""
+    taken = taken_by(question).items()
+    return {name: o for name, o in taken if o.only.get(question, ((),))[0] != (None,)}
+
+
 def _require_narrowed(name: str, value: Any, allowed: tuple[object, ...], reason: str) -> None:
     if not _is_one_of(value, allowed):
         # Anything but a plain value may be data, which no message of a private test holds.
@@ -603,7 +609,7 @@ def takes(question: str) -> Callable[[Function], Function]:
         *named, _ = signature.parameters.values()
         named += [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=o.default_for(question))
-            for name, o in taken_by(question).items()
+            for name, o in offered_by(question).items()
         ]
         function.__signature__ = signature.replace(parameters=named)  # type: ignore[attr-defined]
         return function

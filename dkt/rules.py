@@ -10,6 +10,7 @@ class Rule(NamedTuple):
     estimators: tuple[str, ...]
     groups: bool = False
     """Whether the user's labels can be the groups."""
+    early_stop: bool = False
 
 
 _WILD = ("wild",)
@@ -20,23 +21,23 @@ _ALL = ("u", "v", "paired_u", "paired_v")
 _INCOMPLETE = ("block", "cross", "diagonal", "linear", "random")
 
 RULES: dict[tuple[str, str], Rule] = {
-    ("mmd", "hybrid"): Rule(_PERMUTED, (), groups=True),
-    ("mmd", "nystrom"): Rule(_PERMUTED, (), groups=True),
-    ("mmd", "fourier"): Rule(_PERMUTED, ("u", "v"), groups=True),
+    ("mmd", "hybrid"): Rule(_PERMUTED, (), groups=True, early_stop=True),
+    ("mmd", "nystrom"): Rule(_PERMUTED, (), groups=True, early_stop=True),
+    ("mmd", "fourier"): Rule(_PERMUTED, ("u", "v"), groups=True, early_stop=True),
     ("mmd", "complete"): Rule(_PERMUTED, _ALL, groups=True),
     ("mmd", "thinned"): Rule(_WILD, ()),
     **{("mmd", design): Rule(_WILD, _UNBIASED) for design in _INCOMPLETE},
-    ("hsic", "hybrid"): Rule(_WILD, (), groups=True),
-    ("hsic", "nystrom"): Rule(_PERMUTED, (), groups=True),
-    ("hsic", "fourier"): Rule(_PERMUTED, _UNBIASED, groups=True),
+    ("hsic", "hybrid"): Rule(_WILD, (), groups=True, early_stop=True),
+    ("hsic", "nystrom"): Rule(_PERMUTED, (), groups=True, early_stop=True),
+    ("hsic", "fourier"): Rule(_PERMUTED, _UNBIASED, groups=True, early_stop=True),
     ("hsic", "complete"): Rule(_PERMUTED, _ALL),
     **{("hsic", design): Rule(_WILD, _UNBIASED) for design in _INCOMPLETE},
-    ("ksd", "hybrid"): Rule(_WILD, (), groups=True),
+    ("ksd", "hybrid"): Rule(_WILD, (), groups=True, early_stop=True),
     **{
         key: rule
         for name in ("ksd", "one-sample mmd")
         for key, rule in {
-            (name, "nystrom"): Rule(_SIMULATED, (), groups=True),
+            (name, "nystrom"): Rule(_SIMULATED, (), groups=True, early_stop=True),
             (name, "complete"): Rule(_SIMULATED, ("u", "v"), groups=True),
             **{(name, design): Rule(_SIMULATED, ("u",)) for design in _INCOMPLETE},
         }.items()
@@ -55,7 +56,7 @@ _REASONS = {
     "estimate": "landmarks only bound the discrepancy from below, and coresets bias it",
     "estimator": "a V-statistic needs every pair of rows, and a paired one two samples' rows",
     "groups": "its pairs, or its runs, are fixed by the position of the rows",
-    "early": "it compares rows with each other, so a chunk has no sums of its own",
+    "early_stop": "it compares rows with each other, so a chunk has no sums of its own",
 }
 
 
@@ -96,15 +97,11 @@ def check_test(discrepancy: str, design: str, resampling: str, groups: bool) -> 
         raise _refuse("groups", discrepancy, design, "groups", _designs(discrepancy, "groups"))
 
 
-STOPPING = ("hybrid", "nystrom", "fourier")
-"""The designs that go with ``early_stop``."""
-
-
 def check_early_stop(discrepancy: str, design: str, resampling: str) -> None:
     """``resampling`` is the one that was asked for."""
-    if design not in STOPPING:
-        names = ", ".join(own.capitalize() for own in STOPPING if (discrepancy, own) in RULES)
-        raise _refuse("early_stop", discrepancy, design, "early", f"Designs that take it: {names}.")
+    if not rule_for(discrepancy, design).early_stop:
+        remedy = _designs(discrepancy, "early_stop")
+        raise _refuse("early_stop", discrepancy, design, "early_stop", remedy)
     if resampling not in ("auto", "wild"):
         raise InputError(
             f"early_stop does not go with resampling={resampling!r}, as only signs can resample "

@@ -38,10 +38,13 @@ def rules():
     designs, rows = {}, []
     for (discrepancy, design), rule in RULES.items():
         designs.setdefault((discrepancy, rule), []).append(f"`{design.capitalize()}`")
-    for (discrepancy, (resampling, estimators, groups)), names in designs.items():
+    for (discrepancy, (resampling, estimators, *taken)), names in designs.items():
         name = discrepancy.upper().replace("ONE-SAMPLE", "One-sample")
-        rows.append([name, *map(", ".join, (names, resampling, estimators)), "yes" * groups])
-    return table(["Test", "Design", "`resampling`", "`estimator`", "`groups`"], *rows)
+        listed = map(", ".join, (names, resampling, estimators))
+        rows.append([name, *listed, *("yes" * each for each in taken)])
+    return table(
+        ["Test", "Design", "`resampling`", "`estimator`", "`groups`", "`early_stop`"], *rows
+    )
 
 
 PAGES = {

@@ -30,11 +30,11 @@ def test_tests_follow_the_table(discrepancy, design):
     (test, _, other), rule = CALLS[discrepancy], RULES.get((discrepancy, design))
     ways = [{"resampling": name} for name in ("wild", "permutation", "parametric")]
     ways[2]["sampler"] = lambda rng, n: rng.normal(2, size=(n, 2))
-    ways += [{"order": "independent"}, {"groups": np.arange(300) % 25}]
+    ways += [{"order": "independent"}, {"groups": np.arange(300) % 25}, {"early_stop": True}]
     for way in ways:
         options = {"design": SMALL.get(design, design), "n_resamples": 39, "rng": 1, **way}
         valid = rule and way.get("resampling", "wild") in rule.resampling
-        if valid and (rule.groups or "groups" not in way):
+        if valid and all(getattr(rule, name) for name in way.keys() & {"groups", "early_stop"}):
             assert test(X, other, **options).reject, way
         else:
             with pytest.raises(dkt.InputError, match=r"does not go with .*: \w"):
@@ -151,6 +151,7 @@ def test_a_drawn_seed_is_recorded():
 
 def test_options_are_in_the_signature():
     assert inspect.signature(dkt.hsic_test).parameters["alpha"].default == 0.05
+    assert "groups" not in inspect.signature(dkt.sketch).parameters  # it is always refused
 
 
 def test_hsic_has_as_many_fourier_features_as_were_asked_for():

@@ -11,7 +11,7 @@ from dkt.cli.flags import SECTIONS, spelt
 from dkt.cli.locate import locate
 from dkt.cli.migrate import migrate
 from dkt.errors import InputError
-from dkt.options import taken_by
+from dkt.options import offered_by
 from dkt.version import __version__
 
 _EXITS = "Exit codes: 0 no difference found, 1 a difference, 2 an error, 3 inconclusive."
@@ -22,7 +22,7 @@ _TWO = {"x": _INPUT, "y": "likewise"}
 def _flags(question: str, *own: str, without: tuple[str, ...] = ()) -> list[str]:
     """The question's options, those that every command has, and its ``own``."""
     return [
-        *(name for name in taken_by(question) if name not in without),
+        *(name for name in offered_by(question) if name not in without),
         "scheduler",
         "json",
         *own,

@@ -51,12 +51,18 @@ class Look(NamedTuple):
         return len(self.spans[0])
 
 
+def _between(edges: Indices) -> Spans:
+    return np.column_stack([edges[:-1], edges[1:]])
+
+
 def _pieces(sources: Sequence[Source], streams: Sequence[Stream]) -> Spans:
     """For streams that go together. They follow the input with the longest chunks."""
     n_items = streams[0].n_items
     lanes = (sources[lane.source] for stream in streams for lane in stream.lanes)
-    source = max(lanes, key=lambda own: own.chunk_rows)
     length = max(-(-n_items // _MOST_PIECES), TILE_ROWS)
+    if not (stored := [own for own in lanes if not own.in_memory]):
+        return _between(np.append(np.arange(0, n_items, length), n_items))
+    source = max(stored, key=lambda own: own.chunk_rows)
     spans = np.array(stretches(source, length * source.width * source.itemsize))
     return spans[spans[:, 0] < n_items].clip(max=n_items)
 
@@ -149,7 +155,9 @@ class Schedule:
         looks = []
         for count, *chosen in zip(counts, *slots, strict=True):
             spans = (
-                _even(stream.n_items, count) if some is None else own[some]
+                _between(np.arange(count + 1) * stream.n_items // count)
+                if some is None
+                else own[some]
                 for stream, own, some in zip(streams, pieces, chosen, strict=True)
             )
             looks.append(Look(tuple(spans), tuple(chosen), _unseen(count, totals, options.alpha)))
@@ -188,21 +196,22 @@ class Schedule:
                 each = zip(spans, keep, strict=False)
                 kept = [own.searchsorted(rows, "right") % 2 == 1 for own, rows in each]
             new = [rows[now & ~old] for rows, now, old in zip(keep, kept, before, strict=True)]
+            name = f"{work.name} look {number + 1}"
             yield (
-                keeping(work._replace(calls=calls), new),
+                keeping(work._replace(name=name, calls=calls), new),
                 [rows[now] for rows, now in zip(keep, kept, strict=True)],
             )
 
     def rows_of(self, look: Look) -> list[Spans]:
-        """For each of the layout's sources."""
-        found: list[list[Spans]] = [[] for _ in self.layout.sources]
+        """For each input, and then for any group codes, which go with the inputs in turn."""
+        problem = self.layout.problem
+        found: list[list[Spans]] = [[] for _ in problem.sources]
         for stream, spans in zip(self.layout.way.streams, look.spans, strict=True):
-            for lane in stream.all_lanes:
+            for lane in stream.lanes:
                 found[lane.source].append(lane.first + spans)
-        return [np.vstack(own) for own in found]
+        return [np.vstack(own) for own in found + found[: len(problem.beside)]]
 
     def excerpts(self, look: Look) -> list[Excerpt]:
-        """Of the inputs, and then of any group codes."""
         problem = self.layout.problem
         return list(map(Excerpt, (*problem.sources, *problem.beside), self.rows_of(look)))
 
@@ -241,8 +250,3 @@ class Schedule:
 
         streams = range(len(look.spans))
         return Summary.of({n: np.concatenate([sums(n, s) for s in streams]) for n in names})
-
-
-def _even(n_items: int, count: int) -> Spans:
-    edges = np.arange(count + 1) * n_items // count
-    return np.column_stack([edges[:-1], edges[1:]])

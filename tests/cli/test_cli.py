@@ -18,7 +18,7 @@ import dkt
 from dkt.cli import demo, main, values
 from dkt.cli.flags import SECTIONS, spelt
 from dkt.cli.parser import COMMANDS
-from dkt.options import taken_by
+from dkt.options import offered_by
 from tests.cluster_tools import DKT, ROOT, output, started
 
 X, Y = np.random.default_rng(0).standard_normal((2, 3000, 3), np.float32)
@@ -53,11 +53,11 @@ def test_help_imports_nothing_heavy():
 @pytest.mark.parametrize("name", sorted(COMMANDS.keys() - {"demo", "migrate"}))
 def test_flags_are_the_options_of_the_function(name):
     if name == "sketch":
-        options = {"like", *taken_by("sketch")}
+        options = {"like", *offered_by("sketch")}
     elif name == "scan":
-        options = {*taken_by("scan")}
+        options = {*offered_by("scan")}
     elif name == "monitor":
-        options = {"alpha", *taken_by("monitor")}
+        options = {"alpha", *offered_by("monitor")}
     else:
         function = getattr(dkt, f"{name}_test" if name in ("mmd", "hsic", "ksd") else name)
         options = set(list(inspect.signature(function).parameters)[2:])

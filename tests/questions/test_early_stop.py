@@ -187,9 +187,9 @@ def test_too_few_chunks_cost_no_alpha():
         (dkt.mmd_test, (X, SHIFTED), {"groups": np.arange(2 * len(X)) // 250}),
         (dkt.mmd_test, (X, SHIFTED[:900]), {"groups": np.arange(len(X) + 900) % 40}),
         (dkt.mmd_test, (X, SHIFTED), {"order": "independent"}),
-        (dkt.mmd_test, (X, SHIFTED), {"design": dkt.Fourier(32), "alpha": 0.02}),
-        (dkt.mmd_test, (SHIFTED, dkt.Gaussian(np.zeros(3), np.eye(3))), {}),
+        (dkt.mmd_test, (X, SHIFTED), {"design": dkt.Nystrom(8), "alpha": 0.02}),
         (dkt.hsic_test, (X, X + Y / 2), {}),
+        (dkt.hsic_test, (X, X + Y / 2), {"groups": np.arange(len(X)) // 100}),
         (dkt.ksd_test, (SHIFTED, np.negative), {}),
     ],
 )
@@ -200,7 +200,7 @@ def test_what_goes_with_it(test, inputs, options):
 
 @pytest.mark.parametrize(
     "options",
-    [{"design": "block"}, {"design": "nystrom", "resampling": "permutation"}, {"given": (X, Y)}],
+    [{"design": "nystrom", "resampling": "permutation"}, {"given": (X, Y)}],
 )
 def test_what_does_not(options):
     with pytest.raises(InputError, match="early_stop does not go with"):
