@@ -1,12 +1,13 @@
 """The default test on a `distributed` cluster, over up to a terabyte that is made as it is read.
 
-    python -m benchmarks.scale runs --gigabytes 10 100 1000 --control 100
+    python -m benchmarks.scale runs --gigabytes 10 100 1000 --control 100 --scan 1000
     python -m benchmarks.scale workers
     python -m benchmarks.scale graph
     python -m benchmarks.scale model
 
 Every value is a fresh uniform draw, and none is stored. In y, one column is moved by a twentieth
-of a standard deviation, but for the control.
+of a standard deviation, but for the control. The store that is scanned has 1,000 periods, and that
+shift in period 617 alone.
 """
 
 import argparse
@@ -38,6 +39,7 @@ from dkt.execute.work import Call, Work
 from dkt.kernels.hashing import mix
 
 SHIFT = 0.05 / 12**0.5
+PERIODS, BAD = 1000, 617
 
 
 @numba.njit(nogil=True)
@@ -49,8 +51,9 @@ def fill(values, key, first):
 class Generated(xr.backends.BackendArray):
     """Like a file that xarray has opened lazily: any rows can be had without the others."""
 
-    def __init__(self, shape, dtype, seed, shift):
+    def __init__(self, shape, dtype, seed, shift, where=None):
         self.shape, self.dtype, self.shift = shape, np.dtype(dtype), shift
+        self.where = where or range(shape[0])
         self.key = int(np.random.default_rng(seed).integers(2**63))
 
     def __getitem__(self, key):
@@ -61,15 +64,22 @@ class Generated(xr.backends.BackendArray):
         rows, width = range(self.shape[0])[key[0]], self.shape[1]
         block = np.empty((len(rows), width), self.dtype)
         fill(block.reshape(-1), self.key, rows.start * width)
-        block[:, 0] += self.shift
+        first, last = (max(at - rows.start, 0) for at in (self.where.start, self.where.stop))
+        block[first:last, 0] += self.shift
         return block[:, key[1]]
 
 
+def generated(rows, given, *how):
+    array = Generated((rows, given.columns), given.dtype, *how)
+    return xr.DataArray(xr.Variable(("row", "column"), indexing.LazilyIndexedArray(array)))
+
+
+def rows_in(gigabytes, given):
+    return int(gigabytes * 1e9 / (given.columns * np.dtype(given.dtype).itemsize))
+
+
 def samples(gigabytes, given, shift=SHIFT):
-    rows = int(gigabytes * 1e9 / (2 * given.columns * np.dtype(given.dtype).itemsize))
-    arrays = [Generated((rows, given.columns), given.dtype, *how) for how in ((1, 0), (2, shift))]
-    lazy = [xr.Variable(("row", "column"), indexing.LazilyIndexedArray(a)) for a in arrays]
-    return [xr.DataArray(variable) for variable in lazy]
+    return [generated(rows_in(gigabytes / 2, given), given, *how) for how in ((1, 0), (2, shift))]
 
 
 @contextmanager
@@ -97,29 +107,38 @@ def by_quarter(sizes):
     return " / ".join(f"{quarter.max() / 1e6:.0f}" for quarter in quarters)
 
 
+def two_samples(gigabytes, given, shift=SHIFT):
+    x, y = samples(gigabytes, given, shift)
+    result = dkt.mmd_test(x, y, design=given.design, rng=0)
+    assert result.n_used == (len(x), len(y))
+    return f"{result.verdict}, p = {result.pvalue:.3g}", *map(str, result.findings[:1])
+
+
+def one_bad_stretch(gigabytes, given):
+    length = rows_in(gigabytes, given) // PERIODS
+    bad = range(BAD * length, (BAD + 1) * length)
+    found = dkt.scan(generated(PERIODS * length, given, 1, SHIFT, bad), by=length, rng=0)
+    odd, changes = (np.flatnonzero(found[name]).tolist() for name in ("odd", "change"))
+    return f"odd periods {odd}, changes {changes}", found["findings"].values[BAD]
+
+
 def runs(given):
     print(f"{given.workers} workers of one thread. Memory is the peak of each quarter, in MB.")
-    header("Input", "Rows", "Shift", "p", "Verdict", "s", "GB/s", "Worker", "Scheduler", "Client")
-    cases = [(size, SHIFT) for size in given.gigabytes] + [(size, 0) for size in given.control]
+    header("Input", "Question", "s", "GB/s", "Worker", "Scheduler", "Client", "Answer")
+    cases = [("MMD", two_samples, size) for size in given.gigabytes]
+    cases += [("MMD, no shift", partial(two_samples, shift=0), size) for size in given.control]
+    cases += [("scan", one_bad_stretch, size) for size in given.scan]
     with cluster(given.workers) as client:
-        dkt.mmd_test(*samples(0.2, given), design=given.design, rng=0)  # compiles
-        for size, shift in cases:
-            x, y = samples(size, given, shift)
+        for question in {question for _, question, _ in cases}:
+            question(0.4, given)  # compiles
+        for name, question, size in cases:
             with watching(client) as history:
                 start = time.perf_counter()
-                result = dkt.mmd_test(x, y, design=given.design, rng=0)
+                answer = question(size, given)
                 seconds = time.perf_counter() - start
-            assert result.n_used == (len(x), len(y))
-            row(
-                in_units(size * 1e9),
-                f"{2 * len(x):,}",
-                "yes" if shift else "no",
-                f"{result.pvalue:.3g}",
-                result.verdict,
-                f"{seconds:.1f}",
-                f"{size / seconds:.2f}",
-                *map(by_quarter, np.transpose(history)),
-            )
+            speed = f"{seconds:.1f}", f"{size / seconds:.2f}"
+            memory = map(by_quarter, np.transpose(history))
+            row(in_units(size * 1e9), name, *speed, *memory, ": ".join(answer))
 
 
 def workers(given):
@@ -197,6 +216,7 @@ if __name__ == "__main__":
     parser.add_argument("part", choices=parts)
     parser.add_argument("--gigabytes", type=float, nargs="*", default=[10], help="x and y together")
     parser.add_argument("--control", type=float, nargs="*", default=[], help="sizes with no shift")
+    parser.add_argument("--scan", type=float, nargs="*", default=[], help="sizes to scan")
     parser.add_argument("--columns", type=int, default=256)
     parser.add_argument("--dtype", choices=["float32", "float64"], default="float64")
     parser.add_argument("--design", default="auto", help="for the runs")

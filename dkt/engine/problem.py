@@ -35,6 +35,8 @@ class Problem:
     options: Options
     areas: Sequence[Floats] = ()
     """For each space, the weights of its columns, if they have any. The largest is 1."""
+    older: bool = False
+    """Whether it goes on from a checkpoint of version 1 or 2, and so reads as they did."""
 
     @classmethod
     def pose(
@@ -74,7 +76,7 @@ class Problem:
             areas = cell_weights(options.cell_weight, sides)
             sources = map(without_weightless, inputs.sources, [areas[0], areas[-1]])
             inputs = inputs._replace(sources=tuple(sources))
-        return cls(discrepancy.for_rows(shapes, options.by_name), inputs, options, areas)
+        return cls(discrepancy.for_rows(shapes, options.by_name), inputs, options, areas, older)
 
     @property
     def sources(self) -> tuple[Source, ...]:

@@ -23,6 +23,7 @@ _NARROW = 24  # columns, beyond which that many rows would slow a small test
 _CHEAP = 2e9  # squared rows times columns, which take a few hundredths of a second
 _MOST_ROWS = 32_768
 _MOST_BYTES = 2**26
+_GROWN_BYTES = 2**24  # they all end on one worker, and are copied on their way to the client
 _ROWS_HOWEVER_WIDE = 64
 _PRECISION = 100  # rows times tolerance, at which the estimate is good to about a fifth of it
 
@@ -34,15 +35,17 @@ def subsample_size(problem: Problem) -> int:
     width = max(source.width for source in problem.sources)
     fewest = _FEWEST_ROWS // (2 if two_samples and width > _NARROW else 1)
     cheap = min(total / 8, 2 * _FEWEST_ROWS, math.sqrt(_CHEAP / width))
-    wanted = min(max(3 * math.sqrt(total), fewest, cheap), _MOST_ROWS)
+    widths = [source.width * source.itemsize for source in problem.sources]
+    row_bytes, growing = max(widths) if two_samples else sum(widths), 3 * math.sqrt(total)
+    if not (tolerance or problem.older):
+        growing = min(growing, _GROWN_BYTES / row_bytes * (1 if two_samples else 2))
+    wanted = min(max(growing, fewest, cheap), _MOST_ROWS)
     if problem.chains:  # enough to compare them
         wanted = min(max(wanted, 4 * BATCHES * len(problem.chains.names)), _MOST_ROWS)
     if tolerance:
         wanted = min(max(2 * wanted, _PRECISION / tolerance), 2 * _MOST_ROWS)
-    widths = [source.width * source.itemsize for source in problem.sources]
-    affordable = _MOST_BYTES / (max(widths) if two_samples else sum(widths))
     # The other cores cost about four times as much for each pair.
-    wanted = min(wanted if two_samples else wanted / 2, affordable)
+    wanted = min(wanted if two_samples else wanted / 2, _MOST_BYTES / row_bytes)
     return min(max(int(wanted), _ROWS_HOWEVER_WIDE), total)
 
 

@@ -125,6 +125,7 @@ def test_the_subsample_is_bounded_in_rows_and_bytes():
 
     assert [size(n, 4) for n in (100, 10**5, 2 * 10**6, 10**11)] == [200, 4096, 6000, 32_768]
     assert [size(10**6, 4, tolerance) for tolerance in (0.1, 0.01, 1e-9)] == [8485, 10_000, 65_536]
+    assert size(10**7, 512) == size(10**11, 512) == 2**24 // 2048
     assert size(10**6, 10**5, 1e-9) * 4 * 10**5 <= 2**26
 
 
