@@ -1,5 +1,6 @@
 """Sums that are taken from a table's columns are those of its rows."""
 
+import dask.dataframe as dd
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -164,3 +165,13 @@ def test_footers_vouch_only_for_columns_without_gaps(days, tmp_path):
     assert_array_equal(numbers(saved), numbers(held))
     assert numbers(saved)[:, 1].sum() == (days[0] != 12_000)
     assert ("born" in saved._selection.names) == (days[0] != 12_000)
+
+
+def test_columns_serve_a_dask_frame_a_checkpoint_and_an_early_stop(passes, tmp_path):
+    x, y = table(0), table(1, shift=0.1)
+    plain = dkt.mmd_test(x, y, rng=0)
+    parted = dd.from_pandas(x.to_pandas(), npartitions=3)
+    saved = dkt.mmd_test(parted, y, rng=0, checkpoint=tmp_path / "saved")
+    assert (saved.pvalue, saved.effect_size) == (plain.pvalue, plain.effect_size)
+    assert dkt.mmd_test(x, table(1, shift=1), rng=0, early_stop=True).reject
+    assert all(way for way, _ in passes)
