@@ -15,6 +15,7 @@ from dkt.data.locations import WEB, enclosing_file, is_url
 from dkt.data.source import BLOCK_BYTES, Source
 from dkt.data.stored import steps
 from dkt.data.tables import find_lake, is_table
+from dkt.kernels.columns import ColumnBlock
 
 VERSIONS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified")
 
@@ -26,7 +27,8 @@ def content_stamp(source: Source) -> int | None:
     checksum, step = 0, max(1, 8 * BLOCK_BYTES // (source.width * source.itemsize))
     for start, stop in steps(0, source.n_rows, step):
         for block in source.rows(start, stop).read():
-            checksum = zlib.crc32(block.data, checksum)
+            for rows in block.in_rows(step) if isinstance(block, ColumnBlock) else [block]:
+                checksum = zlib.crc32(rows.data, checksum)
     return checksum
 
 
