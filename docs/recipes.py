@@ -13,7 +13,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-NAMES = ["two-data-sets", "daily-drift", "when-did-it-change", "climate-grid", "chains", "clusters"]
+NAMES = [
+    *("two-data-sets", "daily-drift", "when-did-it-change", "climate-grid", "chains", "clusters"),
+    "early-stop",
+]
 PAGES = [Path(__file__).resolve().with_name(f"{name}.md") for name in NAMES]
 _BLOCK = re.compile(
     r"^(?P<source>```(?P<language>python|sh)\n(?P<code>(?s:.*?))^```\n)"

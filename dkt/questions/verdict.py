@@ -80,6 +80,8 @@ def _against_zero(outcome: Outcome) -> Judgement:
 def _against_tolerance(outcome: Outcome, tolerance: float, plain: Judgement) -> Judgement:
     effect, alpha = outcome.effect, outcome.procedure.combination.alpha
     pvalue = min(effect.pvalue(tolerance) / outcome.share, 1.0)
+    if outcome.stopped_early:  # a few chunks say too little of dependence for the effect size alone
+        pvalue = max(pvalue, plain.pvalue)
     found = pvalue, *_effect_against(outcome, tolerance)
     if pvalue <= alpha:
         return Judgement("difference", *found)

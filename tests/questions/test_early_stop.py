@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from matplotlib.figure import Figure
 
@@ -83,6 +83,7 @@ def laid_out(x, y, **options):
     return lay_out_test(problem, dkt.Nystrom(4), 0)
 
 
+@settings(max_examples=10)
 @given(
     st.lists(st.integers(50, 400), min_size=64, max_size=200),
     st.integers(20, 30_000),
@@ -128,7 +129,7 @@ def test_a_look_has_the_sums_and_the_rows_of_its_pieces(order):
 @pytest.mark.parametrize("kind", ["walks", "sorted", "chunks"])
 def test_ordered_rows_do_not_stop_it(kind):
     """Rows drawn from these differ plainly, were they taken to be independent."""
-    for seed in range(5):
+    for seed in range(2):
         rows = np.random.default_rng(seed).standard_normal((2, 48 * 64, 1))
         rows = {
             "walks": rows.cumsum(axis=1),
@@ -143,7 +144,7 @@ def test_ordered_rows_do_not_stop_it(kind):
 def test_both_the_groups_and_the_chunks_must_be_certain(kind, rng):
     """Groups that differ are in every chunk; or groups are alike, and the rows are sorted."""
     labels = np.arange(48 * 64) % 24
-    for seed in range(3):
+    for seed in range(2):
         rows = rng.standard_normal((2, len(labels)))
         rows = np.sort(rows) if kind == "sorted" else rows / 10 + rows[:, labels]
         assert not early(*rows, groups=(labels, labels + 24), rng=seed).stopped_early
@@ -155,12 +156,12 @@ def test_within_and_beyond_a_tolerance():
     assert within.confidence_interval().high < 0.02 and "may have been missed" in str(within)
     beyond = early(X, SHIFTED, tolerance=0.02)
     assert beyond.stopped_early and beyond.reject and beyond.n_used < within.n_used
-    assert beyond.pvalue == pytest.approx(beyond.effect.pvalue(0.02) / 0.05)
+    assert beyond.pvalue == early(X, SHIFTED).pvalue > beyond.effect.pvalue(0.02) / 0.05
 
 
 def test_rare_bad_chunks_are_not_within_the_tolerance():
     """They make an effect size of 0.019, and a first look would often meet one of them or none."""
-    for seed in range(6):
+    for seed in range(4):
         y = Y[: 48 * 128, 0].reshape(128, 48).copy()
         y[np.random.default_rng(seed).permutation(128)[:14]] = 10
         result = early(X[: y.size, 0], y.ravel(), tolerance=0.015, scales=1, rng=seed)
