@@ -77,6 +77,7 @@ def by_duckdb(*sides):
             if kind == "VARCHAR"
             else f"avg({n}::double), stddev({n}::double)"
             for n, kind in zip(rows.columns, rows.types, strict=True)
+            if not str(kind).startswith("TIMESTAMP")
         ]
         rows.aggregate(", ".join(wanted)).fetchall()
 
