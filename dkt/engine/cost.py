@@ -68,7 +68,7 @@ def plan_of(layout: Layout) -> Plan:
         resampling=str(layout.resampling),
         names=tuple(source.name for source in problem.sources),
         rows=problem.sizes,
-        columns=tuple(source.width for source in problem.sources),
+        columns=tuple(sum(v.width // v.span for v in own.variables) for own in problem.sources),
         n_used=layout.n_used,
         bytes=sum(size * n for size, n in zip(row_bytes, problem.sizes, strict=False)),
         bytes_read=sum(row_bytes[s] * (b - a) for c in calls for r in c.reads for s, a, b in r),

@@ -8,7 +8,14 @@ import numpy as np
 
 from dkt.inference.combining import Combination, Combined, combine
 from dkt.inference.dependence import pool_evidence
-from dkt.inference.doubts import Doubt, far_stretch, inflation, order_doubt, stretch_doubt
+from dkt.inference.doubts import (
+    Doubt,
+    far_stretch,
+    inflation,
+    order_doubt,
+    step_in_peaks,
+    stretch_doubt,
+)
 from dkt.inference.permutations import count_splits, permute_groups
 from dkt.inference.resampling import Resampled, require_outcomes
 from dkt.inference.runs import Runs
@@ -132,11 +139,14 @@ def decide(
     alpha, paired = procedure.combination.alpha, procedure.paired
     seen = Dependence(runs, paired, procedure.memory, wary=procedure.wary)
     stretch = cache(partial(far_stretch, runs, paired))
-    if seen.found and procedure.memory is None and not procedure.wary and (far := stretch()):
+    step, open_to_steps = None, seen.found and procedure.memory is None and not procedure.wary
+    if open_to_steps and (far := stretch() or step_in_peaks(runs, paired)):
         # An abrupt change in rows that are otherwise independent is a difference.
         apart = [far.runs if i == far.series else slice(0) for i in range(len(seen.series))]
         rest = Dependence(runs, paired, apart=apart)
-        seen = rest if pool_evidence(*rest.evidence) < 0 else seen
+        if pool_evidence(*rest.evidence) < 0:
+            # Counts come in bursts, so theirs must be one step, and not there and back.
+            seen, step = rest if stretch() or far.start == 0 or far.stop == 1 else seen, far
     decision = None if seen.found else _as_independent(runs, procedure, rng, simulate)
     # Faint dependence is lost among many views, and matters most in one that is about to reject.
     if decision is None or (decision.combined.pvalue <= alpha and seen.shown_by(decision.view)):
@@ -146,6 +156,6 @@ def decide(
     if decision.combined.pvalue > alpha:
         held_back = _HELD_BACK * alpha * (decision.unwidened <= _HELD_BACK * alpha)
         doubt = order_doubt(seen, held_back) if seen.found or held_back else None
-        if (far := stretch()) and not (doubt and doubt.reason == "sorted"):
+        if (far := step or stretch()) and not (doubt and doubt.reason == "sorted"):
             doubt = stretch_doubt(seen, far)
     return decision._replace(inflation=inflation(seen), doubt=doubt or decision.doubt)

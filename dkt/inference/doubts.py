@@ -31,6 +31,7 @@ from dkt.kernels.distances import Floats
 _SURE = 0.9  # the chance that dependence is lasting, at which that alone is grounds
 _FAR_OUT = 22.0  # minus the log of the chance, under a Gaussian bound, of such a stretch
 _ROWS_OUT = 4.5  # and no fewer rows than this could account for it
+_WILD = 3.0  # standard deviations of a run
 _ALIKE = 2 / 3  # the share of one sample's slow swings that the other has too
 
 
@@ -111,6 +112,27 @@ def far_stretch(runs: Runs, paired: bool) -> Excursion | None:
                 ends = np.append(0, counts.cumsum()) / total
                 return Excursion(index, at, float(ends[at.start]), float(ends[at.stop]))
     return None
+
+
+def step_in_peaks(runs: Runs, paired: bool) -> Excursion | None:
+    """The stretch in which one feature of a peak stands furthest out, if that is very far. The
+    steady views do not see a fault that only a count shows."""
+    if not runs.peaks or min(runs.sizes) < 2 * FEWEST_RUNS:
+        return None
+    features, found = np.hstack(runs.peaks), []
+    for index in range(1 if paired else len(runs.sizes)):
+        counts = runs.counts[own := runs.sample(index)]
+        sums = centred_sums(features[own] - (features[runs.sample(1)] if paired else 0), counts)
+        # They vary as if a row's variance were 1. Cut off, a few wild runs make no step.
+        most, sizes = _WILD * np.sqrt(counts)[:, None], _stretch_sizes(counts)
+        sums = centred_sums(sums.clip(-most, most), counts)
+        best = (sums.cumsum(axis=0) ** 2 / sizes[0, 1:, None]).max(axis=0).argmax()
+        at = _best_stretch(np.outer(sums[:, best], sums[:, best])[None], counts)
+        squared = sums[at, best].sum() ** 2 / sizes[at.start, at.stop]
+        ends = np.append(0, counts.cumsum()) / counts.sum()
+        found.append((squared, Excursion(index, at, float(ends[at.start]), float(ends[at.stop]))))
+    squared, stretch = max(found, key=lambda each: each[0])
+    return stretch if squared > 2 * _FAR_OUT else None
 
 
 def _would_differ(runs: Runs, paired: bool) -> bool:

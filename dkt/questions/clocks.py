@@ -102,10 +102,11 @@ def _explained(scores: Floats, levels: Indices, cycles: Indices) -> Floats:
 
 
 def _faked(scores: Floats, levels: Indices, later: NDArray[np.bool_]) -> float:
-    """The largest shift that comes of two samples' covering a cycle unevenly."""
+    """The largest part of a column's shift that two samples' covering a cycle unevenly explains."""
     members = levels == np.unique(levels)[:, None]
-    uneven = members @ (later / max(later.sum(), 1) - ~later / max((~later).sum(), 1))
-    return float(np.abs((uneven / members.sum(axis=1)) @ members @ scores).max())
+    weights = later / max(later.sum(), 1) - ~later / max((~later).sum(), 1)
+    foretold, seen = (members @ weights / members.sum(axis=1)) @ members @ scores, weights @ scores
+    return float(np.minimum(foretold * np.sign(seen), np.abs(seen)).max())
 
 
 def cycle_note(

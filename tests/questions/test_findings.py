@@ -307,6 +307,16 @@ def test_a_slow_column_gives_no_finding_but_its_digits_may():
     assert "column 1 is a multiple of 0.1 in 100%" in str(dkt.mmd_test(x, y, rng=0))
 
 
+@pytest.mark.parametrize("fault", ["a bad join", "rounding"])
+def test_a_fault_that_starts_part_of_the_way_is_found_and_one_that_passes_is_dated(fault):
+    edit, kind, column, *_ = FAULTS[fault]
+    x, clean, faulty = trips(0, 8000), trips(1, 8000), edit(trips(1, 8000))
+    first, *_ = dkt.mmd_test(x, pd.concat([clean[:5000], faulty[5000:]]), rng=0).findings
+    assert first.kind == kind and column in first.columns
+    passing = dkt.mmd_test(x, pd.concat([clean[:3000], faulty[3000:5000], clean[5000:]]), rng=0)
+    assert passing.verdict == "inconclusive" and re.match(r"Rows [23],\d+ to [45],", *passing.notes)
+
+
 def test_nothing_is_found_unless_the_test_rejects():
     result = dkt.mmd_test(trips(0), trips(1), rng=0)
     assert not result.reject and result.findings == ()

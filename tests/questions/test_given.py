@@ -238,6 +238,10 @@ def test_a_strong_cycle_gets_its_remedy():
         {"load": np.sin(at.hour / 4) * 3 + np.random.default_rng(0).normal(size=2000)}, at
     )
     assert dkt.mmd_test(load[:1000], load[1000:], rng=0).notes[0].endswith("given='index.hour'.")
+    # Where it neither hid a difference nor made one, it is not mentioned.
+    assert not dkt.mmd_test(load[:960], load[960:1920] + 9, rng=0).notes
+    mornings = load[1000:].between_time("0:00", "11:00")
+    assert "given=" in dkt.mmd_test(load[:1000], mornings, order="independent", rng=0).notes[0]
     assert (
         dkt.mmd_test(load[:1000], load[1000:], given="index.hour", rng=0).verdict == "no difference"
     )
