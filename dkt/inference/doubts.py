@@ -15,6 +15,7 @@ from dkt.inference.dependence import (
     LongRun,
     Series,
     Spectrum,
+    pool_evidence,
 )
 from dkt.inference.runs import (
     Runs,
@@ -119,6 +120,8 @@ def step_in_peaks(runs: Runs, paired: bool) -> Excursion | None:
     steady views do not see a fault that only a count shows."""
     if not runs.peaks or min(runs.sizes) < 2 * FEWEST_RUNS:
         return None
+    if pool_evidence(Dependence(runs.steadied(), paired).views.evidence()) > 0:
+        return None  # what they do see, they judge: a slow trend is no step
     features, found = np.hstack(runs.peaks), []
     for index in range(1 if paired else len(runs.sizes)):
         counts = runs.counts[own := runs.sample(index)]
