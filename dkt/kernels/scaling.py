@@ -250,6 +250,22 @@ def _gapless(block: Floats, first: int, scaling: Scaling, out: Floats, at: int) 
 
 
 @inlined
+def _any_limit(limit: Floats) -> bool:
+    found = False
+    for j in range(len(limit)):
+        found |= limit[j] < FAR
+    return found
+
+
+@inlined
+def _any_square_from(out: Floats, at: int, width: int, least: float) -> bool:
+    found = False
+    for k in range(at, at + width):
+        found |= element(out, k) * element(out, k) >= least
+    return found
+
+
+@inlined
 def _held_back(value: float, centre: float, factor: float, limit: float) -> float:
     return min(max((value - centre) * factor, -limit), limit)
 
@@ -298,7 +314,7 @@ def standardise(
     # A row that is shorter than this has no gap, and no value to cut off. A step away from a
     # constant column's value, however small, has so large a factor that it never is.
     short = FAR**2
-    for j in range(width):
+    for j in range(width if _any_limit(scaling.limit) else 0):
         if factor[j] < _SHEER:
             short = min(short, 0.99 * scaling.limit[j] ** 2)
     hopeful = short > 0
@@ -314,7 +330,8 @@ def standardise(
             else:
                 length = _gapless(block, i * width, scaling, out, at)
             put(out, at + full_width, length)
-            if length < short:
+            # A wide row is long, and may still have no value that is.
+            if length < short or (length < FAR**2 and not _any_square_from(out, at, width, short)):
                 continue
         found = _carefully(block[i], scaling, out[places[i], column:])
         put(out, at + full_width, _squared_length(out, at, full_width))

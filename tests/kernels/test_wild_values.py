@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose
 
 import dkt
 from benchmarks.intervals import true_mmd
-from dkt.kernels.scaling import fit_scaling
+from dkt.kernels.scaling import fit_scaling, fixed_scaling
+from dkt.kernels.space import as_items
 
 
 def scale_of(values):
@@ -65,3 +66,15 @@ def test_one_sentinel_differs_from_another(rng):
     x, y = rng.normal(size=(2, 3000, 2))
     x[rng.random(3000) < 0.05, 0], y[rng.random(3000) < 0.05, 0] = -9999, -999
     assert dkt.mmd_test(x, y, rng=0).reject
+
+
+def test_in_a_wide_row_only_a_wild_value_is_drawn_in(rng):
+    rows = rng.normal(size=(3, 1001))
+    rows[1, 1000], rows[2, 7] = 1e4, 1e4
+    scaling = fixed_scaling(np.zeros(1001), np.ones(1001))
+    scaling.limit[1000] = 16
+    expected = rows.copy()
+    expected[1, 1000] = 16 * (1 + np.log1p(np.log(1e4 / 16)))
+    items = as_items(rows, scaling, np.float32)
+    assert_allclose(items[:, :-1], expected, rtol=1e-6)
+    assert_allclose(items[:, -1], (expected**2).sum(axis=1), rtol=1e-5)
