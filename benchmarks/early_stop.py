@@ -96,11 +96,14 @@ def speed(folder, gigabytes, megabytes):
     def tests(count=3):
         found.extend(dkt.mmd_test(x, y, early_stop=True, rng=next(seeds)) for _ in range(count))
 
-    theirs, ours = median_times(mean, tests)
+    alike = partial(dkt.mmd_test, x, x, rng=0)
+    times = median_times(mean, tests, partial(alike, early_stop=True), alike, repeats=2)
+    theirs, ours, to_the_end, full = np.divide(times, [1, 3, 1, 1])
     read = np.mean([sum(r.n_used) / sum(r.n_rows) for r in found])
     print(machine())
-    header("Dask's mean, s", "early_stop, s", "Times as fast", "Rows read")
-    row(f"{theirs:.2f}", f"{ours / 3:.3f}", f"{3 * theirs / ours:.1f}", f"{read:.1%}")
+    header("Dask's mean, s", "early_stop, s", "Times as fast", "Rows read", "To the end / full")
+    ratios = f"{theirs / ours:.1f}", f"{read:.1%}", f"{to_the_end / full:.2f}"
+    row(f"{theirs:.2f}", f"{ours:.3f}", *ratios)
 
 
 def trials_of(run, trials):
