@@ -79,6 +79,18 @@ def confounded(rng, n, phi=0.0, d=1, shift=0.0):
     return partial(dkt.mmd_test, x, y + shift, given=z)
 
 
+def sketched(rng, n, phi=0.0, d=1, narrow=False):
+    """A sketch stands for x. The later covariates move, and widen or keep to a narrow range."""
+    names, shape = [f"z{j}" for j in range(d)], (n, d)
+    later = rng.uniform(-0.9, 1.7, shape) if narrow else 0.5 + 1.2 * rng.normal(size=shape)
+    x, y = (
+        pd.DataFrame(z, columns=names).assign(a=curve(z) + e, b=curve(z, 1) + f)
+        for z in (rng.normal(size=shape), later)
+        for e, f in [noise(rng, n, 2, phi).T]
+    )
+    return partial(dkt.mmd_test, dkt.sketch(x, given=names, rng=rng), y)
+
+
 def biased(rng, n, phi=0.0):
     """y was drawn too far to the right, and its weights undo that."""
     x, y = noise(rng, n, 2, phi), noise(rng, n, 2, phi) + np.array([0.6, 0])
@@ -110,6 +122,8 @@ NULLS = {
     "unequal parts of a year": years,
     "a year against five months": partial(years, days=(365, 150), given="time.dayofyear"),
     **{f"a curved confounder in {d}": partial(confounded, d=d) for d in (1, 2, 3)},
+    **{f"a sketch, a curved confounder in {d}": partial(sketched, d=d) for d in (1, 2, 3)},
+    "a sketch, with later rows in a narrow range": partial(sketched, narrow=True),
     "weights that undo a bias": biased,
     **{f"HSIC, a curved confounder in {d}": partial(common_cause, d=d) for d in (1, 2, 3)},
     "HSIC, a shared season": common_season,

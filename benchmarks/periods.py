@@ -2,9 +2,9 @@
 
 python -m benchmarks.periods TABLE [--trials N]
 
-TABLE is flights, weather, level, ensemble, scan, nile, monitor, speed or memory. The first two use
-`benchmarks.daily_bugs`, with bugs on one day in --every. For ensemble, --folder holds PyCECT's
-example for MPAS (NCAR, Apache-2.0). scan and nile need ruptures, and nile needs statsmodels.
+TABLE is flights, weather, level, covariate, ensemble, scan, nile, monitor, speed or memory. The
+first two use `benchmarks.daily_bugs`, with bugs on one day in --every. For ensemble, --folder holds
+PyCECT's example for MPAS (NCAR, Apache-2.0). scan and nile need ruptures; nile, statsmodels too.
 """
 
 import argparse
@@ -24,6 +24,8 @@ from scipy.signal import lfilter
 import dkt
 from benchmarks.common import header, row
 from benchmarks.daily_bugs import FIRST, REFERENCE, cases, days
+from dkt.questions.periods.hiding import concealed
+from dkt.questions.sketches.api import PeriodSketch
 
 
 def daily(name, given):
@@ -34,6 +36,7 @@ def daily(name, given):
         if reference is None or "afresh" in repr(reference):
             reference = dkt.sketch(pd.concat(every[day - REFERENCE : day]), by="date", rng=day)
             fits += 1
+        reference = PeriodSketch(concealed(reference._history))  # as a save would leave it
         for label, blamed, rows in cases(name, day):
             result = dkt.check(reference, rows, alpha=0.01)
             said = {c for f in result.findings for c in f.columns or ["rows"]}
@@ -86,6 +89,28 @@ def level(given):
         )
 
 
+def covariate(given):
+    """Two columns follow a number, which moves today by far more than it ever has."""
+
+    def rows(rng, periods, size, move=0.0, shift=0.0):
+        z = rng.normal(size=(len(periods), size)) + rng.normal(move, 0.1, (len(periods), 1))
+        a, b = np.array([3 * z.ravel() + shift, 2 * np.sin(z.ravel())]) + rng.normal(
+            size=(2, z.size)
+        )
+        return pd.DataFrame({"period": np.repeat(periods, size), "z": z.ravel(), "a": a, "b": b})
+
+    header("Rows in a period", "Alarms at 0.05", "z moves by 0.7", "And a by 8 standard errors")
+    for size in (100, 2000):
+        found = []
+        for seed in range(given.trials):
+            if seed % 5 == 0:
+                rng = np.random.default_rng([seed, size])
+                reference = dkt.sketch(rows(rng, range(59), size), by="period", given="z", rng=seed)
+            todays = (rows(rng, [59], size, *how) for how in ((), (0.7,), (0.7, 8 / size**0.5)))
+            found.append([dkt.check(reference, today).reject for today in todays])
+        row(size, *(f"{share:.2f}" for share in np.mean(found, axis=0)))
+
+
 def ensemble(given):
     def runs(file, name):
         with warnings.catch_warnings(action="ignore"), xr.open_dataset(given.folder / file) as data:
@@ -127,6 +152,7 @@ def scan(given):
         "heavy-tailed swings": {"tails": 3},
         "AR(1), 0.9": {"slow": 0.9},
         "a random walk": {"slow": 1.0},
+        "AR(1), 0.9, with heavy tails": {"slow": 0.9, "tails": 3},
     }.items():
         found = []
         for seed in range(given.trials):
@@ -256,7 +282,10 @@ def main():
     parser.add_argument("--rows", type=int, default=4_000_000)
     parser.add_argument("--folder", type=Path)
     given = parser.parse_args()
-    tables = {each.__name__: each for each in (level, ensemble, scan, nile, monitor, speed, memory)}
+    tables = {
+        each.__name__: each
+        for each in (level, covariate, ensemble, scan, nile, monitor, speed, memory)
+    }
     tables[given.table](given) if given.table in tables else daily(given.table, given)
 
 

@@ -164,7 +164,9 @@ class Layout:
         function = partial(way.run, basis and Tools.of(basis))  # type: ignore[arg-type]
         items = min(way.items_held, 2 * sum(stream.n_items for stream in way.streams))
         calls = [Call(function, *job, 4 * items * way.item_width) for job in self.jobs.items()]
-        return Work(self.name, calls, self.sources)
+        work = Work(self.name, calls, self.sources)
+        # Where periods are shuffled together, each task's result is as large as the total.
+        return work if way.groupings[0].spans is None else work._replace(fan_in=2)
 
     def checked(self) -> "Layout":
         """Refuse what is past a limit, before any work."""

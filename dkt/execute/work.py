@@ -59,20 +59,24 @@ class Work(NamedTuple):
     sources: Sequence[Readable]
     finish: Callable[[Steps, list[Any]], list[Any]] | None = None
     """Lays down further steps on the results, and returns those to add up in their place."""
+    fan_in: int = _FAN_IN
+    """The results that are added at once. All but one of them wait in memory for the last."""
 
     def lay_down(self, steps: Steps) -> Any:
         """The step that gives the total."""
         results = [steps.call(call) for call in self.calls]
-        return added(steps, self.finish(steps, results) if self.finish else results)[0]
+        return added(
+            steps, self.finish(steps, results) if self.finish else results, 1, self.fan_in
+        )[0]
 
 
 def add(*values: Any) -> Any:
     return functools.reduce(operator.add, values)
 
 
-def added(steps: Steps, results: list[Any], most: int = 1) -> list[Any]:
+def added(steps: Steps, results: list[Any], most: int = 1, fan_in: int = _FAN_IN) -> list[Any]:
     """Add up neighbours until at most ``most`` sums are left."""
     while len(results) > most:
-        parts = (results[at : at + _FAN_IN] for at in range(0, len(results), _FAN_IN))
+        parts = (results[at : at + fan_in] for at in range(0, len(results), fan_in))
         results = [steps.step("add", add, *part) for part in parts]
     return results

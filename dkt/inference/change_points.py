@@ -28,6 +28,7 @@ _STRENGTHS = np.array([1, 4, 16, 64, 256, 2e3, 1e5])  # over the white part, at 
 _MEMORIES = 6
 _MARGIN = 2  # the likelihood ratio holds the level over the prior, and this for each spectrum
 _BESIDE = 16  # periods
+_TO_A_DEGREE = 12  # periods, for each degree of freedom that a series can vouch for
 _STEPS = 4  # that one series may have, and not seem to be given to jumps
 _NUMBERS = 2**13  # of the features that get the full reckoning, for each way to choose them
 
@@ -124,6 +125,9 @@ class _Features(NamedTuple):
     least: Floats
     costs: Floats
     """Minus the log of its share of alpha."""
+    freedom: Floats
+    """That of all jumps in its column's mean, unless it is that mean. Its own may show few of them,
+    as a share does that rests at 0."""
 
 
 def _promise(features: _Features) -> tuple[Floats, Floats]:
@@ -161,16 +165,16 @@ def _unrest(series: Floats, starts: Indices) -> Floats:
     return np.asarray(np.maximum(np.maximum(*near) / np.maximum(usual, 1e-300) / 1.5, 1))
 
 
-def _freedom(series: Floats) -> Floats:
-    """That of a Student's t whose tails are as heavy as each series' jumps, but for its largest.
+def _freedom(series: Floats, spare: bool = True) -> Floats:
+    """That of a t whose tails are as heavy as each series' jumps, but for a ``spare`` few.
 
     Without those, a t has an excess kurtosis near ``2 / (freedom - 2)``, and a normal law none.
+    A short series cannot show that its tails are light.
     """
-    squares = np.sort(np.diff(series) ** 2, axis=1)[
-        :, : -min(max(series.shape[1] // 100, 2), _STEPS)
-    ]
+    spared = min(max(series.shape[1] // 100, 2), _STEPS) * spare
+    squares = np.sort(np.diff(series) ** 2, axis=1)[:, : -spared or None]
     excess = (squares**2).mean(axis=1) / np.maximum(squares.mean(axis=1) ** 2, 1e-300) - 3
-    return np.asarray(2 + 2 / excess.clip(1e-6))
+    return np.asarray(np.minimum(2 + 2 / excess.clip(1e-6), 2 + series.shape[1] / _TO_A_DEGREE))
 
 
 def _for_jumps(logs: Floats, series: Floats, starts: Indices, freedom: Floats) -> Floats:
@@ -181,7 +185,8 @@ def _for_jumps(logs: Floats, series: Floats, starts: Indices, freedom: Floats) -
     means = [(series * side).sum(axis=1) / side.sum(axis=1) for side in (later, ~later)]
     left = series - np.where(later, means[0][:, None], means[1][:, None])
     slow = 2 * (left[:, 1:] * left[:, :-1]).sum(axis=1) > (left**2).sum(axis=1)
-    heavy = np.log(n) - (freedom + 1) / 2 * np.log1p(2 * (np.log(n) - logs) / freedom)
+    squared_t = n * np.expm1(2 * (np.log(n) - logs) / n)
+    heavy = np.log(n) - (freedom + 1) / 2 * np.log1p(squared_t / freedom)
     return np.where(slow | (np.minimum(starts, n - starts) < _BESIDE), heavy.clip(logs, 0), logs)
 
 
@@ -203,9 +208,8 @@ def _best(
     whole = _without_spikes(whole / np.abs(whole).max(axis=1, keepdims=True))
     logs, places = evidence(series := whole[:, stretch])
     starts = places.argmax(axis=1) + SHORTEST
-    logs = (
-        _for_jumps(logs / _unrest(series, starts), series, starts, _freedom(whole)) + costs[tried]
-    )
+    freedom = np.minimum(_freedom(whole), features.freedom[tried])
+    logs = _for_jumps(logs / _unrest(series, starts), series, starts, freedom) + costs[tried]
     first = int(logs.argmin())
     here = np.abs(places.argmax(axis=1) - places[first].argmax()) <= SHORTEST
     kept = np.flatnonzero(here & (logs <= max(np.log(alpha), logs[first])))
@@ -218,6 +222,11 @@ def changes(families: Sequence[Series], alpha: float, rng: np.random.Generator) 
     left whole. The first family has half of alpha, and the others share the rest."""
     parts, owners = [], list[tuple[int, int]]()
     sought = [(number, family) for number, family in enumerate(families) if not family.together]
+    means = deviations(families[0]).values.T
+    means = _freedom(
+        _without_spikes(means / np.abs(means).max(axis=1, keepdims=True).clip(1e-300)), False
+    )
+    of_view = {view: np.median(means[families[0].views == view]) for view in {*families[0].views}}
     for number, family in sought:
         values, _, noise = deviations(family)
         count, middles = values.shape[1], np.median(family.values - values, axis=0)
@@ -225,9 +234,11 @@ def changes(families: Sequence[Series], alpha: float, rng: np.random.Generator) 
         constants = (
             np.broadcast_to(each, count) for each in (noise.clip(0, 1e200), family.least, cost)
         )
+        freedom = np.array([of_view.get(view, np.inf) for view in family.views.tolist()])
+        freedom += np.inf if number == 0 else 0
         unknown = np.broadcast_to(family.precision == 0, values.shape).T
         lapses = ndimage.minimum_filter1d(unknown, SHORTEST, mode="constant")
-        parts.append((values.T, lapses, middles, *constants))
+        parts.append((values.T, lapses, middles, *constants, freedom))
         owners += [(number, feature) for feature in range(count)]
     every = _Features(*map(np.concatenate, zip(*parts, strict=True)))
     found, stretches = list[Change](), [(0, every.values.shape[1])]
