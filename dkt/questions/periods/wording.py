@@ -158,19 +158,23 @@ class Contrast(NamedTuple):
         for lead in (lead for lead in leads if not lead.columns):
             said = lead.clues.word(0, totals)
             found.append(Finding("volume", (), {}, said.before, said.after, lead.pvalue, said.text))
-        moved = {lead.columns[0]: lead for lead in leads if lead.clues.name == "mean"}
+        assert totals.moments is not None
+        means, spreads = self.evidence.clues[0], totals.moments.deviations[0]
+        far = np.abs(np.diff(totals.moments.means, axis=0)[0]) > spreads / 2
+        far[[lead.columns[0] for lead in leads if lead.clues.name == "mean"]] = True
+        far &= totals.moments.rows.all(axis=0)
+        moved = [(at, names.key(c)) for at, c in enumerate(means.columns[:, 0].tolist()) if far[c]]
         for finding in worded([lead for lead in leads if lead.columns], totals, self.history.basis):
             # Another unit shows most plainly in the digits, but the mean tells which unit it is.
-            own = [lead for c, lead in moved.items() if (names.key(c),) == finding.columns]
+            own = [at for at, key in moved if (key,) == finding.columns]
             if len(own) == 1 and finding.kind in ("value", "quantile"):
-                mean = own[0].clues.word(own[0].feature, totals)
-                finding = replace(finding, text=f"{finding}. {mean.text}")
+                finding = replace(finding, text=f"{finding}. {means.word(own[0], totals).text}")
             if STRATUM in finding.segment:
                 finding = replace(finding, segment=self.history.segment(finding.segment[STRATUM]))
             found.append(finding)
         if found:
             return found
-        means, order = self.evidence.clues[0], np.argsort(-related)[:_MOST_NAMED]
+        order = np.argsort(-related)[:_MOST_NAMED]
         order = order[related[order] >= related.max() / 2]
         columns, said = means.columns[order, 0].tolist(), means.word(int(order[0]), totals)
         keys, spelt = dict.fromkeys(map(names.key, columns)), [*map(names.column, columns)]
