@@ -6,6 +6,8 @@ index.md, and each function's options from the table in dkt/options.py.
 
 import inspect
 import re
+import shutil
+from pathlib import Path
 
 import dkt
 from dkt.options import TABLE
@@ -63,5 +65,6 @@ def complete_docstring(app, what, name, function, options, lines):
 
 
 def setup(app):
+    shutil.rmtree(Path(app.srcdir, "api"), ignore_errors=True)  # pages of names that are gone
     app.connect("source-read", add_navigation)
     app.connect("autodoc-process-docstring", complete_docstring, priority=400)  # before napoleon
