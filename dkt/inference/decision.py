@@ -10,6 +10,7 @@ from dkt.inference.combining import Combination, Combined, combine
 from dkt.inference.dependence import pool_evidence
 from dkt.inference.doubts import (
     Doubt,
+    Excursion,
     far_stretch,
     inflation,
     order_doubt,
@@ -130,6 +131,21 @@ def _by_signs(
     return by_signs(tested, procedure, rng, n_signs=n_signs, spread=runs.spread, dependence=seen)
 
 
+def _past_a_step(seen: Dependence, plain: Excursion | None) -> tuple[Dependence, Excursion | None]:
+    """An abrupt change in rows that are otherwise independent is a difference, not dependence.
+
+    ``plain`` is any that the steady views show. Returns what is left to allow for, and the change.
+    """
+    if not (far := plain or step_in_peaks(seen.runs, seen.paired)):
+        return seen, None
+    apart = [far.runs if i == far.series else slice(0) for i in range(len(seen.series))]
+    rest = Dependence(seen.runs, seen.paired, apart=apart)
+    if pool_evidence(*rest.evidence) >= 0:
+        return seen, None
+    # Counts come in bursts, so theirs must be one step, and not there and back.
+    return rest if plain or far.start == 0 or far.stop == 1 else seen, far
+
+
 def decide(
     runs: Runs, procedure: Procedure, rng: np.random.Generator, simulate: Simulator | None = None
 ) -> Decision:
@@ -139,14 +155,9 @@ def decide(
     alpha, paired = procedure.combination.alpha, procedure.paired
     seen = Dependence(runs, paired, procedure.memory, wary=procedure.wary)
     stretch = cache(partial(far_stretch, runs, paired))
-    step, open_to_steps = None, seen.found and procedure.memory is None and not procedure.wary
-    if open_to_steps and (far := stretch() or step_in_peaks(runs, paired)):
-        # An abrupt change in rows that are otherwise independent is a difference.
-        apart = [far.runs if i == far.series else slice(0) for i in range(len(seen.series))]
-        rest = Dependence(runs, paired, apart=apart)
-        if pool_evidence(*rest.evidence) < 0:
-            # Counts come in bursts, so theirs must be one step, and not there and back.
-            seen, step = rest if stretch() or far.start == 0 or far.stop == 1 else seen, far
+    step = None
+    if seen.found and procedure.memory is None and not procedure.wary:
+        seen, step = _past_a_step(seen, stretch())
     decision = None if seen.found else _as_independent(runs, procedure, rng, simulate)
     # Faint dependence is lost among many views, and matters most in one that is about to reject.
     if decision is None or (decision.combined.pvalue <= alpha and seen.shown_by(decision.view)):
