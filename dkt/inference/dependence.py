@@ -249,7 +249,8 @@ def _banded(
     energy, totals = banded.sum(axis=0), banded @ np.diff(edges).astype(float) + _TINY
     # One wild run at either end would shape the high bands, even if the runs' signs were random.
     each = zip(bases, (one._replace(values=one.deviations()) for one in samples), strict=True)
-    by_chance = np.sum([own.times(average @ basis**2) for basis, own in each], 0, np.float64).T
+    shares = [own.times(average @ basis**2) for basis, own in each]
+    by_chance = np.array(shares, np.float64).sum(axis=0).T
     low = edges[1:] <= _CUTOFFS[-1]
     usual = np.average(by_chance[:, low], axis=1, weights=np.diff(edges)[low])
     energy[:, ~low] *= usual[:, None] / (by_chance[:, ~low] + _TINY)
