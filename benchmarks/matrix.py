@@ -6,7 +6,7 @@ Each table varies one or two things about a base case: the default test on two Z
 float32 columns, in chunks of 16 MB, on threads, warm. The seed draws the numbers of rows and the
 chunk lengths, so that no shape is tuned to. A cell gives seconds per GB of input, and in brackets
 the ratio to Dask's mean of the same stores. "!" marks one that is over three times as slow per byte
-as a neighbour.
+as a neighbour. The table of interfaces gives plain seconds.
 """
 
 import argparse
@@ -148,8 +148,26 @@ def _command(*arguments):
         raise RuntimeError(done.stderr.decode())
 
 
+def _questions(stores):
+    """For each: the stores that it reads, how to ask it, and its command."""
+    (x, y), kept = stores.pair("mmd"), str(stores.folder / "sketch.zarr")
+    by = zarr.open_array(x).shape[0] // 50
+    found = {name.upper(): (stores.pair(name), test, [name]) for name, test in TESTS.items()}
+    return found | {
+        "`locate`": ([x, y], dkt.locate, ["locate"]),
+        "`sketch`": ([x], dkt.sketch, ["sketch", kept]),
+        "`scan`": ([x], partial(dkt.scan, by=by), ["scan", "--by", str(by)]),
+    }
+
+
 def interfaces(stores):
     from distributed import Client
+
+    def line(ask):
+        return [cell(ask(*question), question[0]) for question in questions.values()]
+
+    def through(opened):
+        return line(lambda paths, call, _: partial(call, *map(opened, paths), rng=0))
 
     kinds = {
         "NumPy": lambda path: zarr.open_array(path, mode="r")[:],
@@ -159,21 +177,18 @@ def interfaces(stores):
         "Dask array": lambda path: da.from_zarr(path) + 0,
         "Parquet": _parquet,
     }
-    pairs = {test: stores.pair(test) for test in TESTS}
-    lines = {
-        name: [
-            cell(partial(TESTS[t], *map(opened, paths), rng=0), paths) for t, paths in pairs.items()
-        ]
-        for name, opened in kinds.items()
-    }
+    questions = _questions(stores)
+    lines = {name: through(opened) for name, opened in kinds.items()}
     with Client(
         n_workers=os.cpu_count(), threads_per_worker=1, host="127.0.0.1", dashboard_address=None
     ):
-        lines["Zarr path, worker processes"] = [default_cell(*pair) for pair in pairs.items()]
-    lines["Command line, from cold"] = [
-        cell(partial(_command, test, *paths), paths) for test, paths in pairs.items()
-    ]
-    table("Interface", [test.upper() for test in TESTS], lines)
+        lines["Zarr path, worker processes"] = through(str)
+    lines["Command line"] = line(
+        lambda paths, _, words: partial(_command, words[0], *paths, *words[1:])
+    )
+    header("Interface", *questions)
+    for name, cells in lines.items():
+        row(name, *(f"{seconds:.2f} ({ratio:.2g})" for _, ratio, seconds in cells))
 
 
 def designs(stores):
@@ -220,6 +235,7 @@ def cold(stores):
     with tempfile.TemporaryDirectory() as cache:
         row("A first test of 1,000 x 10, which compiles", f"{first_test(cache):.1f}")
         row("The same, once compiled", f"{np.median([first_test(cache) for _ in range(5)]):.2f}")
+    row("`dkt mmd` on those rows", f"{median_times(partial(_command, 'mmd', *paths))[0]:.2f}")
 
 
 if __name__ == "__main__":
