@@ -54,7 +54,7 @@ def tile_of(items: Floats, start: int, rows: int, panels: Floats, first: int) ->
 
 
 class Pairs(NamedTuple):
-    """Up to `TILE_SIZE` chosen pairs of items."""
+    """Chosen pairs of items, no more than a tile has."""
 
     items: Floats
     left: NDArray[np.int32]
