@@ -13,10 +13,13 @@ import numpy as np
 
 import dkt
 from benchmarks import papers
-from benchmarks.cases import mixture, perturbed
+from benchmarks.cases import perturbed
 from benchmarks.common import header, row
 
-RESAMPLES = 250
+
+def resamples(test):
+    """With fewer, the 25 kernels of HSICAggInc would leave the paper's test no level to use."""
+    return 500 if test == "hsicagginc" else 250
 
 
 def gamma(n, shape):
@@ -38,30 +41,35 @@ def curved(n, by):
 
 
 CASES = {
-    "mmdagg": ("mmdagg", "Perturbed uniform, d=1, a=0.3", 500, perturbed(500, 1, 0.3)),
-    "mmdagginc": ("mmdagginc", "Perturbed uniform, d=1, a=0.3", 500, perturbed(500, 1, 0.3)),
-    "mmdagginc-mixture": ("mmdagginc", "Mixture, s=1.6", 400, mixture(400, 1.6)),
-    "mmdfuse": ("mmdfuse", "Perturbed uniform, d=1, a=0.4", 260, perturbed(260, 1, 0.4)),
-    "hsicagginc": ("hsicagginc", "y = noise + 0.25 cos 2x", 600, curved(600, 0.25)),
-    "ksdagg": ("ksdagg", "Gamma, shape 5.3 for 5", 300, gamma(300, 5.3)),
-    "ksdagginc": ("ksdagginc", "Gamma, shape 5.3 for 5", 300, gamma(300, 5.3)),
+    "mmdagg": ("Perturbed uniform, d=1, a=0.3", 500, perturbed(500, 1, 0.3)),
+    "mmdagginc": ("Perturbed uniform, d=1, a=0.3", 500, perturbed(500, 1, 0.3)),
+    "mmdfuse": ("Perturbed uniform, d=1, a=0.4", 260, perturbed(260, 1, 0.4)),
+    "hsicagginc": ("y = noise + 0.25 cos 2x", 600, curved(600, 0.25)),
+    "ksdagg": ("Gamma, shape 5.3 for 5", 300, gamma(300, 5.3)),
+    "ksdagginc": ("Gamma, shape 5.3 for 5", 300, gamma(300, 5.3)),
 }
 
 
 def by_paper(test, inputs, trial):
-    return getattr(papers, test)(*inputs, np.random.default_rng([1, trial]), RESAMPLES)
+    return getattr(papers, test)(*inputs, np.random.default_rng([1, trial]), resamples(test))
 
 
 def by_preset(test, inputs, trial):
-    return getattr(dkt, test)(*inputs, rng=trial, n_resamples=RESAMPLES).reject
+    """If the order check refuses these independent rows, that counts as a miss."""
+    try:
+        return getattr(dkt, test)(*inputs, rng=trial, n_resamples=resamples(test)).reject
+    except dkt.InputError as error:
+        if "would mistake" not in str(error):
+            raise
+        return False
 
 
 def decisions(folder, name, side, trials, deadline):
     """Those in the folder, after adding as many as time allows."""
-    (test, _, _, problem), path = CASES[name], folder / f"{name}.{side.__name__}"
+    (_, _, problem), path = CASES[name], folder / f"{name}.{side.__name__}"
     with path.open("ab", buffering=0) as file:
         while (trial := file.tell()) < trials and time.monotonic() < deadline:
-            rejected = side(test, problem(np.random.default_rng([0, trial])), trial)
+            rejected = side(name, problem(np.random.default_rng([0, trial])), trial)
             file.write(b"1" if rejected else b"0")
     return np.array(list(path.read_text()[:trials]), int)
 
@@ -73,9 +81,17 @@ def main(folder, trials, seconds, only):
     for name in only:
         both = [decisions(folder, name, side, trials, deadline) for side in (by_paper, by_preset)]
         if count := min(map(len, both)):
-            (test, label, n, _), (theirs, ours) = CASES[name], (each[:count] for each in both)
+            (label, n, _), (theirs, ours) = CASES[name], (each[:count] for each in both)
             gap = f"{np.mean(ours - theirs):+.3f} ± {np.std(ours - theirs) / np.sqrt(count):.3f}"
-            row(f"`{test}`", label, n, count, f"{theirs.mean():.3f}", f"{ours.mean():.3f}", gap)
+            row(
+                f"`{name}`",
+                label,
+                n,
+                f"{count:,}",
+                f"{theirs.mean():.3f}",
+                f"{ours.mean():.3f}",
+                gap,
+            )
 
 
 if __name__ == "__main__":
