@@ -210,7 +210,7 @@ class Channel(ABC):
     def restored(cls, setting: Setting, arrays: Mapping[str, NDArray[Any]]) -> Self:
         return cls(setting)
 
-    def pooled(self, sums: Floats) -> Floats:
+    def pooled(self, sums: Floats, counts: Floats) -> Floats:
         """Its sums over runs as a file may hold them, with none that is over a few rows only."""
         return sums
 
@@ -218,3 +218,9 @@ class Channel(ABC):
         """So many draws of one row's noise, given the sums of some runs."""
         spread = np.sqrt(NOISE_SHARE * np.mean(deviations(sums, counts) ** 2, axis=0))
         return spread * rng.standard_normal((count, len(spread)))
+
+
+def rounded_at_random(sums: Floats, units: Floats | float) -> Floats:
+    """Up or down without bias, and by no seed. A sum that is rounded already stays as it is."""
+    whole, part = np.divmod(sums / units, 1)
+    return units * (whole + (np.random.default_rng().random(part.shape) < part))

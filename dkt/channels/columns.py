@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from dkt.channels import column_clues
-from dkt.channels.base import Channel, Features, Pilot, Resampling, Setting, View
+from dkt.channels.base import Channel, Features, Pilot, Resampling, Setting, View, rounded_at_random
 from dkt.channels.clues import Clues
 from dkt.channels.column_features import DEGREES, REACH, Crossed, Powers, SteinPowers, blocks_of
 from dkt.channels.weights import Weights, breadth
@@ -31,6 +31,7 @@ _SUMS = {
 }
 _COMMON = {"all columns alike": ColumnView(tuple(range(_PAIRS + 1)), "common")}
 _LIGHT_TAILS = 6.0  # kurtosis
+_GRAIN = 0.25  # of a power, which is at most 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +120,18 @@ class ColumnPowers(_Columns):
     def by_column(self) -> bool:
         """Whether each column has sums of its own."""
         return self.features.sizes[0] == self._width
+
+    def pooled(self, sums: Floats, counts: Floats) -> Floats:
+        """Four powers can be solved for four values. So where no more than that hold a run's
+        variation, as among gaps or zeros, the column's sums are rounded, and its products too."""
+        n, powers = counts[:, None], self._blocks(sums)[:DEGREES]
+        mean, squares, cubes, fourths = (each / n for each in powers)
+        variance = squares - mean**2
+        tails = fourths - 4 * mean * cubes + 6 * mean**2 * squares - 3 * mean**4
+        few = n * variance**2 <= DEGREES * tails
+        products = few[:, self.features.columns()[-1]].any(axis=2)
+        chosen = np.hstack([*[few] * DEGREES, products])
+        return np.where(chosen, rounded_at_random(sums, _GRAIN), sums)
 
     def present(self, sums: Floats, counts: Floats) -> tuple[Floats, Floats, Floats]:
         """For each of the input's columns: its rows without marked gaps, and two powers."""

@@ -240,3 +240,22 @@ def test_a_checkpoint_goes_on_under_the_default_that_began_it(tmp_path, name, de
         assert resumed.design == repr(design)
         assert resumed.statistic == pytest.approx(statistic, rel=1e-3)
         place.write(place.read({"checkpoint": migrations.checkpoint}))
+
+
+@pytest.mark.parametrize("filler", [np.nan, 0.0])
+def test_a_lone_value_cannot_be_read_from_its_powers(filler, rng, tmp_path):
+    rows = rng.normal(size=(40_000, 8))
+    rows[20_000:, 0] = filler
+    rows[30_000, 0] = 1.2345
+    (made := dkt.sketch(rows, rng=0)).save(tmp_path / "exact", allow_rows=True)
+    made.save(tmp_path / "safe")
+
+    def read(path):
+        held = dkt.load(path)._reference
+        runs, scaling = held.runs, held.space.scaling
+        unit = 3 / scaling.factor[0]
+        usual = np.nan_to_num((filler - scaling.centre[0]) / unit)
+        rest = runs["powers"][:, 0] - (runs["counts"] - 1) * usual
+        return np.abs(scaling.centre[0] + unit * rest - 1.2345)[len(rest) // 2 + 1 :].min()
+
+    assert read(tmp_path / "exact") < 0.01 < read(tmp_path / "safe")

@@ -12,7 +12,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from dkt.channels.base import Arrays, Channel, Features, Pilot, Resampling, Setting, View
+from dkt.channels.base import (
+    Arrays,
+    Channel,
+    Features,
+    Pilot,
+    Resampling,
+    Setting,
+    View,
+    rounded_at_random,
+)
 from dkt.channels.clues import Clues, standing, with_clues
 from dkt.channels.column_features import REACH
 from dkt.channels.tallies.codebook import SUMS, Codebook, fit_codebook
@@ -162,7 +171,7 @@ class Tallies(Channel):
         width = len(setting.encoding.spaces[0].scaling.centre)
         return cls(setting, Codebook.restored(arrays, width))
 
-    def pooled(self, sums: Floats) -> Floats:
+    def pooled(self, sums: Floats, counts: Floats) -> Floats:
         """A segment's sums, or those of a tail, would give a lone row away. So they are carried on
         from run to run until they cover a block of rows, and two for each of a row's segments."""
         places, sums = self.features.places, sums.copy()
@@ -185,10 +194,7 @@ class Tallies(Channel):
 
     def blurred(self, sums: Floats) -> Floats:
         """The segments of one column, less those of another, may leave one row; and a segment may
-        have one value among its gaps. So their sums are rounded, to about what one row adds.
-
-        They go up or down at random, without bias. A sum that is rounded already stays as it is.
-        """
+        have one value among its gaps. So their sums are rounded, to about what one row adds."""
         book, places, sums = self.book, self.features.places, sums.copy()
         residuals = range(len(book.centres), len(book.bins.starts) - 1)
         cuts = (np.nanpercentile(book.bins.cuts[book.bins.slots(s)], (16, 84)) for s in residuals)
@@ -198,8 +204,7 @@ class Tallies(Channel):
         sizes = np.tile(sizes, len(book.segments)) * self.steps(sums).max()
         at = places.segments + np.flatnonzero(sizes > 0)
         units = 2 ** np.ceil(np.log2(sizes[sizes > 0]))
-        whole, part = np.divmod(sums[:, at] / units, 1)
-        sums[:, at] = units * (whole + (np.random.default_rng().random(part.shape) < part))
+        sums[:, at] = rounded_at_random(sums[:, at], units)
         return sums
 
     def noise(self, sums: Floats, counts: Floats, rng: np.random.Generator, count: int) -> Floats:

@@ -132,7 +132,7 @@ def concealed(runs: Summary, basis: Basis, width: int) -> Summary | None:
 
 def blurred(merged: Summary, runs: Summary, basis: Basis, width: int) -> Summary:
     """With noise in the ``merged`` runs that are too short, of the size that ``runs`` show."""
-    pooled = {channel.name: channel.pooled(merged[channel.name]) for channel in basis.channels}
+    pooled = {c.name: c.pooled(merged[c.name], merged["counts"]) for c in basis.channels}
     merged = Summary.of({name: merged[name] for name in merged.names} | pooled)
     short, counts = merged["counts"] < _hiding_rows(runs, width), runs["counts"]
     fresh = np.where(short, merged["counts"] - merged["noisy_counts"], 0)
