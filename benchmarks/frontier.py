@@ -24,7 +24,7 @@ import dkt
 from benchmarks.common import header, machine, row
 from benchmarks.problems import MMD as SUITE
 
-FIGURE = "docs/images/power-against-time.png"
+FIGURE = "power-against-time.png"
 PROBLEMS = [
     problem
     for label, problem in SUITE["held out"].items()

@@ -166,7 +166,7 @@ class Layout:
         calls = [Call(function, *job, 4 * items * way.item_width) for job in self.jobs.items()]
         work = Work(self.name, calls, self.sources)
         # Where periods are shuffled together, each task's result is as large as the total.
-        return work if way.groupings[0].spans is None else work._replace(fan_in=2)
+        return work._replace(fan_in=2) if any(g.spans is not None for g in way.groupings) else work
 
     def checked(self) -> "Layout":
         """Refuse what is past a limit, before any work."""

@@ -14,6 +14,7 @@ MOST_FINDINGS = 20
 
 _LEVELS = ("mean", "spread", "quantile")
 _VALUES = ("values", "few levels")  # the families that have the common values of numbers
+_IN_PARTS = ("means in segments", "means within")  # of the table's own levels, and of strata
 _EXPLAINS = 0.25  # of one lead's evidence, that another must have to account for it
 _CONFINED = 1.5  # times the evidence of a column's ranks in all rows, that one segment must have
 _ALIKE = 0.25  # by which two rises in gaps may differ, and be the same rows
@@ -136,7 +137,8 @@ class Causes:
             lead = best.get("gaps", lead)  # where the pilot had none, a gap passes for a value
         if means and lead.clues.name in ("ranks", "spreads", "quantiles"):
             lead = means if self._merit(means) > _EXPLAINS * self._merit(lead) else lead
-        if (within := best.get("means in segments")) is None or lead.clues.kind == "gaps":
+        within = max(filter(None, map(best.get, _IN_PARTS)), key=self._merit, default=None)
+        if within is None or lead.clues.kind == "gaps":
             return lead
         if not self._is_confined(within):
             overall = (o for o in self._alone[lead.columns[0]] if not o.segment)

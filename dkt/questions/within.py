@@ -97,7 +97,8 @@ class Wording:
         else:
             said = self._said(scaled, kind, own)
         text = said.text.replace("The ", "the ", 1) if said.text.startswith("The ") else said.text
-        return said._replace(text=f"Where {covariate} is {shown}, {text}")
+        share = float(own.counts.sum() / totals.counts.sum())
+        return said._replace(text=f"Where {covariate} is {shown}, {text}", share=share)
 
     def _said(self, scaled: int, kind: str, totals: Totals) -> Statement:
         setting, tallies = self._basis.setting, self._basis.channel(Tallies)

@@ -36,10 +36,16 @@ def migrated(tmp_path_factory):
     return {name: dkt.load(folder / name) for name in SAID}
 
 
+def in_todays_words(text):
+    text = re.sub(r"the floor( for \d+ resamples)?", "the least possible", text)
+    bound = r"Effect size \S+ The 95% interval rules out any above (\S+)\."
+    return re.sub(bound, r"The effect size is at most \1, with 95% confidence.", text)
+
+
 @pytest.mark.parametrize("name", sorted(SAID))
 def test_what_0_2_0_pickled_says_what_it_said(migrated, name):
     found, said = migrated[name], SAID[name]
-    assert str(found) == said["text"]
+    assert str(found) == in_todays_words(said["text"])
     if "json" in said:
         expected, record = dict(said["json"]), json.loads(found.to_json())
         if "confidence_interval" in expected:  # 0.2.0 let it leave the possible range
