@@ -103,7 +103,7 @@ def test_a_sketch_and_a_monitor_are_saved_and_loaded(tmp_path):
 def test_a_saved_result_has_plots_and_pages(tmp_path):
     dkt.mmd_test(X, SHIFTED, rng=0).save(tmp_path / "result")
     result = dkt.load(tmp_path / "result")
-    assert len(plot_result(result, Figure()).axes) == 3
+    assert len(plot_result(result, Figure()).axes) == 5  # two of the test, two drifts, a finding
     for found in (result, dkt.locate(X, SHIFTED, rng=0)):
         write_report(found, tmp_path / "page.html")
         assert "image/svg" in (tmp_path / "page.html").read_text()
