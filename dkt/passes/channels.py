@@ -24,6 +24,7 @@ BLOCKS = "blocks"
 
 _RAW_CELLS = 2**22
 _LONGEST_STEP = 64
+_FEW_RUNS = 4
 
 
 def step_for(n_rows: int, n_cells: int) -> int:
@@ -146,7 +147,9 @@ class ChannelPass(Pass):
                 block_sums.add(Batch.of(batch.items.take(places[picked], axis=0), numbers))
         arrays = {"counts": sums.counts, **sums.arrays()} if touched else {}
         own, corner = Summary(), sum(self.slots[:stream]) + touched.start
-        for at in range(0, len(touched), step := grouping.patch):
+        # Where a run takes many jobs, their sums add up in place only if each run stands alone.
+        step = 1 if len(touched) <= _FEW_RUNS and not grouping.scattered else grouping.patch
+        for at in range(0, len(touched), step):
             own += Summary.of({name: a[at : at + step] for name, a in arrays.items()}, corner + at)
         return own + Summary.of(block_sums.arrays(), blocks.start)
 

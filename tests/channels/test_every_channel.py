@@ -347,3 +347,12 @@ def test_a_subsample_adds_over_batches_that_start_at_its_step():
     each[np.arange(len(items)) % 4 > 0] = 0
     found = some.summed(Batch(items, BOUNDS, np.arange(len(BOUNDS) - 1)))
     assert_close(found, np.add.reduceat(each, BOUNDS[:-1]))
+
+
+def test_the_sums_of_many_small_jobs_take_no_more_room_than_their_total():
+    x, y = np.random.default_rng(0).normal(size=(2, 16_000, WIDTH))
+    layout = laid_out("mmd", x, y, design=dkt.Nystrom(8), rng=0)
+    layout = replace(layout, divider=lambda _, anchor, end: range(0, end, anchor))
+    summary = Fitted.of(layout).summary
+    assert len(layout.jobs) > 2 * len(summary["counts"])
+    assert sum(map(len, summary.pieces("counts"))) == len(summary["counts"])
