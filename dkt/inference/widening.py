@@ -25,7 +25,7 @@ from dkt.kernels.distances import Floats
 
 # A series that has hardly moved has not met its rare large values, so its mean strays further than
 # its spectrum says: by this factor in variance, alone or beside another that lacks them too.
-_UNSEEN = {1: 10.0, 2: 3.0}
+_UNSEEN = {1: 40.0, 2: 3.0}
 _ROUNDING = 1e-12  # of a feature's mean square
 
 
