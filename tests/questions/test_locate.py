@@ -4,6 +4,7 @@ import json
 from importlib.util import find_spec
 from pathlib import Path
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -263,8 +264,8 @@ def test_a_checkpoint_resumes_the_pass(tmp_path, monkeypatch):
 
     whole = dkt.locate(x, y, rng=0)
     monkeypatch.setattr(ChannelPass, "summarise", counting)
-    with pytest.raises(RuntimeError, match="stopped"):
-        dkt.locate(x, y, rng=0, checkpoint=tmp_path / "state")
+    with dask.config.set(scheduler="sync"), pytest.raises(RuntimeError, match="stopped"):
+        dkt.locate(x, y, rng=0, checkpoint=tmp_path / "state")  # a wave is then one task
     most = None
     xr.testing.assert_allclose(dkt.locate(x, y, checkpoint=tmp_path / "state"), whole)
     assert len(summed) == 6  # three bands of two samples, each summed once
